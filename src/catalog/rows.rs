@@ -1,0 +1,149 @@
+//! The columns of each table.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Row;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Partial,
+    Complete,
+    Unresolved,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Partial => "partial",
+            Self::Complete => "complete",
+            Self::Unresolved => "unresolved",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Partial, Self::Complete, Self::Unresolved].into_iter().find(|status| status.name() == name)
+    }
+}
+
+/// One run.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunRow {
+    pub run_id: String,
+    /// The sweep values or case that the run belongs to; empty without a sweep.
+    pub case_name: String,
+    pub seed: u64,
+    /// Whether this is the run of a pair that starts from −δ.
+    pub inverted: bool,
+    /// In [0, 1), from the seed alone. The lowest values are held out.
+    pub split_key: f64,
+    /// complete, unresolved or partial.
+    pub status: String,
+    /// Snapshots in the catalog; they are the first ones of the run.
+    pub snapshots: i64,
+    /// The last scale factor at which the grid was seen to hold the field.
+    pub resolved_until: f64,
+    pub grid: i64,
+    pub box_mpc_h: f64,
+    /// Kick–drift pairs, on whichever grid. A fourth-order step has six.
+    pub steps: i64,
+    /// Wall time of the initial conditions, the steps and the diagnostics.
+    pub solver_seconds: f64,
+    pub omega_m: f64,
+    pub omega_b: f64,
+    pub h: f64,
+    pub axion_mass_ev: f64,
+    /// That of the spectrum used; null where it is not known.
+    pub sigma8: Option<f64>,
+    pub n_s: f64,
+    /// Every resolved setting, as JSON.
+    pub settings: String,
+    /// SHA-256 of the spectrum table or wavefunction file.
+    pub input_sha256: Option<String>,
+    pub psistream_version: String,
+    pub format_version: i64,
+}
+
+/// One committed snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SnapshotRow {
+    pub run_id: String,
+    /// The index along the Zarr group's time axis.
+    pub snapshot: i64,
+    pub a: f64,
+    /// The whole drift of ⟨|ψ|²⟩ since the start, with any that was renormalised away.
+    pub mass_error: f64,
+    /// The Layzer–Irvine error over |aW|; null for imported or uniform fields.
+    pub energy_error: Option<f64>,
+    /// The share of the mass beyond 3/4 of Nyquist. Above 0.001 the snapshot is unresolved.
+    pub edge_mass: f64,
+    /// The peak of |ψ|².
+    pub max_density: f64,
+    /// Ties the row to its shards; null where snapshots are not kept.
+    pub checksum: Option<String>,
+}
+
+/// One shell of a snapshot's density power spectrum.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SpectrumRow {
+    pub run_id: String,
+    pub snapshot: i64,
+    /// The mean wavenumber of the shell, in h/Mpc.
+    pub k: f64,
+    /// In (Mpc/h)³.
+    pub power: f64,
+    /// Modes in the shell, with k and −k both counted.
+    pub modes: i64,
+}
+
+/// One optimiser step.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TrainingRow {
+    /// From 1.
+    pub step: i64,
+    /// The mean log of the squared errors over the prior's, so 0 for an untrained model.
+    pub data_loss: f64,
+    /// Null where no physics loss is used.
+    pub physics_loss: Option<f64>,
+    /// The data loss on the validation runs, at the steps where it was taken.
+    pub validation_loss: Option<f64>,
+    pub learning_rate: f64,
+    /// This step's own wall time.
+    pub seconds: f64,
+}
+
+/// One method on one held-out snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EvaluationRow {
+    /// model; prior, which is the model before training; or a baseline.
+    pub method: String,
+    pub run_id: String,
+    pub snapshot: i64,
+    pub a: f64,
+    /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
+    pub density_error: f64,
+    /// ‖ψ − ψ_true‖ / ‖ψ_true‖, at the best global phase.
+    pub psi_error: f64,
+    /// The mean of |P/P_true − 1| over shells above 10⁻⁶ of the peak.
+    pub power_error: f64,
+}
+
+impl Row for RunRow {
+    const TABLE: &str = "runs";
+}
+
+impl Row for SnapshotRow {
+    const TABLE: &str = "snapshots";
+}
+
+impl Row for SpectrumRow {
+    const TABLE: &str = "spectra";
+}
+
+impl Row for TrainingRow {
+    const TABLE: &str = "training";
+}
+
+impl Row for EvaluationRow {
+    const TABLE: &str = "evaluation";
+}

@@ -1,0 +1,112 @@
+//! The verbs and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::pipeline::Shard;
+
+/// Fuzzy dark matter simulations, streamed into Zarr datasets and neural networks.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Example:
+  psistream init quickstart
+  psistream run quickstart.toml
+
+Exit codes: 0 done, 1 failed, 2 bad input, 3 some run stopped unresolved."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub verb: Verb,
+    /// Threads to compute on [default: every core that this process may use]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub threads: Option<u16>,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Simulate, store and train as a pipeline file says; running it again resumes
+    Run {
+        #[command(flatten)]
+        pipeline: PipelineFile,
+        /// The output folder [default: out/<the file's stem>]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Make only share I of N of the runs, counted from 0; all shares use one folder
+        #[arg(long, value_name = "I/N", value_parser = shard)]
+        shard: Option<Shard>,
+        /// Where to compute
+        #[arg(long, default_value = "cpu")]
+        device: Device,
+    },
+    /// Say what a pipeline will cost and how far its grid will hold, without running it
+    Plan {
+        #[command(flatten)]
+        pipeline: PipelineFile,
+        /// Print every run's figures as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a bundled pipeline into this folder, or list them
+    Init { name: Option<String> },
+    /// Answer SQL over a folder's tables, or list the tables and their columns
+    #[cfg(feature = "sql")]
+    Query {
+        folder: PathBuf,
+        sql: Option<String>,
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
+    /// Check every committed snapshot and row; `run` then remakes what is damaged
+    Verify { folder: PathBuf },
+    /// Write one snapshot to an .npz file
+    Export {
+        folder: PathBuf,
+        /// A run_id of the runs table
+        #[arg(long, value_name = "RUN_ID")]
+        run: String,
+        /// The snapshot's scale factor
+        #[arg(long)]
+        a: f64,
+        #[arg(long, value_name = "FILE.npz")]
+        out: PathBuf,
+    },
+    /// Make a dataset from another code's .npy or .npz wavefunctions
+    Import {
+        /// A TOML file with the cosmology, the box, and each file's run and scale factor
+        manifest: PathBuf,
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct PipelineFile {
+    #[arg(value_name = "PIPELINE.toml")]
+    pub file: PathBuf,
+    /// Override a setting, as in --set simulation.grid=64; may be repeated
+    #[arg(long, value_name = "TABLE.KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Device {
+    Cpu,
+}
+
+#[cfg(feature = "sql")]
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    match text.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
+        Some((Ok(index), Ok(count))) if index < count => Ok(Shard { index, count }),
+        _ => Err("expected I/N with I from 0 to N − 1, such as 0/4".into()),
+    }
+}

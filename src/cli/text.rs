@@ -1,0 +1,183 @@
+//! What each verb prints.
+
+use std::time::Duration;
+
+use indicatif::DecimalBytes;
+use itertools::Itertools;
+
+use crate::config::{CaseScales, Cost, RunCost};
+use crate::dataset::Verdict;
+use crate::pipeline::{MethodScore, Presence, Rerun, Summary};
+
+/// Lists longer than this are cut short.
+const SHOWN: usize = 20;
+
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0 => format!("{:.2} s", time.as_secs_f64()),
+        1..10 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 10..120 => format!("{seconds} s"),
+        seconds @ 120..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn abridged(lines: impl ExactSizeIterator<Item = String>, rest: &str) -> Vec<String> {
+    let more = (lines.len() > SHOWN).then(|| format!("  and {} more{rest}", lines.len() - SHOWN));
+    lines.take(SHOWN).chain(more).collect()
+}
+
+pub fn summary(summary: &Summary, elapsed: Duration) -> String {
+    let Summary { folder, runs, snapshots, bytes, reruns, .. } = summary;
+    let resolved = if reruns.is_empty() { "all resolved".into() } else { format!("{} unresolved", reruns.len()) };
+    let size = if *bytes > 0 || *snapshots == 0 { DecimalBytes(*bytes as u64).to_string() } else { "not kept".into() };
+    let mut lines = vec![
+        format!("Finished in {}", duration(elapsed)),
+        format!(
+            "Dataset  {}: {}, {resolved}; {}, {size}",
+            folder.display(),
+            count(*runs, "run"),
+            count(*snapshots, "snapshot")
+        ),
+    ];
+    lines.extend(summary.weights.iter().map(|weights| format!("Model    {}", weights.display())));
+    if !summary.scores.is_empty() {
+        lines.push(format!(
+            "\nMean errors on {}\n  {:11}{:>10}{:>10}{:>10}",
+            count(summary.held_out_runs, "held-out run"),
+            "method",
+            "density",
+            "psi",
+            "power"
+        ));
+        let line = |MethodScore { method, errors: [density, psi, power] }: &_| {
+            format!("  {method:11}{density:10.2e}{psi:10.2e}{power:10.2e}")
+        };
+        lines.extend(summary.scores.iter().map(line));
+    }
+    if summary.unscored > 0 {
+        lines.push(format!(
+            "No mean includes the {} at scale factors that some held-out run did not reach.",
+            count(summary.unscored, "snapshot")
+        ));
+    }
+    if !reruns.is_empty() {
+        lines.push(
+            "\nRuns resolved. Those that fail have the most power, so average only where all are present.".into(),
+        );
+        let line = |Presence { case, from, to, present, of }: &_| {
+            let span = if from == to { format!("{from}") } else { format!("{from} to {to}") };
+            format!("  a = {span}: {present} of {of} ({}%) {case}", 100 * present / of).trim_end().to_string()
+        };
+        lines.extend(abridged(summary.presence.iter().map(line), ""));
+        lines.push("To rerun on a finer grid:".into());
+        let line = |Rerun { run, resolved_until, grid }: &_| {
+            format!("  {}: resolved until a = {resolved_until:.4}; a grid of {grid} should do", run.id)
+        };
+        lines.extend(abridged(reruns.iter().map(line), ", whose status in the runs table is 'unresolved'"));
+    }
+    lines.join("\n") + "\n"
+}
+
+pub fn unresolved(Summary { reruns, .. }: &Summary) -> String {
+    let grid = reruns.iter().map(|rerun| rerun.grid).max().unwrap_or_default();
+    let seeds = reruns.iter().map(|rerun| rerun.run.realization.seed).dedup().collect_vec();
+    let is_drawn =
+        reruns.iter().flat_map(|rerun| &rerun.run.case.settings.initial).all(|initial| initial.file.is_none());
+    let seeds = if is_drawn && seeds.len() <= 200 {
+        format!(" --set simulation.seeds=[{}]", seeds.iter().join(","))
+    } else {
+        String::new()
+    };
+    format!(
+        "error: {} stopped unresolved, with flows too fast for the grid; earlier snapshots are kept\n  \
+         fix: run into a new --out with --set simulation.grid={grid}{seeds}, or end at an earlier scale factor",
+        count(reruns.len(), "run")
+    )
+}
+
+pub fn verdict(Verdict { runs, sound_snapshots, unfinished, findings }: &Verdict) -> String {
+    let mut lines = findings.clone();
+    lines.push(format!("{} in {} passed their checksums", count(*sound_snapshots, "snapshot"), count(*runs, "run")));
+    if !unfinished.is_empty() {
+        lines.push(format!("{} not finished:", count(unfinished.len(), "run")));
+        lines.extend(abridged(unfinished.iter().map(|id| format!("  {id}")), ""));
+    }
+    if !findings.is_empty() {
+        lines.push(format!(
+            "{} damaged or missing; the command that made the folder remakes just that",
+            count(findings.len(), "item")
+        ));
+    }
+    lines.join("\n") + "\n"
+}
+
+pub fn cost(cost: &Cost) -> String {
+    let (time, size) = (
+        |seconds: f64| duration(Duration::from_secs_f64(seconds.min(1e15))),
+        |bytes: u64| DecimalBytes(bytes).to_string(),
+    );
+    let scales = |case: &CaseScales| {
+        let sigma8 = case.sigma8.map_or("not known".into(), |sigma8| format!("{sigma8:.4}"));
+        format!(
+            "{}Wavenumbers in h/Mpc: the box has {:.3} to {:.1}; half-mode {:.1}; Jeans {:.1} at the start and {:.1} at the end. σ8 is {sigma8}.",
+            if case.name.is_empty() { String::new() } else { format!("{}\n  ", case.name) },
+            case.k_fundamental,
+            case.k_nyquist,
+            case.k_half_mode,
+            case.k_jeans_start,
+            case.k_jeans_end,
+        )
+    };
+    let mut lines = abridged(cost.cases.iter().map(scales), "");
+    let width = cost.runs.iter().take(SHOWN).map(|run| run.run_id.len()).fold(3, usize::max);
+    let row = |cells: [&str; 6]| {
+        format!("  {:width$}{:>8}{:>13}{:>12}{:>12}  {}", cells[0], cells[1], cells[2], cells[3], cells[4], cells[5])
+    };
+    let run = |run: &RunCost| {
+        let holds = format!(
+            "{:.3}{}",
+            run.resolved_until,
+            if run.stops_unresolved { ", before the last snapshot" } else { "" }
+        );
+        row([
+            &run.run_id,
+            &run.steps.to_string(),
+            &time(run.seconds),
+            &size(run.memory_bytes),
+            &size(run.disk_bytes),
+            &holds,
+        ])
+    };
+    if !cost.runs.is_empty() {
+        lines.extend([String::new(), row(["run", "steps", "time", "memory", "disk", "grid holds to a ≈"])]);
+        lines.extend(abridged(cost.runs.iter().map(run), "; --json lists them all"));
+        lines.push(String::new());
+    }
+    let total = &cost.total;
+    lines.push(format!(
+        "Total: {} in about {} on {}; {} of memory; {} on disk in {}",
+        count(cost.runs.len(), "run"),
+        time(total.seconds),
+        count(total.threads, "thread"),
+        size(total.memory_bytes),
+        size(total.disk_bytes),
+        count(total.files as usize, "file"),
+    ));
+    if let Some(seconds) = total.training_seconds {
+        lines.push(format!("Of that time, training takes about {}", time(seconds)));
+    }
+    let early = cost.runs.iter().filter(|run| run.stops_unresolved).count();
+    if early > 0 {
+        lines.push(format!(
+            "{} should become unresolved; a grid of {} should hold them all",
+            count(early, "run"),
+            total.grid_needed
+        ));
+    }
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,60 @@
+//! The pipelines that the binary carries, for `psistream init`.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use crate::durable::{self, Commit};
+use crate::error::{Error, Result};
+
+pub struct Bundled {
+    pub name: &'static str,
+    text: &'static str,
+}
+
+pub const BUNDLED: [Bundled; 4] = [
+    Bundled { name: "quickstart", text: include_str!("../../pipelines/quickstart.toml") },
+    Bundled { name: "ensemble", text: include_str!("../../pipelines/ensemble.toml") },
+    Bundled { name: "from-disk", text: include_str!("../../pipelines/from-disk.toml") },
+    Bundled { name: "mass-sweep", text: include_str!("../../pipelines/mass-sweep.toml") },
+];
+
+const TABLE: (&str, &str) = (
+    "data/axioncamb_m2.5e-22_matterpower_z127.dat",
+    include_str!("../../data/axioncamb_m2.5e-22_matterpower_z127.dat"),
+);
+
+impl Bundled {
+    /// The file's first line.
+    pub fn summary(&self) -> &'static str {
+        self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
+    }
+}
+
+/// Writes a pipeline, and the table that it needs, into the current folder. Returns their paths.
+pub fn init(name: &str) -> Result<Vec<PathBuf>> {
+    let Some(bundled) = BUNDLED.iter().find(|bundled| bundled.name == name) else {
+        let names = BUNDLED.iter().map(|bundled| bundled.name).join(", ");
+        return Err(Error::input(format!("no bundled pipeline is called {name:?}"), format!("use one of {names}")));
+    };
+    // In the repository, pipelines lie one folder below `data` and `out`.
+    let mut files = vec![(PathBuf::from(format!("{name}.toml")), bundled.text.replace("\"../", "\""))];
+    if bundled.text.contains(TABLE.0) {
+        files.push((TABLE.0.into(), TABLE.1.into()));
+    }
+    let mut commit = Commit::default();
+    for (path, text) in &files {
+        match durable::read(path)? {
+            None => commit.write(path, text.as_bytes())?,
+            Some(held) if held == text.as_bytes() => {}
+            Some(_) => {
+                return Err(Error::input(
+                    format!("{} already exists, and differs", path.display()),
+                    "move it, or use another folder",
+                ));
+            }
+        }
+    }
+    commit.finish()?;
+    Ok(files.into_iter().map(|(path, _)| path).collect())
+}

@@ -1,0 +1,201 @@
+//! A TOML file with its overrides, which can say where each setting came from.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use crate::error::{At, Error, Result};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+/// A value for a dotted key, from `--set`, a sweep or a case.
+#[derive(Clone)]
+pub struct Setting {
+    pub key: String,
+    pub value: Value,
+    /// The dotted key under which the file holds it.
+    pub origin: String,
+}
+
+#[derive(Clone)]
+pub struct Document {
+    path: PathBuf,
+    text: String,
+    pub table: Table,
+    overridden: Vec<String>,
+    schema: fn() -> Schema,
+}
+
+impl Document {
+    pub fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
+        let (mut bytes, name) = (Vec::new(), path.display());
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        read.map_err(|cause| {
+            Error::input(
+                format!("cannot read {name}: {cause}"),
+                "give a TOML file's path; `psistream init` lists examples",
+            )
+        })?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Error::input(
+                format!("{name} is over the limit of {} MiB", MAX_BYTES >> 20),
+                "give a TOML file",
+            ));
+        }
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        let table = text.parse().map_err(|error: toml::de::Error| {
+            let place = quote(path, &text, error.span().map_or(0, |span| span.start));
+            Error::input(
+                format!("{}\n  at {place}", error.message()),
+                "correct the TOML; text goes in straight quotes, with / in paths",
+            )
+        })?;
+        let mut document =
+            Self { path: path.into(), text, table, overridden: Vec::new(), schema: || schemars::schema_for!(T) };
+        for text in overrides {
+            let Some((key, value)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
+                return Err(Error::input(
+                    format!("--set {text}: expected table.key=value"),
+                    "write it as in --set simulation.grid=64",
+                ));
+            };
+            // A shell removes quotes, so what is no TOML value is text.
+            set(&mut document.table, key.trim(), value.trim().parse().unwrap_or_else(|_| value.into()));
+            document.overridden.push(key.trim().into());
+        }
+        let folder = std::path::absolute(path).at(path)?.with_file_name("");
+        document.table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, &folder));
+        Ok(document)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    /// The document as a `T`, with `settings` in place of its own.
+    pub fn parse<T: DeserializeOwned>(&self, settings: &[Setting]) -> Result<T> {
+        let mut table = self.table.clone();
+        settings.iter().for_each(|setting| set(&mut table, &setting.key, setting.value.clone()));
+        serde_path_to_error::deserialize(table).map_err(|error| {
+            let name = |segment: &Segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                other => other.to_string(),
+            };
+            let (key, problem) = (error.path().iter().map(name).join("."), error.inner().message());
+            Error::setting(&key, plain_words(problem), self.advice(&key, problem))
+        })
+    }
+
+    /// The nearest name for a misspelt one, or else the setting's own description.
+    fn advice(&self, key: &str, problem: &str) -> String {
+        let quoted = problem.split('`').skip(1).step_by(2).collect_vec();
+        if let (true, [wrong, known @ ..]) = (problem.starts_with("unknown"), &quoted[..]) {
+            let likeness = known.iter().map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), name), name));
+            return match likeness.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|&(likeness, _)| likeness > 0.75) {
+                Some((_, name)) => format!("did you mean `{name}`?"),
+                None => "remove it, or use one of those names".into(),
+            };
+        }
+        let missing = quoted.first().filter(|_| problem.starts_with("missing"));
+        let (schema, mut advice) = ((self.schema)(), "correct or remove it".to_string());
+        let mut node = schema.as_value();
+        for name in key.split('.').chain(missing.copied()) {
+            let Some(property) = property(&schema, node, name) else { continue };
+            advice = property["description"].as_str().map_or(advice, |text| text.replace('\n', " "));
+            node = property;
+        }
+        advice
+    }
+
+    /// Turns an error about a setting into one that shows where the setting is.
+    pub fn locate(&self, error: Error) -> Error {
+        let Error::Setting { key, problem, fix } = error else { return error };
+        let within = |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
+        let root = DeTable::parse(&self.text).map(|root| DeValue::Table(root.into_inner()));
+        let written = root.ok().and_then(|root| offset(&root, &key));
+        let by_flag = self.overridden.iter().rfind(|set| within(&key, set) || (written.is_none() && within(set, &key)));
+        let place = match (by_flag, written) {
+            (Some(set), _) => format!("--set {set}"),
+            (None, Some(offset)) => quote(&self.path, &self.text, offset),
+            (None, None) => self.path.display().to_string(),
+        };
+        Error::input(format!("{key}{}{problem}\n  at {place}", if key.is_empty() { "" } else { ": " }), fix)
+    }
+}
+
+/// Serde names Rust's types.
+fn plain_words(problem: &str) -> String {
+    let whole = "a whole number, 0 or more";
+    let words = [("usize", whole), ("u64", whole), ("u32", whole), ("f64", "a number"), ("a sequence", "a list")];
+    let problem =
+        problem.split_once("expected struct").map_or(problem.into(), |(start, _)| format!("{start}expected a table"));
+    let problem = words
+        .iter()
+        .fold(problem, |text, (rust, plain)| text.replace(&format!("expected {rust}"), &format!("expected {plain}")));
+    problem.replacen("unknown field", "unknown key", 1).replacen("missing field", "missing key", 1).replacen(
+        "unknown variant",
+        "unknown value",
+        1,
+    )
+}
+
+fn property<'a>(schema: &'a Schema, node: &'a serde_json::Value, name: &str) -> Option<&'a serde_json::Value> {
+    let referred = node["$ref"].as_str().and_then(|pointer| schema.pointer(pointer));
+    let mut inner = node["anyOf"].as_array().into_iter().flatten().chain(referred).chain(node.get("items"));
+    node["properties"].get(name).or_else(|| inner.find_map(|node| property(schema, node, name)))
+}
+
+/// Where the text holds `key`, or else the nearest table around it.
+fn offset(node: &DeValue, key: &str) -> Option<usize> {
+    // A quoted key may itself hold dots.
+    key.match_indices('.').map(|(at, _)| at).chain([key.len()]).find_map(|at| {
+        let child = key[..at].parse().map_or_else(|_| node.get(&key[..at]), |index: usize| node.get(index))?;
+        key.get(at + 1..).and_then(|rest| offset(child.get_ref(), rest)).or(Some(child.span().start))
+    })
+}
+
+fn quote(path: &Path, text: &str, offset: usize) -> String {
+    let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let shown: String =
+        text.lines().nth(line).unwrap_or_default().trim().chars().filter(|c| !c.is_control()).take(100).collect();
+    format!("{}, line {}: {shown}", path.display(), line + 1)
+}
+
+fn set(table: &mut Table, key: &str, value: Value) {
+    match key.split_once('.') {
+        None => drop(table.insert(key.into(), value)),
+        // The keys of a sweep are dotted themselves.
+        Some(("sweep", rest)) if !rest.contains('"') => set(table, &format!("sweep.\"{rest}\""), value),
+        Some(_) if key.starts_with('"') => drop(table.insert(key.trim_matches('"').into(), value)),
+        Some((first, rest)) => {
+            let mut inner = table.remove(first).and_then(|inner| inner.try_into().ok()).unwrap_or_default();
+            set(&mut inner, rest, value);
+            table.insert(first.into(), Value::Table(inner));
+        }
+    }
+}
+
+/// Makes each path absolute, so that the output folder's copy of the file still finds it.
+fn anchor_paths(key: &str, value: &mut Value, folder: &Path) {
+    match value {
+        Value::String(path) if matches!(key.rsplit('.').next(), Some("file" | "dataset")) => {
+            let joined = folder.join(&*path);
+            // Not the file itself: the name of a link is part of a run's id.
+            let parent = joined.parent().and_then(|parent| parent.canonicalize().ok());
+            *path = parent
+                .zip(joined.file_name())
+                .map_or(joined.clone(), |(parent, name)| parent.join(name))
+                .display()
+                .to_string();
+        }
+        Value::Array(values) => values.iter_mut().for_each(|value| anchor_paths(key, value, folder)),
+        Value::Table(table) => table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, folder)),
+        _ => {}
+    }
+}

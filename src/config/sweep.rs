@@ -1,0 +1,140 @@
+//! `[sweep]` and `[[case]]`: the variants of a pipeline, and their names.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use toml::{Table, Value};
+
+use super::document::{Document, Setting};
+use crate::dataset::is_plain_name;
+use crate::error::{Error, Result};
+
+const MAX_VARIANTS: usize = 10_000;
+
+/// One listed case with one value of each swept key.
+#[derive(Clone, Default)]
+pub struct Variant {
+    /// It depends on these settings alone, so adding values renames nothing.
+    pub name: String,
+    pub settings: Vec<Setting>,
+}
+
+impl Variant {
+    fn and(&self, other: &Self) -> Self {
+        let name = [&self.name, &other.name].into_iter().filter(|name| !name.is_empty()).join("_");
+        Self { name, settings: [&self.settings[..], &other.settings].concat() }
+    }
+
+    /// Points an error about one of this variant's settings at the sweep or case that made it.
+    pub fn blame(&self, error: Error) -> Error {
+        let Error::Setting { key, problem, fix } = error else { return error };
+        let made = self.settings.iter().rfind(|setting| format!("{key}.").starts_with(&format!("{}.", setting.key)));
+        Error::Setting {
+            key: made.map_or(key.clone(), |setting| key.replacen(&setting.key, &setting.origin, 1)),
+            problem,
+            fix,
+        }
+    }
+}
+
+pub fn variants(document: &Document) -> Result<Vec<Variant>> {
+    let mut axes = Vec::new();
+    if let Some(cases) = document.table.get("case").and_then(Value::as_array).filter(|cases| !cases.is_empty()) {
+        axes.push(cases.iter().enumerate().map(|(index, case)| listed(index, case)).try_collect()?);
+    }
+    for setting in
+        document.table.get("sweep").and_then(Value::as_table).map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))?
+    {
+        axes.push(swept(&setting)?);
+    }
+    if axes.iter().fold(1usize, |count, axis: &Vec<_>| count.saturating_mul(axis.len())) > MAX_VARIANTS {
+        return Err(Error::setting(
+            "sweep",
+            format!("it has more than {MAX_VARIANTS} combinations"),
+            "sweep fewer values",
+        ));
+    }
+    let combine = |sofar: Vec<Variant>, axis: &Vec<Variant>| {
+        sofar.iter().cartesian_product(axis).map(|(a, b)| a.and(b)).collect()
+    };
+    let variants: Vec<_> = axes.iter().fold(vec![Variant::default()], combine);
+    for variant in &variants {
+        if let Some(twice) = variant.settings.iter().duplicates_by(|setting| &setting.key).next() {
+            return Err(Error::setting(&twice.origin, "a case or the sweep sets it too", "set it in one place"));
+        }
+        if variant.name.len() > 160 {
+            return Err(Error::setting(
+                "sweep",
+                "the runs' names would be too long for files",
+                "list each [[case]] with a short `name`",
+            ));
+        }
+    }
+    Ok(variants)
+}
+
+fn listed(index: usize, case: &Value) -> Result<Variant> {
+    let (mut table, origin) = (case.as_table().cloned().unwrap_or_default(), format!("case.{index}"));
+    match table.remove("name") {
+        Some(Value::String(name)) if is_plain_name(&name) => Ok(Variant { name, settings: leaves(&table, &origin)? }),
+        _ => Err(Error::setting(
+            &format!("{origin}.name"),
+            "expected a name of letters, digits and . _ + -",
+            "add one, as in `name = \"light\"`",
+        )),
+    }
+}
+
+fn swept(setting: &Setting) -> Result<Vec<Variant>> {
+    let Some(values) = setting.value.as_array().filter(|values| !values.is_empty()) else {
+        return Err(Error::setting(
+            &setting.origin,
+            "expected a list of values",
+            "write it as in `\"cosmology.h\" = [0.67, 0.73]`",
+        ));
+    };
+    let short = setting.key.rsplit('.').next().unwrap_or_default();
+    let variant = |value: &Value| Variant {
+        name: format!("{short}-{}", label(value)),
+        settings: vec![Setting { value: value.clone(), ..setting.clone() }],
+    };
+    Ok(values.iter().map(variant).collect())
+}
+
+/// A value as part of a file name: itself where that is safe, and else a hash.
+fn label(value: &Value) -> String {
+    let text = match value {
+        Value::Float(x) if (1e-4..1e9).contains(&x.abs()) || *x == 0.0 => x.to_string(),
+        Value::Float(x) => format!("{x:e}"),
+        Value::String(text) => Path::new(text).file_stem().unwrap_or_default().display().to_string(),
+        Value::Table(table) => table.values().map(label).join("-"),
+        other => other.to_string(),
+    };
+    if is_plain_name(&text) && text.len() <= 60 { text } else { crate::hash::of(text.as_bytes())[..8].into() }
+}
+
+/// The values of a table by dotted key, whether the keys were quoted or not.
+fn leaves(table: &Table, origin: &str) -> Result<Vec<Setting>> {
+    fn walk(table: &Table, prefix: &str, found: &mut Vec<(String, Value)>) {
+        for (key, value) in table {
+            match value {
+                Value::Table(inner) => walk(inner, &format!("{prefix}{key}."), found),
+                value => found.push((format!("{prefix}{key}"), value.clone())),
+            }
+        }
+    }
+    let mut found = Vec::new();
+    walk(table, "", &mut found);
+    let setting = |(key, value): (String, Value)| {
+        let origin = format!("{origin}.{key}");
+        match key.split_once('.') {
+            Some(("cosmology" | "simulation" | "initial", _)) => Ok(Setting { key, value, origin }),
+            _ => Err(Error::setting(
+                &origin,
+                "expected a key of cosmology, simulation or initial",
+                "name its table too, as in `cosmology.h`",
+            )),
+        }
+    };
+    found.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(setting).collect()
+}

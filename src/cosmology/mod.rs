@@ -1,0 +1,168 @@
+//! The flat ΛCDM background, and the linear spectrum of its fuzzy matter.
+//!
+//! Lengths are comoving Mpc/h and velocities km/s, so that H₀ = 100.
+
+mod builtin;
+mod columns;
+mod spectrum;
+mod table;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, check_range};
+pub use builtin::half_mode_wavenumber;
+pub use spectrum::Spectrum;
+pub use table::{Layout, TableSettings};
+
+pub const H0: f64 = 100.0;
+/// ħ / (10⁻²² eV/c²), in Mpc·km/s.
+const HBAR_OVER_M22: f64 = 1.91715e-2;
+
+/// A flat universe whose matter is one fuzzy field.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cosmology {
+    /// The density of all matter, as in `omega_m = 0.27`.
+    pub omega_m: f64,
+    /// The density of baryons, which only shapes the built-in spectrum, as in `omega_b = 0.045`.
+    pub omega_b: f64,
+    /// The Hubble constant over 100 km/s/Mpc, as in `h = 0.7`.
+    pub h: f64,
+    /// The particle's mass in eV, as in `axion_mass_ev = 2.5e-22`.
+    pub axion_mass_ev: f64,
+    /// The linear amplitude today, as in `sigma8 = 0.8`. Left out, a P(k) table keeps its own
+    /// and any other spectrum gets 0.8.
+    pub sigma8: Option<f64>,
+    /// The primordial slope, for the built-in spectrum and transfer tables, as in `n_s = 0.965`.
+    pub n_s: f64,
+}
+
+impl Default for Cosmology {
+    fn default() -> Self {
+        Self { omega_m: 0.27, omega_b: 0.0, h: 1.0, axion_mass_ev: 2.5e-22, sigma8: None, n_s: 0.965 }
+    }
+}
+
+impl Cosmology {
+    pub fn validate(&self) -> Result<()> {
+        check_range("cosmology.omega_m", self.omega_m, 0.01..=1.0, "give Ωm as a fraction, such as 0.27")?;
+        let fix = "baryons are part of omega_m; give Ωb as a fraction, such as 0.045";
+        check_range("cosmology.omega_b", self.omega_b, 0.0..=self.omega_m, fix)?;
+        check_range("cosmology.h", self.h, 0.1..=2.0, "give H0 / (100 km/s/Mpc), such as 0.7")?;
+        let fix = "give the mass in eV, such as 2.5e-22";
+        check_range("cosmology.axion_mass_ev", self.axion_mass_ev, 1e-28..=1e-16, fix)?;
+        if let Some(sigma8) = self.sigma8 {
+            check_range("cosmology.sigma8", sigma8, 1e-6..=10.0, "give σ8 at z = 0, such as 0.8")?;
+        }
+        check_range("cosmology.n_s", self.n_s, 0.0..=2.0, "give a slope such as 0.965")
+    }
+
+    /// The mass in units of 10⁻²² eV.
+    pub fn m22(&self) -> f64 {
+        self.axion_mass_ev / 1e-22
+    }
+
+    /// λ = ħ/m, in (Mpc/h)·km/s.
+    pub fn lambda(&self) -> f64 {
+        HBAR_OVER_M22 * self.h / self.m22()
+    }
+
+    /// ∇²V / δ = (3/2) Ωm H₀².
+    pub fn poisson(&self) -> f64 {
+        1.5 * self.omega_m * H0 * H0
+    }
+
+    pub fn hubble(&self, a: f64) -> f64 {
+        H0 * (self.omega_m / a.powi(3) + 1.0 - self.omega_m).sqrt()
+    }
+
+    /// Ωm at `a`.
+    pub fn matter_share(&self, a: f64) -> f64 {
+        self.omega_m / a.powi(3) * (H0 / self.hubble(a)).powi(2)
+    }
+
+    /// d ln a / dτ = a²H, with τ the super-comoving time.
+    pub fn expansion_rate(&self, a: f64) -> f64 {
+        a * a * self.hubble(a)
+    }
+
+    /// The super-comoving time from `a0` to `a1`.
+    pub fn tau(&self, a0: f64, a1: f64) -> f64 {
+        let span = ((a1 - a0) / a0).ln_1p();
+        let panels = 1 + (span.abs() / 0.2) as usize;
+        span * integrate(|u| 1.0 / self.expansion_rate(a0 * (span * u).exp()), panels)
+    }
+
+    /// The scale factor a super-comoving time `dtau` after `a`, by Newton's method in ln a.
+    pub fn advance(&self, a: f64, dtau: f64) -> f64 {
+        let mut end = a;
+        for _ in 0..50 {
+            let correction = (dtau - self.tau(a, end)) * self.expansion_rate(end);
+            end *= correction.exp();
+            if correction.abs() < 1e-9 {
+                break;
+            }
+        }
+        end
+    }
+
+    /// The cold growth factor D, equal to `a` at early times.
+    pub fn growth(&self, a: f64) -> f64 {
+        // D = (5/2) Ωm (H/H₀) ∫ (H₀/xH)³ dx; with x = a·u² the integrand is smooth at zero.
+        let integrand = |u: f64| 2.0 * a * u * (H0 / (a * u * u * self.hubble(a * u * u))).powi(3);
+        2.5 * self.omega_m * self.hubble(a) / H0 * integrate(integrand, 16)
+    }
+
+    /// f = d ln D / d ln a.
+    pub fn growth_rate(&self, a: f64) -> f64 {
+        self.matter_share(a) * (2.5 * a / self.growth(a) - 1.5)
+    }
+
+    /// The wavenumber above which quantum pressure stops growth, in h/Mpc.
+    pub fn jeans_wavenumber(&self, a: f64) -> f64 {
+        (6.0 * self.omega_m * a).powf(0.25) * (H0 / self.lambda()).sqrt()
+    }
+
+    /// β, such that linear theory gives ψ the phase −βV.
+    pub fn carrier(&self, a: f64) -> f64 {
+        self.expansion_rate(a) * self.growth_rate(a) / (self.lambda() * self.poisson())
+    }
+}
+
+/// ∫₀¹ f, by the five-point Gauss–Legendre rule on each of `panels` parts.
+fn integrate(f: impl Fn(f64) -> f64, panels: usize) -> f64 {
+    const RULE: [(f64, f64); 5] = [
+        (-0.906_179_845_938_664, 0.236_926_885_056_189_1),
+        (-0.538_469_310_105_683_1, 0.478_628_670_499_366_5),
+        (0.0, 128.0 / 225.0),
+        (0.538_469_310_105_683_1, 0.478_628_670_499_366_5),
+        (0.906_179_845_938_664, 0.236_926_885_056_189_1),
+    ];
+    let width = 1.0 / panels as f64;
+    let panel = |i: usize| RULE.map(|(x, weight)| weight * f((i as f64 + 0.5 + 0.5 * x) * width));
+    0.5 * width * (0..panels).flat_map(panel).sum::<f64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_universe_of_matter_alone_has_closed_forms() {
+        let flat = Cosmology { omega_m: 1.0, ..Cosmology::default() };
+        let tau = 2.0 / H0 * (0.01f64.powf(-0.5) - 0.5f64.powf(-0.5));
+        assert!((flat.tau(0.01, 0.5) / tau - 1.0).abs() < 1e-13);
+        assert!((flat.advance(0.01, tau) / 0.5 - 1.0).abs() < 1e-12);
+        assert!((flat.growth(0.3) / 0.3 - 1.0).abs() < 1e-13);
+    }
+
+    #[test]
+    fn the_growth_rate_is_the_slope_of_the_growth_factor() {
+        let cosmology = Cosmology::default();
+        for a in [0.01, 0.4, 1.0] {
+            let slope = (cosmology.growth(a * 1.0001) / cosmology.growth(a / 1.0001)).ln() / (2.0 * 1.0001f64.ln());
+            assert!((cosmology.growth_rate(a) - slope).abs() < 1e-7);
+        }
+    }
+}

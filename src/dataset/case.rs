@@ -1,0 +1,129 @@
+//! What makes a run: its settings and its seed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::cosmology::Cosmology;
+use crate::initial::{Initial, Realization};
+use crate::solver::Simulation;
+use crate::store::Storage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub cosmology: Cosmology,
+    pub simulation: Simulation,
+    /// `None` for imported runs.
+    pub initial: Option<Initial>,
+    pub store: Storage,
+}
+
+/// One point of a sweep, or the whole of a pipeline that has none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    /// Empty without a sweep.
+    pub name: String,
+    /// The dotted keys that the sweep or the listed case sets.
+    pub swept: Vec<String>,
+    pub settings: Settings,
+    pub scale_factors: Vec<f64>,
+    /// That of the spectrum, where it is known.
+    pub sigma8: Option<f64>,
+    pub input_sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunKey {
+    pub seed: u64,
+    pub id: String,
+    pub inverted: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: String,
+    pub realization: Realization,
+    pub case: Arc<Case>,
+}
+
+/// A number in [0, 1) from the seed alone. Multiples of the golden ratio spread any stretch of
+/// seeds evenly.
+pub fn split_key(seed: u64) -> f64 {
+    (seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 11) as f64 / (1u64 << 53) as f64
+}
+
+impl Run {
+    pub fn split_key(&self) -> f64 {
+        split_key(self.realization.seed)
+    }
+}
+
+impl Case {
+    /// The runs of `seeds`; one run if the wavefunction comes from a file.
+    pub fn run_keys(&self, seeds: &[u64]) -> Vec<RunKey> {
+        let id = |rest: String| if self.name.is_empty() { rest } else { format!("{}_{rest}", self.name) };
+        if seeds.is_empty() {
+            return vec![RunKey { seed: 0, id: id("file".into()), inverted: false }];
+        }
+        let paired = self.settings.initial.as_ref().is_some_and(|initial| initial.paired);
+        let key = |(&seed, &inverted)| RunKey {
+            seed,
+            id: id(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
+            inverted,
+        };
+        itertools::iproduct!(seeds, &[false, true][..1 + usize::from(paired)]).map(key).collect()
+    }
+
+    /// Bytes in one stored snapshot, before any compression.
+    pub fn frame_bytes(&self) -> usize {
+        let Settings { simulation, store, .. } = &self.settings;
+        simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
+    }
+
+    /// By dotted key, all that decides a run's stored values. An input file counts by its contents.
+    pub fn physics(&self) -> BTreeMap<String, Value> {
+        let mut flat = BTreeMap::new();
+        flatten(String::new(), serde_json::json!(self.settings), &mut flat);
+        let free = [
+            "simulation.seeds",
+            "simulation.scale_factors",
+            "simulation.allow_unresolved",
+            "initial.paired",
+            "store.restart_seconds",
+        ];
+        flat.retain(|key, _| !free.iter().any(|free| key.starts_with(free)));
+        flat.insert("simulation.scale_factors".into(), self.scale_factors.clone().into());
+        if let Some(hash) = &self.input_sha256 {
+            let key = flat.keys().find(|key| key.ends_with(".file")).map_or("input".into(), String::clone);
+            flat.insert(key, format!("a file with SHA-256 {hash:.16}…").into());
+        }
+        flat
+    }
+}
+
+fn flatten(key: String, value: Value, flat: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Object(table) => {
+            for (name, value) in table {
+                flatten(if key.is_empty() { name } else { format!("{key}.{name}") }, value, flat);
+            }
+        }
+        Value::Null => {}
+        value => drop(flat.insert(key, value)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_stretch_of_seeds_is_split_in_proportion() {
+        for first in [0, 17, 1 << 40] {
+            let held_out = (first..first + 50).filter(|&seed| split_key(seed) < 0.2).count();
+            assert!((8..=12).contains(&held_out), "{held_out}");
+        }
+    }
+}

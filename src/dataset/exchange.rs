@@ -1,0 +1,183 @@
+//! Snapshots from other codes into a dataset, and out of one into NumPy files.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::manifest::is_plain_name;
+use super::{Case, Dataset, Entry, Manifest, Measured, Outcome, Run, RunKey, Settings, Tally, Writer};
+use crate::analysis::{UNRESOLVED_EDGE_MASS, observe};
+use crate::cosmology::Cosmology;
+use crate::error::{Error, Result, check_range};
+use crate::field::{Grid, Precision, Real};
+use crate::solver::Simulation;
+use crate::store::{Frame, Storage, numpy};
+
+/// The manifest of `psistream import`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Import {
+    /// The side of the periodic box in comoving Mpc/h, as in `box_mpc_h = 1.0`.
+    pub box_mpc_h: f64,
+    /// The universe that the files were simulated in, as a `[cosmology]` table.
+    pub cosmology: Cosmology,
+    #[serde(default)]
+    pub store: Storage,
+    /// A `[[snapshot]]` table for each file, with its `file`, `run` and `a`.
+    pub snapshot: Vec<Listed>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Listed {
+    /// An `.npy`, or an `.npz` with `psi`, relative to the manifest, as in `file = "psi_003.npy"`.
+    pub file: PathBuf,
+    /// The run that it belongs to, as in `run = "box-a"`.
+    pub run: String,
+    /// Its scale factor, as in `a = 0.08`.
+    pub a: f64,
+    /// Runs of one universe must share a seed, as in `seed = 3`. Left out: the run's place in the list.
+    pub seed: Option<u64>,
+}
+
+impl Import {
+    /// Checks the settings and every file's header.
+    pub fn manifest(&self) -> Result<Manifest> {
+        self.cosmology.validate()?;
+        check_range("box_mpc_h", self.box_mpc_h, Simulation::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
+        check_range("snapshot", self.snapshot.len(), 1..=1_000_000, "list the files, each in a [[snapshot]] table")?;
+        if !self.snapshot.iter().map(|listed| listed.seed.is_some()).all_equal() {
+            return Err(Error::setting("snapshot", "only some files have a `seed`", "give it for all or for none"));
+        }
+        let by_run = self.by_run();
+        let names = self.snapshot.iter().map(|listed| &*listed.run).unique();
+        let manifest =
+            Manifest::new((0..).zip(names).map(|(place, name)| self.entry(&by_run[name], place)).try_collect()?);
+        manifest.check().map(|()| manifest)
+    }
+
+    /// Each run's files with their places in the list, by rising scale factor.
+    fn by_run(&self) -> BTreeMap<&str, Vec<(usize, &Listed)>> {
+        let sorted = self.snapshot.iter().enumerate().sorted_by(|a, b| a.1.a.total_cmp(&b.1.a));
+        sorted.into_group_map_by(|(_, listed)| &*listed.run).into_iter().collect()
+    }
+
+    fn entry(&self, files: &[(usize, &Listed)], place: u64) -> Result<Entry> {
+        let first = files[0].1;
+        let (mut header, mut hashes) = (numpy::inspect(&first.file)?, String::new());
+        for (position, &(index, listed)) in files.iter().enumerate() {
+            let key = |name: &str| format!("snapshot.{index}.{name}");
+            check_range(&key("a"), listed.a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
+            let own = numpy::inspect(&listed.file)?;
+            let refusal = if !is_plain_name(&listed.run) {
+                Some(("run", format!("{:?} cannot name a folder", listed.run), "use letters, digits and . _ + -"))
+            } else if position > 0 && files[position - 1].1.a == listed.a {
+                Some(("a", format!("{} has a = {} twice", listed.run, listed.a), "list each snapshot once"))
+            } else if listed.seed != first.seed {
+                Some(("seed", format!("{} has two seeds", listed.run), "give a run's files the same seed"))
+            } else if own.n != header.n || own.n < 4 || !Grid::is_valid_side(own.n) {
+                Some((
+                    "file",
+                    format!("its grid is {}³", own.n),
+                    "give a run's files one even grid, with no prime factor above 7",
+                ))
+            } else {
+                None
+            };
+            if let Some((name, problem, fix)) = refusal {
+                return Err(Error::setting(&key(name), problem, fix));
+            }
+            header.precision = header.precision.max(own.precision);
+            hashes += &crate::hash::of_file(&listed.file)?;
+        }
+        let scale_factors = files.iter().map(|(_, listed)| listed.a).collect_vec();
+        let simulation = Simulation {
+            precision: header.precision,
+            ..Simulation::new(self.box_mpc_h, header.n, scale_factors.clone())
+        };
+        let mut store = self.store.clone();
+        store.validate(header.precision)?;
+        let case = Case {
+            name: first.run.clone(),
+            swept: ["simulation.scale_factors", "simulation.grid", "simulation.precision", "input"]
+                .map(String::from)
+                .into(),
+            settings: Settings { cosmology: self.cosmology, simulation, initial: None, store },
+            scale_factors,
+            sigma8: self.cosmology.sigma8,
+            input_sha256: Some(crate::hash::of(hashes.as_bytes())),
+        };
+        Ok(Entry {
+            case,
+            runs: vec![RunKey { seed: first.seed.unwrap_or(place), id: first.run.clone(), inverted: false }],
+        })
+    }
+
+    /// Stores what the folder lacks of the runs in `manifest`.
+    pub fn write(&self, manifest: &Manifest, dataset: &Dataset) -> Result<Vec<(Run, Outcome)>> {
+        dataset.adopt(manifest, None)?;
+        let by_run = self.by_run();
+        let import = |run: Run| {
+            let mut writer = Writer::claim(dataset, &run)?
+                .ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))?;
+            let tally = writer.work().map(|_| {
+                let mut tally = Tally::default();
+                for (index, (_, listed)) in by_run[&*run.id].iter().enumerate() {
+                    let measured = match run.case.settings.simulation.precision {
+                        Precision::F32 => measure::<f32>(&listed.file, &run.case, index),
+                        Precision::F64 => measure::<f64>(&listed.file, &run.case, index),
+                    }?;
+                    tally.unresolved |= measured.diagnostics.edge_mass > UNRESOLVED_EDGE_MASS;
+                    tally.resolved_until = if tally.unresolved { tally.resolved_until } else { listed.a };
+                    writer.put(&measured, tally)?;
+                }
+                Ok::<_, Error>(tally)
+            });
+            Ok((run.clone(), writer.finish(tally.transpose()?)?))
+        };
+        manifest.runs().into_iter().map(import).collect()
+    }
+}
+
+fn measure<T: Real>(file: &Path, case: &Case, index: usize) -> Result<Measured> {
+    let Settings { cosmology, simulation, store, .. } = &case.settings;
+    let psi = numpy::read_wavefunction::<T>(file, simulation.full_grid())?;
+    let (snapshot, diagnostics) =
+        observe(psi, simulation.full_grid(), case.scale_factors[index], cosmology, None, None);
+    Ok(Measured { index, frame: Frame::new(snapshot, store, cosmology), diagnostics })
+}
+
+/// Writes the snapshot of `run_id` at `a` to `out`, and returns its exact scale factor.
+pub fn export(dataset: &Dataset, run_id: &str, a: f64, out: &Path) -> Result<f64> {
+    let runs = dataset.manifest()?.runs();
+    let Some(run) = runs.iter().find(|run| run.id == run_id) else {
+        let known = runs.iter().take(3).map(|run| &run.id).join(", ");
+        return Err(Error::input(
+            format!("{} has no run {run_id:?}", dataset.path.display()),
+            format!("give a `run_id` of the runs table, such as {known}"),
+        ));
+    };
+    let rows = dataset.snapshots(run)?;
+    let nearest = rows.iter().sorted_by(|x, y| (x.a - a).abs().total_cmp(&(y.a - a).abs())).collect_vec();
+    let Some(row) = nearest.first().filter(|row| (row.a / a - 1.0).abs() < 1e-5) else {
+        let fix = match nearest.iter().take(3).map(|row| row.a).join(", ") {
+            none if none.is_empty() => "give a run that has snapshots".into(),
+            some => format!("give one that it has; the nearest are {some}"),
+        };
+        return Err(Error::input(format!("{run_id} has no snapshot at a = {a}"), fix));
+    };
+    if out.exists() {
+        return Err(Error::input(format!("{} already exists", out.display()), "remove it, or give another `--out`"));
+    }
+    let Settings { cosmology, simulation, store, .. } = &run.case.settings;
+    let Cosmology { omega_m, omega_b, h, axion_mass_ev, n_s, .. } = *cosmology;
+    let mut scalars =
+        vec![("a", row.a), ("box_mpc_h", simulation.box_mpc_h), ("omega_m", omega_m), ("omega_b", omega_b)];
+    scalars.extend([("h", h), ("axion_mass_ev", axion_mass_ev), ("n_s", n_s)]);
+    scalars.extend(run.case.sigma8.map(|sigma8| ("sigma8", sigma8)));
+    numpy::write_npz(out, &dataset.read(run, row)?, store, simulation.grid, &scalars)?;
+    Ok(row.a)
+}

@@ -1,0 +1,64 @@
+//! Where a case's first wavefunctions come from.
+
+use std::f32::consts::TAU;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use super::Run;
+use crate::analysis::Gravity;
+use crate::cosmology::Spectrum;
+use crate::error::Result;
+use crate::field::{Complex, Fft3, Real};
+use crate::initial::{Initial, linear_phase};
+use crate::solver::Flow;
+use crate::store::numpy;
+
+/// Flows come from the longest modes, so a small grid is enough to foresee them.
+const PROBE_SIDE: usize = 24;
+
+pub enum Source {
+    Spectrum(Spectrum),
+    File(PathBuf),
+}
+
+impl Run {
+    pub(super) fn initial(&self) -> &Initial {
+        self.case.settings.initial.as_ref().expect("imported runs have no source")
+    }
+}
+
+impl Source {
+    pub(super) fn wavefunction<T: Real>(&self, run: &Run) -> Result<Vec<Complex<T>>> {
+        let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
+        match self {
+            Self::File(path) => numpy::read_wavefunction(path, grid).map_err(|error| error.blaming("initial.file")),
+            Self::Spectrum(spectrum) => {
+                run.initial().wavefunction(run.initial().contrast(spectrum, grid, run.realization), grid, cosmology)
+            }
+        }
+    }
+
+    pub fn flow(&self, run: &Run) -> Result<Flow> {
+        let (grid, cosmology, a) =
+            (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology, run.initial().scale_factor());
+        let largest = |field: &[f32]| field.iter().fold(0.0, |largest, x| f64::max(largest, x.abs().into()));
+        let Self::Spectrum(spectrum) = self else {
+            let psi = self.wavefunction::<f32>(run)?;
+            let (gravity, potential) = Gravity::with_potential(&psi, grid, cosmology);
+            let turn = |cell: usize, axis| (psi[grid.neighbour(cell, axis)] * psi[cell].conj()).arg().abs();
+            let fastest = |cell| turn(cell, 0).max(turn(cell, 1)).max(turn(cell, 2)) * grid.n as f32 / TAU;
+            // Every 13th cell: no side has that factor, so the sample follows no plane.
+            let wavenumbers = (0..grid.cells()).into_par_iter().step_by(13).map(fastest).collect();
+            return Ok(Flow::new(a, wavenumbers, gravity.max_density - 1.0, largest(&potential)));
+        };
+        let (grid, mut fft) = (grid.with_side(PROBE_SIDE), Fft3::new(PROBE_SIDE));
+        let contrast = run.initial().contrast::<f32>(spectrum, grid, run.realization);
+        let phase = linear_phase(contrast.clone(), grid, cosmology, a);
+        let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
+        let wavenumbers =
+            itertools::izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
+        let peak = fft.inverse_real(contrast).into_iter().fold(0.0, f32::max);
+        Ok(Flow::new(a, wavenumbers.collect(), peak.into(), largest(&fft.inverse_real(phase)) / cosmology.carrier(a)))
+    }
+}

@@ -1,0 +1,110 @@
+//! Checks every committed byte, and notes what `run` should remake.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{Claim, Dataset, Run};
+use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
+use crate::durable;
+use crate::error::{At, Error, Result};
+
+/// What must be remade of one run.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Damage {
+    /// Without its rows nothing of a run can be trusted, so it is made again.
+    pub catalog: bool,
+    pub metadata: bool,
+    pub snapshots: Vec<usize>,
+}
+
+impl Damage {
+    pub(super) fn noted(dataset: &Dataset, run: &Run) -> Result<Self> {
+        let path = dataset.damage_note(run);
+        durable::read(&path)?.map_or(Ok(Self::default()), |bytes| serde_json::from_slice(&bytes).at(&path))
+    }
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub runs: usize,
+    pub sound_snapshots: usize,
+    /// Runs that are not finished, which is no damage.
+    pub unfinished: Vec<String>,
+    /// A line for each thing that is damaged or missing.
+    pub findings: Vec<String>,
+}
+
+pub fn verify(dataset: &Dataset) -> Result<Verdict> {
+    let runs = dataset.manifest()?.runs();
+    let mut verdict = Verdict { runs: runs.len(), ..Verdict::default() };
+    // Reading is threaded within a snapshot, so only small ones are worth taking side by side.
+    let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(1);
+    for group in runs.chunks(((64 << 20) / largest).max(1)) {
+        for part in group.par_iter().map(|run| verify_run(dataset, run)).collect::<Vec<_>>() {
+            verdict.sound_snapshots += part.sound_snapshots;
+            verdict.unfinished.extend(part.unfinished);
+            verdict.findings.extend(part.findings);
+        }
+    }
+    Ok(verdict)
+}
+
+fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
+    let (mut verdict, mut damage, group) = (Verdict::default(), Damage::default(), dataset.group(run));
+    let mut found = |what: &str, error: Error| verdict.findings.push(format!("{}, {what}: {error}", run.id));
+    let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
+        found("catalog", error);
+        damage.catalog = true;
+        (true, Vec::new())
+    });
+    if group.storage.keep_snapshots && !rows.is_empty() {
+        if let Err(error) = group.check_skeleton(&run.case.scale_factors) {
+            found("metadata", error);
+            damage.metadata = true;
+        }
+        for (index, row) in rows.iter().enumerate() {
+            match group.read(index, row.checksum.as_deref().unwrap_or_default()) {
+                Ok(_) => verdict.sound_snapshots += 1,
+                Err(error) => {
+                    found(&format!("snapshot {index}"), error);
+                    damage.snapshots.push(index);
+                }
+            }
+        }
+    }
+    if !is_finished {
+        verdict.unfinished.push(run.id.clone());
+    }
+    let note = dataset.damage_note(run);
+    let noted = match damage == Damage::default() {
+        true if note.exists() && !Claim::is_held(dataset, &run.id) => durable::remove(&note),
+        true => Ok(()),
+        false => durable::write(&note, serde_json::json!(damage).to_string().as_bytes()),
+    };
+    if let Err(error) = noted {
+        tracing::warn!("`run` will not learn of this: {error}");
+    }
+    verdict
+}
+
+/// Whether the run is finished, and its snapshots. The tables are read in the reverse of the order
+/// in which they are written, so that a run in progress is never found wanting.
+fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
+    let catalog = &dataset.catalog;
+    let summary = catalog.read::<RunRow>(&run.id)?.pop();
+    let rows = catalog.read::<SnapshotRow>(&run.id)?;
+    let shells = catalog.read::<SpectrumRow>(&run.id)?.into_iter().counts_by(|row| row.snapshot);
+    let in_place = |(index, row): (usize, &SnapshotRow)| {
+        row.run_id == run.id && row.snapshot == index as i64 && run.case.scale_factors.get(index) == Some(&row.a)
+    };
+    if summary.as_ref().is_some_and(|summary| summary.snapshots > rows.len() as i64)
+        || !rows.iter().enumerate().all(in_place)
+    {
+        return Err("rows are missing or out of place").at(&catalog.path::<SnapshotRow>(&run.id));
+    }
+    if rows.iter().any(|row| shells.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
+        return Err("rows are missing").at(&catalog.path::<SpectrumRow>(&run.id));
+    }
+    Ok((summary.is_some_and(|summary| summary.status != Status::Partial.name()), rows))
+}

@@ -1,0 +1,244 @@
+//! The threaded 3-D transform, as two kinds of pass that callers fuse their own work into.
+//!
+//! A plane pass visits each `x` plane once. A column pass gathers blocks of lines along `x`, and
+//! can transform, multiply and transform back in one visit. Neither allocates.
+
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use super::plane::PlaneFft;
+use super::transpose::{Strided, prefetch, transpose_strided};
+use super::{Complex, Direction, Modes, Real};
+
+/// Columns that are gathered together.
+const BLOCK: usize = 32;
+/// Lines of a block that are transformed together.
+const GROUP: usize = 4;
+/// Up to this side, a pass is over before a second thread wakes.
+const SERIAL_SIDE: usize = 24;
+
+/// What a pass adds up. Parts are combined in order, so the thread count changes no bit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub sums: [f64; 3],
+    pub max: f64,
+}
+
+impl Tally {
+    pub fn of_max(max: f64) -> Self {
+        Self { max, ..Self::default() }
+    }
+
+    pub fn of_sums(sums: [f64; 3]) -> Self {
+        Self { sums, max: 0.0 }
+    }
+
+    fn and(self, other: &Self) -> Self {
+        Self { sums: [0, 1, 2].map(|i| self.sums[i] + other.sums[i]), max: self.max.max(other.max) }
+    }
+}
+
+impl From<()> for Tally {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+/// Which transforms a column pass makes around its visit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sweep {
+    Forward,
+    Inverse,
+    ThereAndBack,
+}
+
+/// One thread's plans and scratch space, on cache lines of their own.
+#[repr(align(128))]
+struct Worker<T> {
+    fft: PlaneFft<T>,
+    /// A real plane in a plane pass, and the gathered lines in a column pass.
+    buffer: Vec<Complex<T>>,
+}
+
+pub struct Fft3<T> {
+    n: usize,
+    /// By thread, made when that thread first takes part.
+    workers: Vec<Mutex<Option<Worker<T>>>>,
+    tallies: Vec<Tally>,
+}
+
+/// The planes of a column pass, shared between its threads.
+struct Shared<T>(Strided<T>);
+
+// SAFETY: each thread touches only the columns of the blocks that were handed to it.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    fn columns_from(&self, first: usize) -> Strided<T> {
+        Strided { start: self.0.start.wrapping_add(first), stride: self.0.stride }
+    }
+}
+
+impl<T: Real> Fft3<T> {
+    pub fn new(n: usize) -> Self {
+        assert!(n >= 2 && n.is_multiple_of(2), "the side must be even");
+        Self {
+            n,
+            workers: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
+            tallies: vec![Tally::default(); n.max((n * n).div_ceil(BLOCK))],
+        }
+    }
+
+    /// Rayon gives each thread a contiguous share, so planes mostly stay in one core's cache.
+    fn share<I: IndexedParallelIterator>(
+        &mut self,
+        items: I,
+        work: impl Fn(&mut Worker<T>, I::Item) -> Tally + Sync,
+    ) -> Tally {
+        let (n, workers) = (self.n, &self.workers);
+        let tallies = &mut self.tallies[..items.len()];
+        let least = if n <= SERIAL_SIDE { usize::MAX } else { 1 };
+        items.zip(&mut *tallies).with_min_len(least).for_each(|(item, tally)| {
+            let slot = &workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
+            let mut slot = slot.lock().expect("a panic ends the pass");
+            let worker = slot.get_or_insert_with(|| Worker {
+                fft: PlaneFft::new(n),
+                buffer: bytemuck::zeroed_vec(n * BLOCK.max(n / 2)),
+            });
+            *tally = work(worker, item);
+        });
+        tallies.iter().fold(Tally::default(), Tally::and)
+    }
+
+    /// Calls `visit` on each of `planes`, with a plane transform and `n²` reals of scratch space.
+    pub fn planes<I: IndexedParallelIterator, R: Into<Tally>>(
+        &mut self,
+        planes: I,
+        visit: impl Fn(&mut PlaneFft<T>, &mut [T], I::Item) -> R + Sync,
+    ) -> Tally {
+        let len = self.n * self.n / 2;
+        self.share(planes, |Worker { fft, buffer }, plane| {
+            visit(fft, bytemuck::cast_slice_mut(&mut buffer[..len]), plane).into()
+        })
+    }
+
+    /// Transforms along `x`. While a block of lines is in Fourier space, `visit` gets it with the
+    /// index `kz·n + ky` of its first line.
+    pub fn columns<R: Into<Tally>>(
+        &mut self,
+        modes: &mut Modes<T>,
+        sweep: Sweep,
+        visit: impl Fn(usize, &mut [Complex<T>]) -> R + Sync,
+    ) -> Tally {
+        let (n, columns) = (self.n, modes.plane_len());
+        assert_eq!(modes.side(), n);
+        let shared = Shared(modes.strided());
+        self.share((0..columns).into_par_iter().step_by(BLOCK), |Worker { fft, buffer }, first| {
+            let width = BLOCK.min(columns - first);
+            let (block, lines) = (shared.columns_from(first), &mut buffer[..width * n]);
+            let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: n };
+            // SAFETY: `modes` has `n` planes with these `width` columns, which are ours alone.
+            unsafe { transpose_strided(block, gathered(lines), n, width) };
+            let (mut tally, mut ahead) = (Tally::default(), 0..n);
+            for (first_line, lines) in (first..).step_by(GROUP).zip(lines.chunks_mut(GROUP * n)) {
+                // The next block's rows are too far apart for the hardware to foresee.
+                for x in ahead.by_ref().take(n.div_ceil(BLOCK / GROUP)) {
+                    prefetch(block.at(x, BLOCK), BLOCK);
+                }
+                if sweep != Sweep::Inverse {
+                    fft.lines(lines, Direction::Forward);
+                }
+                tally = tally.and(&visit(first_line, lines).into());
+                if sweep != Sweep::Forward {
+                    fft.lines(lines, Direction::Inverse);
+                }
+            }
+            // SAFETY: as above.
+            unsafe { transpose_strided(gathered(lines), block, width, n) };
+            tally
+        })
+    }
+
+    pub fn forward(&mut self, field: &[Complex<T>]) -> Modes<T> {
+        let mut modes = Modes::complex(self.n);
+        let planes = field.par_chunks_exact(self.n * self.n).zip(modes.planes_mut());
+        self.planes(planes, |fft, _, (field, plane)| {
+            plane.copy_from_slice(field);
+            fft.transform(plane, Direction::Forward);
+        });
+        self.finish_forward(modes)
+    }
+
+    pub fn forward_real(&mut self, field: &[T]) -> Modes<T> {
+        let mut modes = Modes::real(self.n);
+        let planes = field.par_chunks_exact(self.n * self.n).zip(modes.planes_mut());
+        self.planes(planes, |fft, real, (field, plane)| {
+            real.copy_from_slice(field);
+            fft.forward_real(real, plane);
+        });
+        self.finish_forward(modes)
+    }
+
+    fn finish_forward(&mut self, mut modes: Modes<T>) -> Modes<T> {
+        let scale = T::of((self.n as f64).powi(-3));
+        self.columns(&mut modes, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
+        modes
+    }
+
+    pub fn inverse(&mut self, mut modes: Modes<T>) -> Vec<Complex<T>> {
+        self.columns(&mut modes, Sweep::Inverse, |_, _| ());
+        self.planes(modes.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Inverse));
+        modes.into_contiguous()
+    }
+
+    pub fn inverse_real(&mut self, mut modes: Modes<T>) -> Vec<T> {
+        self.columns(&mut modes, Sweep::Inverse, |_, _| ());
+        let mut field = bytemuck::zeroed_vec(self.n.pow(3));
+        let planes = modes.planes().zip(field.par_chunks_exact_mut(self.n * self.n));
+        self.planes(planes, |fft, _, (plane, field)| fft.inverse_real(plane, field));
+        field
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::field::testing::{distance, noise};
+    use crate::field::{Grid, widen};
+
+    fn plain_sum<T: Real>(field: &[Complex<T>], n: usize, mode: [i64; 3]) -> Complex<f64> {
+        let term = |(cell, &z): (usize, &Complex<T>)| {
+            let node = Grid::new(n, 1.0).node(cell);
+            let turns: i64 = (0..3).map(|axis| mode[axis] * node[axis] as i64).sum();
+            widen(z) * Complex::cis(-std::f64::consts::TAU * turns.rem_euclid(n as i64) as f64 / n as f64)
+        };
+        field.iter().enumerate().map(term).sum::<Complex<f64>>() / field.len() as f64
+    }
+
+    fn matches_the_plain_sum<T: Real>(n: usize) {
+        let (mut fft, tolerance) = (Fft3::<T>::new(n), 30.0 * T::EPSILON);
+        let field = noise::<T>(n.pow(3), n as u64);
+        let real: Vec<T> = field.iter().map(|z| z.re).collect();
+        let as_complex = |real: &[T]| real.iter().map(Complex::from).collect::<Vec<_>>();
+        let (full, half) = (fft.forward(&field), fft.forward_real(&real));
+        for (modes, field) in [(&full, &field), (&half, &as_complex(&real))] {
+            modes.clone().update(|mode, z| {
+                if n <= 10 || (mode[0] * 37 + mode[1] * 11 + mode[2] * 101) % 397 == 0 {
+                    assert!((widen(z) - plain_sum(field, n, mode)).norm() < tolerance, "{n}: {mode:?}");
+                }
+                z
+            });
+        }
+        assert!(distance(&fft.inverse(full), &field) < tolerance);
+        assert!(distance(&as_complex(&fft.inverse_real(half)), &as_complex(&real)) < tolerance);
+    }
+
+    #[test]
+    fn transforms_match_the_plain_sum_on_awkward_sides() {
+        for n in [2, 4, 6, 8, 10, 14, 18, 28, 30, 32] {
+            matches_the_plain_sum::<f32>(n);
+            matches_the_plain_sum::<f64>(n);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Transforms of one `x` plane, along both of its axes while it is in cache.
+//!
+//! Each transposes once, so `[y, z]` becomes `[kz, ky]` and back. None is normalised.
+
+use std::f64::consts::TAU;
+use std::sync::Arc;
+
+use bytemuck::cast_slice_mut;
+use rustfft::{Fft, FftPlanner};
+
+use super::simd::*;
+use super::transpose::{prefetch, transpose};
+use super::{Complex, Direction, Real, complex};
+
+/// Rows that are transformed and then transposed while they are still in the L1 cache.
+const BAND: usize = 8;
+/// How many numbers ahead of the transform a plane is prefetched.
+const AHEAD: usize = 1024;
+
+/// One thread's plans and scratch space.
+pub struct PlaneFft<T> {
+    n: usize,
+    /// Forward and inverse, of length `n`.
+    full: [Arc<dyn Fft<T>>; 2],
+    /// Forward and inverse, of length `n/2`: a real line is taken as half as many complex numbers.
+    half: [Arc<dyn Fft<T>>; 2],
+    /// `−i·exp(−2πik/n)` for `k ≤ n/4`.
+    twiddles: Vec<Complex<f64>>,
+    turned: Vec<Complex<T>>,
+    scratch: Vec<Complex<T>>,
+}
+
+impl<T: Real> PlaneFft<T> {
+    pub(super) fn new(n: usize) -> Self {
+        let mut planner = FftPlanner::new();
+        let mut plan = |len| [planner.plan_fft_forward(len), planner.plan_fft_inverse(len)];
+        let (full, half) = (plan(n), plan(n / 2));
+        let need = |fft: &Arc<dyn Fft<T>>| {
+            let moved = fft.get_outofplace_scratch_len().max(fft.get_immutable_scratch_len());
+            fft.get_inplace_scratch_len().max(moved)
+        };
+        let scratch = full.iter().chain(&half).map(need).fold(0, usize::max);
+        let twiddle = |k| Complex::cis(-TAU * (0.25 + k as f64 / n as f64));
+        Self {
+            n,
+            full,
+            half,
+            twiddles: (0..=n / 4).map(twiddle).collect(),
+            turned: bytemuck::zeroed_vec(n * n),
+            scratch: bytemuck::zeroed_vec(scratch),
+        }
+    }
+
+    /// Transforms consecutive lines of length `n`.
+    pub(super) fn lines(&mut self, lines: &mut [Complex<T>], direction: Direction) {
+        self.full[direction as usize].process_with_scratch(lines, &mut self.scratch);
+    }
+
+    pub fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
+        let (n, fft) = (self.n, &self.full[direction as usize]);
+        for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
+            for line in band.chunks_mut(2 * n) {
+                prefetch(line.as_ptr().wrapping_add(AHEAD), 2 * n);
+                fft.process_with_scratch(line, &mut self.scratch);
+            }
+            transpose(band, n, &mut self.turned[BAND * index..], n);
+        }
+        fft.process_outofplace_with_scratch(&mut self.turned, plane, &mut self.scratch);
+    }
+
+    /// From `n × n` reals, which it spoils, to the `(n/2 + 1) × n` modes with `kz ≥ 0`.
+    pub fn forward_real(&mut self, real: &mut [T], modes: &mut [Complex<T>]) {
+        let (n, half) = (self.n, self.n / 2);
+        let turned = &mut self.turned[..(half + 1) * n];
+        for (index, band) in cast_slice_mut(real).chunks_mut(BAND * half).enumerate() {
+            self.half[0].process_with_scratch(band, &mut self.scratch);
+            transpose(band, half, &mut turned[BAND * index..], n);
+        }
+        turned.copy_within(..n, half * n);
+        untangle(turned, &self.twiddles, n, Direction::Forward);
+        self.full[0].process_outofplace_with_scratch(turned, modes, &mut self.scratch);
+    }
+
+    pub fn inverse_real(&mut self, modes: &[Complex<T>], real: &mut [T]) {
+        let (n, half) = (self.n, self.n / 2);
+        let turned = &mut self.turned[..(half + 1) * n];
+        self.full[1].process_immutable_with_scratch(modes, turned, &mut self.scratch);
+        untangle(turned, &self.twiddles, n, Direction::Inverse);
+        let packed = cast_slice_mut(real);
+        transpose(&turned[..half * n], n, packed, half);
+        self.half[1].process_with_scratch(packed, &mut self.scratch);
+    }
+}
+
+/// Converts between the transform of even samples plus `i` times odd ones and that of the real
+/// line. It pairs `k` with `n/2 − k`, which after the transposition are whole rows.
+fn untangle<T: Real>(rows: &mut [Complex<T>], twiddles: &[Complex<f64>], n: usize, direction: Direction) {
+    let scale = if direction == Direction::Forward { 0.5 } else { 1.0 };
+    let mut rows = rows.chunks_exact_mut(n);
+    dispatch!(Level::new(), simd => for &twiddle in twiddles {
+        let twiddle = if direction == Direction::Forward { twiddle } else { twiddle.conj() };
+        let low = rows.next().expect("a row for each twiddle");
+        match rows.next_back() {
+            Some(high) => mix(simd, cast_slice_mut::<_, T>(low), cast_slice_mut(high), T::of(scale), complex(twiddle * scale)),
+            None => low.iter_mut().for_each(|z| *z = z.conj() * T::of(2.0 * scale)),
+        }
+    });
+}
+
+/// With `s = scale·(low + high*)` and `t = twiddle·(low − high*)`: `low ← s + t`, `high ← (s − t)*`.
+#[inline(always)]
+fn mix<T: Real, S: Simd>(simd: S, low: &mut [T], high: &mut [T], scale: T, twiddle: Complex<T>) {
+    let conjugate = pairs(simd, T::one(), -T::one());
+    let (re, im) = (pairs(simd, twiddle.re, twiddle.re), pairs(simd, -twiddle.im, twiddle.im));
+    for_lanes::<T, S>(
+        simd,
+        low.len(),
+        #[inline(always)]
+        |lanes| {
+            let (a, b) = (lanes.load(low), lanes.load(high) * conjugate);
+            let (s, t) = ((a + b) * scale, times::<T, S>(simd, a - b, re, im));
+            lanes.store(s + t, low);
+            lanes.store((s - t) * conjugate, high);
+        },
+    );
+}

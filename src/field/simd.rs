@@ -1,0 +1,195 @@
+//! Portable vector helpers. A kernel is written once, and `dispatch!` picks its instruction set
+//! at run time. Everything here is inlined so that it takes on the caller's instruction set.
+
+use std::f64::consts::PI;
+
+pub use fearless_simd::prelude::*;
+pub use fearless_simd::{Level, dispatch};
+
+use super::{Complex, Real};
+
+/// The widest vector of `T` that the instruction set `S` has.
+pub type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
+
+/// One vector's worth of positions in a slice, or fewer at its end.
+#[derive(Clone, Copy)]
+pub struct Lanes<S> {
+    simd: S,
+    start: usize,
+    len: usize,
+}
+
+impl<S: Simd> Lanes<S> {
+    /// Lanes past the end of the slice read as zero.
+    #[inline(always)]
+    pub fn load<T: Real>(self, from: &[T]) -> Vector<T, S> {
+        let mut vector = Vector::<T, S>::splat(self.simd, T::zero());
+        vector.as_mut_slice()[..self.len].copy_from_slice(&from[self.start..][..self.len]);
+        vector
+    }
+
+    #[inline(always)]
+    pub fn store<T: Real>(self, vector: Vector<T, S>, to: &mut [T]) {
+        to[self.start..][..self.len].copy_from_slice(&vector.as_slice()[..self.len]);
+    }
+
+    /// The real and the imaginary parts of the complex numbers at these positions.
+    #[inline(always)]
+    pub fn load_parts<T: Real>(self, from: &[Complex<T>]) -> (Vector<T, S>, Vector<T, S>) {
+        let ((low, high), from) = (self.halves::<T>(), bytemuck::cast_slice::<_, T>(from));
+        low.load(from).deinterleave(high.load(from))
+    }
+
+    #[inline(always)]
+    pub fn store_parts<T: Real>(self, re: Vector<T, S>, im: Vector<T, S>, to: &mut [Complex<T>]) {
+        let ((low, high), to) = (self.halves::<T>(), bytemuck::cast_slice_mut::<_, T>(to));
+        let (first, second) = re.interleave(im);
+        low.store(first, to);
+        high.store(second, to);
+    }
+
+    #[inline(always)]
+    fn halves<T: Real>(self) -> (Self, Self) {
+        let (start, len) = (2 * self.start, (2 * self.len).min(Vector::<T, S>::LEN));
+        let high = Self { start: start + len, len: 2 * self.len - len, ..self };
+        (Self { start, len, ..self }, high)
+    }
+}
+
+/// Covers `0..len` with vectors of `T`.
+#[inline(always)]
+pub fn for_lanes<T: Real, S: Simd>(simd: S, len: usize, mut body: impl FnMut(Lanes<S>)) {
+    let width = Vector::<T, S>::LEN;
+    for index in 0..len / width {
+        body(Lanes { simd, start: index * width, len: width });
+    }
+    let rest = len % width;
+    if rest > 0 {
+        body(Lanes { simd, start: len - rest, len: rest });
+    }
+}
+
+/// `(even, odd, even, odd, …)`: one complex number in every pair of lanes.
+#[inline(always)]
+pub fn pairs<T: Real, S: Simd>(simd: S, even: T, odd: T) -> Vector<T, S> {
+    Vector::<T, S>::splat(simd, even).zip_low(Vector::<T, S>::splat(simd, odd))
+}
+
+/// Multiplies interleaved complex numbers by factors given as `(re, re, …)` and `(−im, im, …)`.
+#[inline(always)]
+pub fn times<T: Real, S: Simd>(simd: S, z: Vector<T, S>, re: Vector<T, S>, im: Vector<T, S>) -> Vector<T, S> {
+    let partner = <Vector<T, S> as SimdBase<S>>::ByteVector::from_fn(
+        simd,
+        #[inline(always)]
+        |byte| ((byte ^ size_of::<T>()) % 16) as u8,
+    );
+    z.swizzle_dyn_within_blocks(partner).mul_add(im, z * re)
+}
+
+/// The Taylor coefficients `±πⁿ/n!`: even `n` make cos(πr), and odd `n` make sin(πr).
+const TAYLOR: [f64; 24] = {
+    let (mut terms, mut n) = ([1.0; 24], 1);
+    while n < terms.len() {
+        terms[n] = terms[n - 1] * PI / n as f64 * if n % 2 == 0 { -1.0 } else { 1.0 };
+        n += 1;
+    }
+    terms
+};
+
+/// The sine and cosine of `2π·turns`, from the half angle, which needs no choice of quadrant.
+#[inline(always)]
+pub fn sin_cos<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
+    let terms = if size_of::<T>() == 4 { 7 } else { 12 };
+    let r = turns - turns.round_ties_even();
+    let r2 = r * r;
+    let mut sin = Vector::<T, S>::splat(simd, T::of(TAYLOR[2 * terms - 1]));
+    let mut cos = Vector::<T, S>::splat(simd, T::of(TAYLOR[2 * terms - 2]));
+    for n in (0..terms - 1).rev() {
+        sin = sin.mul_add(r2, Vector::<T, S>::splat(simd, T::of(TAYLOR[2 * n + 1])));
+        cos = cos.mul_add(r2, Vector::<T, S>::splat(simd, T::of(TAYLOR[2 * n])));
+    }
+    sin *= r;
+    let twice = sin + sin;
+    (twice * cos, (-twice).mul_add(sin, Vector::<T, S>::splat(simd, T::one())))
+}
+
+/// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
+pub fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
+    dispatch!(Level::new(), simd => rotate_with(simd, psi, angle, strength))
+}
+
+#[inline(always)]
+fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
+    let turns = T::of(strength / (2.0 * PI));
+    let mut largest = Vector::<T, S>::splat(simd, T::zero());
+    for_lanes::<T, S>(
+        simd,
+        psi.len(),
+        #[inline(always)]
+        |lanes| {
+            let angle = lanes.load(angle);
+            largest = largest.max(angle.abs());
+            let (sin, cos) = sin_cos::<T, S>(simd, angle * turns);
+            let (re, im) = lanes.load_parts(psi);
+            lanes.store_parts(re.mul_sub(cos, im * sin), re.mul_add(sin, im * cos), psi);
+        },
+    );
+    largest.reduce_max().wide()
+}
+
+/// `δ = |ψ|² − 1`. Returns the largest δ.
+pub fn contrast<T: Real>(psi: &[Complex<T>], delta: &mut [T]) -> f64 {
+    dispatch!(Level::new(), simd => contrast_with(simd, psi, delta))
+}
+
+#[inline(always)]
+fn contrast_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], delta: &mut [T]) -> f64 {
+    let one = Vector::<T, S>::splat(simd, T::one());
+    let mut largest = -one;
+    for_lanes::<T, S>(
+        simd,
+        psi.len(),
+        #[inline(always)]
+        |lanes| {
+            let (re, im) = lanes.load_parts(psi);
+            let value = re.mul_add(re, im.mul_sub(im, one));
+            largest = largest.max(value);
+            lanes.store(value, delta);
+        },
+    );
+    largest.reduce_max().wide()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::field::testing::{distance, noise};
+    use crate::field::widen;
+
+    fn kernels_match_scalar_code<T: Real>(level: Level) {
+        for len in [1, 3, 8, 21, 1000] {
+            let start = noise::<T>(len, 1);
+            let angle: Vec<T> = noise::<T>(len, 2).iter().map(|z| z.re).collect();
+            let turn = |(&z, v): (_, &T)| widen::<T>(z) * Complex::cis(9.0 * v.wide());
+            let expected: Vec<_> = start.iter().zip(&angle).map(turn).collect();
+            let mut psi = start.clone();
+            let largest = dispatch!(level, simd => rotate_with(simd, &mut psi, &angle, 9.0));
+            assert!(distance(&psi, &expected) < 20.0 * T::EPSILON);
+            assert_eq!(largest, angle.iter().map(|v| v.wide().abs()).fold(0.0, f64::max));
+
+            let mut delta = vec![T::of(f64::NAN); len];
+            dispatch!(level, simd => contrast_with(simd, &start, &mut delta));
+            for (&z, delta) in start.iter().zip(delta) {
+                assert!((widen(z).norm_sqr() - 1.0 - delta.wide()).abs() < 4.0 * T::EPSILON);
+            }
+        }
+    }
+
+    #[test]
+    fn kernels_match_scalar_code_on_the_best_and_the_plainest_instructions() {
+        for level in [Level::new(), Level::baseline()] {
+            kernels_match_scalar_code::<f32>(level);
+            kernels_match_scalar_code::<f64>(level);
+        }
+    }
+}

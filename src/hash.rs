@@ -1,0 +1,27 @@
+//! SHA-256 in hexadecimal, as `sha256sum` prints it.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{At, Result};
+
+pub fn of(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
+pub fn of_file(path: &Path) -> Result<String> {
+    let mut file = BufReader::with_capacity(1 << 18, std::fs::File::open(path).at(path)?);
+    let mut hasher = Sha256::new();
+    while let block @ [_, ..] = file.fill_buf().at(path)? {
+        hasher.update(block);
+        let len = block.len();
+        file.consume(len);
+    }
+    Ok(hex(&hasher.finalize()))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,122 @@
+//! The first wavefunction of a run, drawn from a seed and a linear spectrum.
+
+mod gaussian;
+mod particles;
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::cosmology::{Cosmology, Spectrum, TableSettings};
+use crate::error::{Error, Result, check_range};
+use crate::field::{Complex, Fft3, Grid, Modes, Real, simd};
+pub use gaussian::Realization;
+
+/// Where and how the runs start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Initial {
+    /// The redshift at which the solver starts, as in `redshift = 127`.
+    pub redshift: f64,
+    /// How the linear field becomes a wavefunction, as in `method = "particles"`.
+    pub method: Method,
+    /// A table in place of the built-in spectrum, as in `spectrum = { file = "pk.dat", redshift = 127 }`.
+    pub spectrum: Option<TableSettings>,
+    /// Whether every mode has exactly its RMS amplitude, as in `fixed_amplitude = true`.
+    pub fixed_amplitude: bool,
+    /// Whether each seed is run twice, with δ and with −δ, as in `paired = true`.
+    pub paired: bool,
+    /// A wavefunction of your own, in place of method, spectrum and seeds, as in `file = "psi.npy"`.
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// Straight from the linear field, with the phase from continuity.
+    #[default]
+    Field,
+    /// From particles displaced by second-order Lagrangian perturbation theory.
+    Particles,
+}
+
+impl Default for Initial {
+    fn default() -> Self {
+        Self {
+            redshift: 127.0,
+            method: Method::Field,
+            spectrum: None,
+            fixed_amplitude: false,
+            paired: false,
+            file: None,
+        }
+    }
+}
+
+impl Initial {
+    pub fn validate(&self) -> Result<()> {
+        check_range("initial.redshift", self.redshift, 0.0..=1e4, "give a redshift such as 127")?;
+        let drawn = Self { redshift: self.redshift, file: self.file.clone(), ..Self::default() } != *self;
+        if self.file.is_some() && drawn {
+            let problem = "a wavefunction from a file leaves nothing to draw";
+            let fix = "remove `file`, or remove `method`, `spectrum`, `fixed_amplitude` and `paired`";
+            return Err(Error::setting("initial.file", problem, fix));
+        }
+        Ok(())
+    }
+
+    pub fn scale_factor(&self) -> f64 {
+        1.0 / (1.0 + self.redshift)
+    }
+
+    /// Reads the spectrum, and checks that it covers the modes of `grid`.
+    pub fn load_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
+        let Some(table) = &self.spectrum else { return Ok(Spectrum::builtin(cosmology)) };
+        let spectrum = Spectrum::from_table(cosmology, table)?;
+        spectrum.check_covers(grid.fundamental(), 3f64.sqrt() * grid.nyquist())?;
+        Ok(spectrum)
+    }
+
+    /// The modes of the linear δ at the start.
+    pub fn contrast<T: Real>(&self, spectrum: &Spectrum, grid: Grid, realization: Realization) -> Modes<T> {
+        gaussian::draw(grid, spectrum.at(self.scale_factor()), realization, self.fixed_amplitude)
+    }
+
+    pub fn wavefunction<T: Real>(
+        &self,
+        contrast: Modes<T>,
+        grid: Grid,
+        cosmology: &Cosmology,
+    ) -> Result<Vec<Complex<T>>> {
+        let (a, mut fft) = (self.scale_factor(), Fft3::new(grid.n));
+        let (contrast, phase) = match self.method {
+            Method::Field => (fft.inverse_real(contrast.clone()), linear_phase(contrast, grid, cosmology, a)),
+            Method::Particles => particles::deposit(contrast, grid, cosmology, a),
+        };
+        if !contrast.par_iter().all(|delta| delta.wide() > -1.0) {
+            let problem = format!(
+                "at z = {} the density is not positive everywhere, so perturbation theory has failed",
+                self.redshift
+            );
+            let fix = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
+            return Err(Error::setting("initial.redshift", problem, fix));
+        }
+        let phase = fft.inverse_real(phase);
+        let mut psi: Vec<_> =
+            contrast.into_par_iter().map(|delta| Complex::from(T::of((1.0 + delta.wide()).sqrt()))).collect();
+        psi.par_chunks_mut(grid.n * grid.n).zip(phase.par_chunks(grid.n * grid.n)).for_each(|(psi, phase)| {
+            simd::rotate(psi, phase, 1.0);
+        });
+        Ok(psi)
+    }
+}
+
+/// The phase that continuity asks for: θ̂ = a²H·f(k)·δ̂ / (λk²), with f(k) = f / (1 + (k/k_J)⁴).
+pub fn linear_phase<T: Real>(contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> Modes<T> {
+    let rate = cosmology.expansion_rate(a) * cosmology.growth_rate(a) / cosmology.lambda();
+    let jeans = (cosmology.jeans_wavenumber(a) / grid.fundamental()).powi(2);
+    let growing = contrast.scaled(|mode| 1.0 / (1.0 + (Modes::<T>::square(mode) as f64 / jeans).powi(2)));
+    growing.inverse_laplacian(grid, -rate)
+}

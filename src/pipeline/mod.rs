@@ -1,0 +1,116 @@
+//! The stages of `psistream run`, and the bounded channels between them.
+//!
+//! ```text
+//! solver ─▶ store ─▶ feed (replay, augment, downsample) ─▶ trainer ─▶ evaluation
+//!             ▲ a stored dataset is followed into the same channel
+//! ```
+//!
+//! The stages are futures that only wait. Computation goes to the rayon pool, and file writes to
+//! tokio's blocking threads. A stage that fails records its cause and asks the others to stop.
+
+mod context;
+mod feed;
+mod follow;
+mod library;
+mod progress;
+mod simulate;
+mod summary;
+mod train;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{self, Plan};
+use crate::dataset::{Claim, Dataset, Outcome};
+use crate::error::{Error, Result};
+use crate::learn::{Card, ModelFolder, Train};
+use context::Context;
+use library::Library;
+pub use progress::{Progress, Stage};
+pub use summary::{MethodScore, Presence, Rerun, Summary};
+
+/// This process's share of the runs: every `count`-th, from the `index`-th.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+/// Does what `plan` describes, and goes on from whatever `output` already holds.
+pub async fn run(
+    plan: Plan,
+    output: &Path,
+    shard: Option<Shard>,
+    progress: Progress,
+    stop: CancellationToken,
+) -> Result<Summary> {
+    let context = Context::new(plan, Dataset::at(output), progress, stop);
+    stages(&context, shard).await.map_err(|error| context.plan.locate(error))
+}
+
+async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
+    let (plan, output) = (&context.plan, &context.output);
+    if shard.is_some() && plan.train.is_some() {
+        let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
+        return Err(Error::input("--shard divides simulations, and this pipeline trains", fix));
+    }
+    let (dataset, runs) = match plan.train.as_ref().and_then(|train| Some((train, train.dataset.as_ref()?))) {
+        Some((train, path)) => follow::open(context, path, train.wait_seconds).await?,
+        None => {
+            let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
+            (output.clone(), plan.runs.iter().skip(index).step_by(count).cloned().collect())
+        }
+    };
+    // Everything that can refuse the job comes before the first write.
+    output.extended(&plan.manifest)?;
+    let lessons = plan.train.as_ref().map(|train| config::schedule(train, &runs)).transpose()?;
+    let outcomes = dataset.survey(&runs)?;
+    config::check_fits(plan, &runs, &outcomes, output)?;
+    // Training beside its own dataset must leave that dataset's record alone.
+    let is_guest = plan.runs.is_empty() && output.try_manifest()?.is_some_and(|manifest| !manifest.cases.is_empty());
+    output.adopt(&plan.manifest, (!is_guest).then_some(&plan.record))?;
+
+    let (Some(train), Some((split, schedule))) = (&plan.train, lessons) else {
+        let outcomes = context.guard(simulate::all(context, &runs, outcomes, None)).await;
+        return Ok(Summary::new(&runs, &context.verdict(outcomes)?, &output.path));
+    };
+    let busy = || Error::Failed(format!("another process is training in {}", output.path.display()));
+    let _claim = Claim::take(output, "model")?.ok_or_else(busy)?;
+    let model = ModelFolder::open(&output.path, &Card::new(train, &runs, &split))?;
+    let library = Library::new(context, dataset, &runs);
+    let (deliveries, inbox) = mpsc::channel(1);
+    let (outcomes, trained) = tokio::join!(
+        context.guard(supply(context, train, &library, outcomes, deliveries)),
+        context.guard(train::learn(context, train, &library, (&split, &schedule), &model, inbox)),
+    );
+    let outcomes = context.verdict(trained.and(outcomes))?;
+    let scores = train::evaluate(context, train, &library, &split, &outcomes, &model).await?;
+    let held_out: Vec<_> = split.held_out.iter().map(|&run| (&runs[run], outcomes[run])).collect();
+    Ok(Summary::new(&runs, &outcomes, &library.dataset.path).with_model(model.weights(), &held_out, &scores))
+}
+
+async fn supply(
+    context: &Context,
+    train: &Train,
+    library: &Library<'_>,
+    outcomes: Vec<Option<Outcome>>,
+    to: mpsc::Sender<Delivery>,
+) -> Result<Vec<Outcome>> {
+    match train.dataset {
+        Some(_) => follow::all(context, library, outcomes, train.wait_seconds, to).await,
+        None => simulate::all(context, library.runs, outcomes, Some(to)).await,
+    }
+}
+
+/// What the feed is told of a run, by its position in the list.
+enum Delivery {
+    /// The permit keeps the snapshot's bytes counted until the replay buffer has it.
+    Snapshot(crate::learn::Key, Arc<crate::field::Snapshot<f32>>, tokio::sync::OwnedSemaphorePermit),
+    Ended {
+        run: usize,
+        snapshots: usize,
+    },
+}

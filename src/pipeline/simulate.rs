@@ -1,0 +1,215 @@
+//! The solver and store stages. Each run has one of each, so that one run's writes overlap the
+//! next one's steps.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::context::{Context, Lent, compute, on_disk};
+use super::{Delivery, Stage};
+use crate::config::{QUEUE_BYTES, side_by_side};
+use crate::dataset::{Measured, Outcome, Producer, Restart, Run, Tally, Writer};
+use crate::error::{Error, Result};
+use crate::learn::Key;
+
+/// The longest that the solver works before it looks up.
+pub const PATIENCE: Duration = Duration::from_millis(100);
+
+/// From a run's solver to its store. A permit stands for the bytes that the event holds.
+enum Event {
+    Snapshot(Measured, Tally, OwnedSemaphorePermit),
+    Restart(Restart, OwnedSemaphorePermit),
+    /// Without a tally if the solver was not needed.
+    End(Option<Tally>),
+}
+
+struct Stages<'a> {
+    context: &'a Context,
+    solvers: Semaphore,
+    /// Counts KiB.
+    queue: Arc<Semaphore>,
+    feed: Option<mpsc::Sender<Delivery>>,
+    simulated: Arc<Stage>,
+    stored: Arc<Stage>,
+}
+
+/// Finishes every run that has no outcome yet.
+pub async fn all(
+    context: &Context,
+    runs: &[Run],
+    known: Vec<Option<Outcome>>,
+    feed: Option<mpsc::Sender<Delivery>>,
+) -> Result<Vec<Outcome>> {
+    let inherited: usize = known.iter().flatten().map(|outcome| outcome.snapshots).sum();
+    let planned: usize = runs
+        .iter()
+        .zip(&known)
+        .filter(|(_, outcome)| outcome.is_none())
+        .map(|(run, _)| run.case.scale_factors.len())
+        .sum();
+    let solvers = side_by_side(runs);
+    let stages = Stages {
+        context,
+        solvers: Semaphore::new(solvers),
+        queue: Arc::new(Semaphore::new(QUEUE_BYTES >> 10)),
+        feed,
+        simulated: context.progress.add("simulate", "runs", known.iter().flatten().count(), runs.len()),
+        stored: context.progress.add("store", "snapshots", inherited, inherited + planned),
+    };
+    let mut outcomes = known.clone();
+    let jobs =
+        stream::iter(runs.iter().zip(known).enumerate()).take_while(|_| std::future::ready(!context.is_stopping()));
+    let stages = &stages;
+    let mut ends = jobs
+        .map(|(index, (run, known))| async move { (index, context.guard(stages.finish(index, run, known)).await) })
+        .buffer_unordered(solvers + 4);
+    while let Some((index, outcome)) = ends.next().await {
+        outcomes[index] = outcome;
+    }
+    outcomes.into_iter().collect::<Option<_>>().ok_or(Error::Stopped)
+}
+
+impl Stages<'_> {
+    async fn finish(&self, index: usize, run: &Run, known: Option<Outcome>) -> Result<Outcome> {
+        let outcome = match known {
+            Some(outcome) => outcome,
+            None => self.make(index, run).await?,
+        };
+        self.deliver(Delivery::Ended { run: index, snapshots: outcome.snapshots }).await;
+        Ok(outcome)
+    }
+
+    async fn make(&self, index: usize, run: &Run) -> Result<Outcome> {
+        let (solver, writer) = loop {
+            let solver = self.context.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
+            let (output, run) = (self.context.output.clone(), run.clone());
+            if let Some(writer) = on_disk(move || Writer::claim(&output, &run)).await? {
+                break (solver, writer);
+            }
+            // Another process has the run. When it ends or dies, what is left falls to us.
+            drop(solver);
+            self.context.unless_stopped(tokio::time::sleep(Duration::from_millis(250))).await?;
+        };
+        let mut writer = Lent::new(writer);
+        let (work, restart) = (writer.work(), writer.on_disk(|writer| Ok(writer.restart())).await?);
+        let (events, inbox) = mpsc::channel(64);
+        let solve = async {
+            let _solver = solver;
+            self.solve(run, work, restart, events).await
+        };
+        let (_, outcome) =
+            tokio::join!(self.context.guard(solve), self.context.guard(self.store(index, run, writer, inbox)));
+        outcome.ok_or(Error::Stopped)
+    }
+
+    /// Room for `bytes` in the queue. One item always fits an empty queue, however large.
+    async fn room(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let kib = bytes.min(QUEUE_BYTES).div_ceil(1 << 10) as u32;
+        self.queue.clone().acquire_many_owned(kib).await.expect("it is never closed")
+    }
+
+    async fn solve(
+        &self,
+        run: &Run,
+        work: Option<Vec<usize>>,
+        restart: Option<Restart>,
+        events: mpsc::Sender<Event>,
+    ) -> Result<()> {
+        let send = async |event| events.send(event).await.map_err(|_| Error::Stopped);
+        let Some(work) = work else {
+            self.simulated.advance();
+            return send(Event::End(None)).await;
+        };
+        let (source, own, case) = (self.context.plan.source(run), run.clone(), &run.case);
+        let mut producer = Lent::new(compute(move || Producer::new(own, &source, restart)).await?);
+        let (last, mut saved, mut shown) = (case.scale_factors.len() - 1, Instant::now(), 0.0);
+        for &snapshot in if work.is_empty() { std::slice::from_ref(&last) } else { &work } {
+            while !producer.has_reached(snapshot) && !producer.has_stopped() {
+                let is_stopping = self.context.is_stopping();
+                if is_stopping || saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
+                    let room = self.room(case.frame_bytes()).await;
+                    send(Event::Restart(producer.compute(|producer| Ok(producer.restart_point())).await?, room))
+                        .await?;
+                    saved = Instant::now();
+                }
+                if is_stopping {
+                    return Err(Error::Stopped);
+                }
+                producer.compute(move |producer| producer.advance(snapshot, PATIENCE)).await?;
+                // The grid grows as a^1.5, so nearly all of the work comes late.
+                let share = 0.99 * (producer.state().a / case.scale_factors[last]).powi(4);
+                self.simulated.advance_within(std::mem::replace(&mut shown, share), share);
+            }
+            if producer.has_stopped() {
+                break;
+            }
+            // Room comes first, so that a snapshot which must wait does not exist yet.
+            let room = self.room(case.frame_bytes()).await;
+            if let Some(measured) =
+                producer.compute(move |producer| producer.take(snapshot)).await?.filter(|_| !work.is_empty())
+            {
+                send(Event::Snapshot(measured, producer.tally(), room)).await?;
+            }
+        }
+        self.simulated.advance_within(shown, 1.0);
+        send(Event::End(Some(producer.tally()))).await
+    }
+
+    async fn store(
+        &self,
+        index: usize,
+        run: &Run,
+        mut writer: Lent<Writer>,
+        mut events: mpsc::Receiver<Event>,
+    ) -> Result<Outcome> {
+        let mut stored = 0;
+        if writer.work().is_some() {
+            // While the solver takes its first steps.
+            writer.on_disk(Writer::prepare).await?;
+        }
+        loop {
+            let due = writer.commit_due();
+            let event = tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {
+                    writer.on_disk(Writer::commit).await?;
+                    continue;
+                }
+                event = events.recv() => event,
+            };
+            match event {
+                Some(Event::Snapshot(measured, tally, room)) => {
+                    let measured =
+                        writer.on_disk(move |writer| writer.put(&measured, tally).map(|()| measured)).await?;
+                    stored += 1;
+                    self.stored.advance();
+                    if self.feed.is_some() {
+                        let (key, case) = (Key { run: index, snapshot: measured.index }, &run.case);
+                        let snapshot = measured
+                            .frame
+                            .into_snapshot(case.settings.simulation.full_grid(), case.scale_factors[key.snapshot]);
+                        self.deliver(Delivery::Snapshot(key, Arc::new(snapshot), room)).await;
+                    }
+                }
+                Some(Event::Restart(restart, _room)) => {
+                    writer.on_disk(move |writer| writer.save_restart(&restart)).await?
+                }
+                Some(Event::End(tally)) => {
+                    self.stored.skip(run.case.scale_factors.len() - stored);
+                    return writer.on_disk(move |writer| writer.finish(tally)).await;
+                }
+                None => return writer.on_disk(Writer::commit).await.and(Err(Error::Stopped)),
+            }
+        }
+    }
+
+    /// Waits while the feed is busy, which is what holds the solver back. A feed that has ended
+    /// wants nothing more.
+    async fn deliver(&self, delivery: Delivery) {
+        if let Some(feed) = &self.feed {
+            let _ = self.context.unless_stopped(feed.send(delivery)).await;
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The `[simulation]` table.
+
+use std::collections::HashSet;
+use std::marker::PhantomData;
+
+use schemars::JsonSchema;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::error::{Error, Result, check_range};
+use crate::field::{Grid, Precision};
+
+const MAX_GRID: usize = 4096;
+const MAX_SEEDS: usize = 1_000_000;
+const MAX_SNAPSHOTS: usize = 100_000;
+
+/// The box, the runs to make in it, and when to take their snapshots.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Simulation {
+    /// The side of the periodic box in comoving Mpc/h, as in `box_mpc_h = 1.0`.
+    pub box_mpc_h: f64,
+    /// Nodes on a side of each snapshot, and the most that the solver uses, as in `grid = 128`.
+    pub grid: usize,
+    /// One run for each, as in `seeds = [3, 7]` or `seeds = { from = 0, count = 16 }`.
+    pub seeds: Option<ListOr<u64, SeedRange>>,
+    /// When to take snapshots, as in `scale_factors = [0.05, 0.1]` or
+    /// `scale_factors = { from = 0.08, to = 0.1, count = 5 }`.
+    pub scale_factors: ListOr<f64, Span>,
+    /// The floating-point type of the solver and the snapshots, as in `precision = "f64"`.
+    #[serde(default)]
+    pub precision: Precision,
+    /// Divides every step and tightens the growing grid, for convergence studies, as in `accuracy = 4`.
+    #[serde(default = "one")]
+    pub accuracy: f64,
+    /// Whether to start on a small grid and grow it as the field needs, as in `grow_grid = false`.
+    #[serde(default = "yes")]
+    pub grow_grid: bool,
+    /// For comparisons: this many kick–drift–kick steps, even in super-comoving time, on the full
+    /// grid, to one snapshot, as in `steps = 40`.
+    pub steps: Option<u64>,
+    /// Whether a run goes on after its grid stops resolving it, as in `allow_unresolved = true`.
+    #[serde(default)]
+    pub allow_unresolved: bool,
+}
+
+fn one() -> f64 {
+    1.0
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// Consecutive seeds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SeedRange {
+    pub from: u64,
+    pub count: usize,
+}
+
+/// Evenly spaced values, both ends included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Span {
+    pub from: f64,
+    pub to: f64,
+    pub count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ListOr<T, R> {
+    List(Vec<T>),
+    Range(R),
+}
+
+// A derived untagged enum would hide which key of a range is wrong.
+impl<'de, T: Deserialize<'de>, R: Deserialize<'de>> Deserialize<'de> for ListOr<T, R> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T, R>(PhantomData<(T, R)>);
+        impl<'de, T: Deserialize<'de>, R: Deserialize<'de>> Visitor<'de> for Either<T, R> {
+            type Value = ListOr<T, R>;
+            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                formatter.write_str("a list or a range")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list)).map(ListOr::List)
+            }
+            fn visit_map<A: MapAccess<'de>>(self, range: A) -> Result<Self::Value, A::Error> {
+                R::deserialize(MapAccessDeserializer::new(range)).map(ListOr::Range)
+            }
+        }
+        deserializer.deserialize_any(Either(PhantomData))
+    }
+}
+
+impl Simulation {
+    pub const BOX_SIZES: std::ops::RangeInclusive<f64> = 1e-4..=1e4;
+
+    /// With every other setting at its default.
+    pub fn new(box_mpc_h: f64, grid: usize, scale_factors: Vec<f64>) -> Self {
+        Self {
+            box_mpc_h,
+            grid,
+            seeds: None,
+            scale_factors: ListOr::List(scale_factors),
+            precision: Precision::default(),
+            accuracy: one(),
+            grow_grid: yes(),
+            steps: None,
+            allow_unresolved: false,
+        }
+    }
+
+    /// `start` is the scale factor of the initial conditions.
+    pub fn validate(&self, start: f64) -> Result<()> {
+        check_range("simulation.box_mpc_h", self.box_mpc_h, Self::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
+        check_range("simulation.grid", self.grid, 4..=MAX_GRID, "give the nodes on one side, such as 128")?;
+        if !Grid::is_valid_side(self.grid) {
+            let problem = format!("expected an even number with no prime factor above 7, found {}", self.grid);
+            return Err(Error::setting(
+                "simulation.grid",
+                problem,
+                format!("use {}", Grid::next_valid_side(self.grid)),
+            ));
+        }
+        check_range("simulation.accuracy", self.accuracy, 1.0..=64.0, "1 is the default, and 4 a converged run")?;
+        self.seeds()?;
+        let snapshots = self.scale_factors(start)?;
+        if let Some(steps) = self.steps {
+            check_range("simulation.steps", steps, 1..=100_000_000, "leave it out to let the solver choose")?;
+            if snapshots.iter().filter(|&&a| a > start).count() != 1 {
+                let problem = "a fixed number of steps leads to exactly one snapshot after the start";
+                return Err(Error::setting("simulation.steps", problem, "give one scale factor, or leave `steps` out"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn full_grid(&self) -> Grid {
+        Grid::new(self.grid, self.box_mpc_h)
+    }
+
+    /// Empty if none are given.
+    pub fn seeds(&self) -> Result<Vec<u64>> {
+        const KEY: &str = "simulation.seeds";
+        let fix = "give at least one seed, and divide a larger ensemble between pipelines";
+        match &self.seeds {
+            None => Ok(Vec::new()),
+            Some(ListOr::Range(SeedRange { from, count })) => {
+                check_range("simulation.seeds.count", *count, 1..=MAX_SEEDS, fix)?;
+                check_range("simulation.seeds.from", *from, 0..=1 << 62, "start from a smaller seed")?;
+                Ok((*from..).take(*count).collect())
+            }
+            Some(ListOr::List(seeds)) => {
+                check_range(KEY, seeds.len(), 1..=MAX_SEEDS, fix)?;
+                let mut seen = HashSet::new();
+                match seeds.iter().find(|&seed| !seen.insert(seed)) {
+                    Some(seed) => {
+                        Err(Error::setting(KEY, format!("seed {seed} is listed twice"), "list each seed once"))
+                    }
+                    None => Ok(seeds.clone()),
+                }
+            }
+        }
+    }
+
+    /// Rising. A first value that is `start` as people round it becomes `start` itself.
+    pub fn scale_factors(&self, start: f64) -> Result<Vec<f64>> {
+        const KEY: &str = "simulation.scale_factors";
+        let fix = "give at least one snapshot, and fewer than the limit";
+        let mut values = match &self.scale_factors {
+            ListOr::List(values) => {
+                check_range(KEY, values.len(), 1..=MAX_SNAPSHOTS, fix)?;
+                values.clone()
+            }
+            &ListOr::Range(Span { from, to, count }) => {
+                check_range("simulation.scale_factors.count", count, 1..=MAX_SNAPSHOTS, fix)?;
+                if count == 1 && from != to {
+                    return Err(Error::setting(
+                        KEY,
+                        "one snapshot cannot be at both ends of a range",
+                        "give a list, such as [0.1]",
+                    ));
+                }
+                // Rounded, so that the value which a user would type selects the snapshot.
+                let value = |i: usize| from + (to - from) * i as f64 / (count - 1).max(1) as f64;
+                (0..count).map(|i| format!("{:.13e}", value(i)).parse().unwrap_or(f64::NAN)).collect()
+            }
+        };
+        if (values[0] / start - 1.0).abs() < 1e-5 {
+            values[0] = start;
+        }
+        let fix = "give scale factors a = 1/(1 + z), from that of `initial.redshift` to today's";
+        values.iter().try_for_each(|&a| check_range(KEY, a, start..=1.0, fix))?;
+        match values.windows(2).find(|pair| pair[0] >= pair[1]) {
+            Some(pair) => Err(Error::setting(
+                KEY,
+                format!("expected rising values, found {} after {}", pair[1], pair[0]),
+                "sort them, and give each once",
+            )),
+            None => Ok(values),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The Zarr group of one run. Its time axis is whole from the start, and reads as NaN until a
+//! snapshot's shards are there.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use zarrs::array::codec::{Crc32cCodec, ZstdCodec};
+use zarrs::array::{ArrayBuilder, BytesToBytesCodecTraits, ChunkKeySeparator, FillValue, data_type};
+
+use super::shard::{Shard, ZSTD_LEVEL, seal};
+use super::{Frame, Storage, Values, Variable};
+use crate::durable::{self, Commit, Writing};
+use crate::error::{At, Error, Result};
+use crate::field::{Complex, Grid, Precision};
+
+#[derive(Clone)]
+pub struct Group {
+    pub path: PathBuf,
+    pub grid: Grid,
+    pub precision: Precision,
+    pub storage: Storage,
+}
+
+impl Group {
+    /// Writes the metadata and the coordinates.
+    pub fn create(&self, scale_factors: &[f64], attributes: Value) -> Result<()> {
+        let mut commit = Commit::default();
+        for (name, bytes) in self.skeleton(scale_factors, attributes)? {
+            commit.write(&self.path.join(name), &bytes)?;
+        }
+        commit.finish()
+    }
+
+    /// Checks what [`Self::create`] wrote. The group's own attributes may be those of another version.
+    pub fn check_skeleton(&self, scale_factors: &[f64]) -> Result<()> {
+        let essence = |bytes: &[u8]| {
+            let mut node: Map<_, _> = serde_json::from_slice(bytes).ok()?;
+            node.remove("attributes").map(|_| node)
+        };
+        for (name, expected) in self.skeleton(scale_factors, json!({}))? {
+            let path = self.path.join(&name);
+            let found = durable::read(&path)?.ok_or("it is missing").at(&path)?;
+            if if name.ends_with(".json") { essence(&found) != essence(&expected) } else { found != expected } {
+                return Err("it is not as it was written").at(&path);
+            }
+        }
+        Ok(())
+    }
+
+    /// The group's own `zarr.json`, which also holds that of every array.
+    pub fn metadata(&self, snapshots: usize, attributes: Value) -> Result<Value> {
+        let mut arrays = Map::new();
+        for variable in self.storage.variables() {
+            arrays.insert(variable.name.into(), self.describe(self.field_array(variable, snapshots))?);
+        }
+        arrays.insert("a".into(), self.describe(coordinate("time", snapshots, "1", "scale factor"))?);
+        for axis in ["x", "y", "z"] {
+            arrays.insert(axis.into(), self.describe(coordinate(axis, self.grid.n, "Mpc/h", "comoving position"))?);
+        }
+        Ok(json!({
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": attributes,
+            "consolidated_metadata": { "kind": "inline", "must_understand": false, "metadata": arrays },
+        }))
+    }
+
+    fn skeleton(&self, scale_factors: &[f64], attributes: Value) -> Result<Vec<(String, Vec<u8>)>> {
+        let group = self.metadata(scale_factors.len(), attributes)?;
+        let arrays = group["consolidated_metadata"]["metadata"].as_object().into_iter().flatten();
+        let mut files: Vec<_> =
+            arrays.map(|(name, array)| (format!("{name}/zarr.json"), array.to_string().into_bytes())).collect();
+        let nodes: Vec<_> = (0..self.grid.n).map(|i| i as f64 * self.grid.spacing()).collect();
+        for (name, values) in [("a", scale_factors), ("x", &nodes), ("y", &nodes), ("z", &nodes)] {
+            let mut bytes = bytemuck::cast_slice(values).to_vec();
+            seal(&mut bytes);
+            files.push((format!("{name}/c.0"), bytes));
+        }
+        files.push(("zarr.json".into(), group.to_string().into_bytes()));
+        Ok(files)
+    }
+
+    fn describe(&self, mut array: ArrayBuilder) -> Result<Value> {
+        let metadata = array.chunk_key_encoding_default_separator(ChunkKeySeparator::Dot).build_metadata();
+        serde_json::to_value(metadata.at(&self.path)?).at(&self.path)
+    }
+
+    fn field_array(&self, variable: Variable, snapshots: usize) -> ArrayBuilder {
+        let (kind, fill): (_, FillValue) = match (self.precision, variable.is_complex) {
+            (Precision::F32, false) => (data_type::float32(), f32::NAN.into()),
+            (Precision::F64, false) => (data_type::float64(), f64::NAN.into()),
+            (Precision::F32, true) => (data_type::complex64(), Complex::new(f32::NAN, f32::NAN).into()),
+            (Precision::F64, true) => (data_type::complex128(), Complex::new(f64::NAN, f64::NAN).into()),
+        };
+        let mut attributes = labels(variable.units, variable.meaning);
+        attributes.insert("coordinates".into(), "a".into());
+        let mut codecs: Vec<Arc<dyn BytesToBytesCodecTraits>> = vec![Arc::new(Crc32cCodec::new())];
+        if self.storage.mantissa_bits.is_some() {
+            attributes.insert("max_relative_error".into(), self.storage.rounding_error().into());
+            codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
+        }
+        let (n, side) = (self.grid.n as u64, Shard::chunk_side(self.grid.n) as u64);
+        let mut array = ArrayBuilder::new(vec![snapshots as u64, n, n, n], vec![1, n, n, n], kind, fill);
+        array.subchunk_shape(vec![1, side, side, side]).bytes_to_bytes_codecs(codecs);
+        array.dimension_names(Some(["time", "x", "y", "z"])).attributes(attributes);
+        array
+    }
+
+    fn shard(&self, variable: Variable, snapshot: usize) -> (PathBuf, Shard) {
+        let cell = self.precision.bytes() * (1 + usize::from(variable.is_complex));
+        let shard = Shard { n: self.grid.n, cell, compressed: self.storage.mantissa_bits.is_some() };
+        (self.path.join(variable.name).join(format!("c.{snapshot}.0.0.0")), shard)
+    }
+
+    /// Writes a snapshot durably, and returns its checksum.
+    pub fn write(&self, snapshot: usize, frame: &Frame) -> Result<String> {
+        let mut commit = Commit::default();
+        let checksums = std::thread::scope(|scope| {
+            let mut writers = Vec::new();
+            for (variable, values) in self.storage.variables().zip(&frame.0) {
+                let (path, shard) = self.shard(variable, snapshot);
+                let file = commit.stage(&path)?;
+                // A thread each, so that one field is copied while another waits for the disk.
+                writers.push(scope.spawn(move || {
+                    let checksums = shard.write(values.bytes(), &file).writing(&path)?;
+                    file.sync_data().writing(&path).map(|()| checksums)
+                }));
+            }
+            let joined = writers.into_iter().map(|writer| writer.join().expect("writing a shard does not panic"));
+            joined.collect::<Result<Vec<_>>>()
+        })?;
+        commit.finish()?;
+        Ok(digest(&checksums))
+    }
+
+    /// Reads a snapshot, which must have the `checksum` that [`Self::write`] gave.
+    pub fn read(&self, snapshot: usize, checksum: &str) -> Result<Frame> {
+        let (mut arrays, mut checksums) = (Vec::new(), Vec::new());
+        for variable in self.storage.variables() {
+            let (path, shard) = self.shard(variable, snapshot);
+            let file = durable::unless_absent(File::open(&path)).at(&path)?.ok_or("it is missing").at(&path)?;
+            let mut values = Values::zeros(self.precision, self.grid.cells() * shard.cell / self.precision.bytes());
+            checksums.push(shard.read(&file, values.bytes_mut()).at(&path)?);
+            arrays.push(values);
+        }
+        if digest(&checksums) != checksum {
+            let cause = format!("snapshot {snapshot} is not the one that the catalog describes");
+            return Err(Error::File { path: self.path.clone(), cause });
+        }
+        Ok(Frame(arrays))
+    }
+}
+
+/// Ties a snapshot's shards to its catalog row, which catches a sound shard in the wrong place.
+fn digest(checksums: &[Vec<u32>]) -> String {
+    crate::hash::of(bytemuck::cast_slice(&checksums.concat()))[..16].into()
+}
+
+fn labels(units: &str, meaning: &str) -> Map<String, Value> {
+    Map::from_iter([("units".into(), units.into()), ("long_name".into(), meaning.into())])
+}
+
+fn coordinate(dimension: &str, len: usize, units: &str, meaning: &str) -> ArrayBuilder {
+    let mut array = ArrayBuilder::new(vec![len as u64], vec![len as u64], data_type::float64(), f64::NAN);
+    array.bytes_to_bytes_codecs(vec![Arc::new(Crc32cCodec::new())]);
+    array.dimension_names(Some([dimension])).attributes(labels(units, meaning));
+    array
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cosmology::Cosmology;
+    use crate::field::Snapshot;
+    use crate::field::testing::noise;
+
+    #[test]
+    fn zarrs_and_our_reader_both_read_what_was_written() {
+        for (n, mantissa_bits) in [(6, None), (40, None), (50, Some(10))] {
+            let (folder, grid) = (tempfile::tempdir().unwrap(), Grid::new(n, 1.0));
+            let storage = Storage { mantissa_bits, ..Storage::default() };
+            let psi = noise::<f32>(grid.cells(), 1);
+            let snapshot = Snapshot { grid, a: 0.2, potential: psi.iter().map(|z| z.im).collect(), psi };
+            let frame = Frame::new(snapshot, &storage, &Cosmology::default());
+            let group = Group { path: folder.path().into(), grid, precision: Precision::F32, storage };
+            group.create(&[0.1, 0.2], json!({})).unwrap();
+            let checksum = group.write(1, &frame).unwrap();
+            assert_eq!(group.read(1, &checksum).unwrap(), frame);
+            assert!(group.read(0, &checksum).is_err());
+
+            let store = Arc::new(zarrs::filesystem::FilesystemStore::new(folder.path()).unwrap());
+            let array = zarrs::array::Array::open(store, "/psi").unwrap();
+            let read = |time| array.retrieve_chunk::<Vec<Complex<f32>>>(&[time, 0, 0, 0]).unwrap();
+            assert_eq!(read(1), frame.into_snapshot::<f32>(grid, 0.2).psi);
+            assert!(read(0).iter().all(|z| z.is_nan()));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Wavefunctions from `.npy` and `.npz` files, and snapshots into `.npz`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read};
+use std::path::Path;
+
+use npyz::npz::{NpzArchive, NpzWriter};
+use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use super::{Frame, Storage, Values};
+use crate::durable::{Commit, Writing};
+use crate::error::{Error, Result};
+use crate::field::{Complex, Grid, Precision, Real, complex, widen};
+
+/// What a file's header promises.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Header {
+    pub n: usize,
+    pub precision: Precision,
+    is_complex: bool,
+}
+
+/// Reads only the header.
+pub fn inspect(path: &Path) -> Result<Header> {
+    open(path, |header, _| Ok(header))
+}
+
+/// ψ on `grid`, rescaled to unit mean density.
+pub fn read_wavefunction<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex<T>>> {
+    let mut psi = open(path, |header, array| {
+        if header.n != grid.n {
+            return Err(invalid(format!("it holds {}³ values, not {}³", header.n, grid.n)));
+        }
+        let fortran = array.order() == Order::Fortran;
+        let mut psi = Vec::with_capacity(grid.cells());
+        let mut push = |z: Complex<f64>| psi.push(complex::<T>(z));
+        match (header.is_complex, header.precision) {
+            (true, Precision::F32) => each(array, |z: Complex<f32>| push(widen(z))),
+            (true, Precision::F64) => each(array, push),
+            (false, Precision::F32) => each(array, |x: f32| push(x.wide().into())),
+            (false, Precision::F64) => each(array, |x: f64| push(x.into())),
+        }?;
+        if fortran {
+            for (x, y, z) in itertools::iproduct!(0..grid.n, 0..grid.n, 0..grid.n).filter(|(x, _, z)| x < z) {
+                psi.swap(grid.cell([x, y, z]), grid.cell([z, y, x]));
+            }
+        }
+        Ok(psi)
+    })?;
+    let mean = crate::analysis::normalise(&mut psi, grid);
+    // Outside this range, single precision would have lost digits before the rescaling.
+    if !(1e-60..1e60).contains(&mean) {
+        let problem = format!("{}: the mean of |ψ|² is {mean:e}", path.display());
+        return Err(Error::input(
+            problem,
+            "give a wavefunction with no NaN or infinity, and a mean |ψ|² from 1e-60 to 1e60",
+        ));
+    }
+    Ok(psi)
+}
+
+fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)) -> io::Result<()> {
+    array.data::<V>().map_err(invalid)?.try_for_each(|value| value.map(&mut take))
+}
+
+fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Read>>) -> io::Result<R>) -> Result<R> {
+    let array = |source: &mut dyn Read, size: u64| {
+        let mut source = BufReader::with_capacity(1 << 16, source);
+        let raw = NpyHeader::from_reader(&mut source)?;
+        read(understand(&raw, size)?, NpyFile::with_header(raw, source))
+    };
+    let result = File::open(path).and_then(|mut file| {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+            let mut archive = NpzArchive::new(BufReader::new(file))?;
+            let names: Vec<_> = archive.array_names().take(8).map(String::from).collect();
+            let entry = archive.zip_archive().by_name("psi.npy");
+            let mut entry = entry.map_err(|_| invalid(format!("it holds {names:?}, and no `psi`")))?;
+            let size = entry.size();
+            array(&mut entry, size)
+        } else {
+            let size = file.metadata()?.len();
+            array(&mut file, size)
+        }
+    });
+    result.map_err(|cause| {
+        let fix = "give a cubic complex array on the run's grid, saved by `numpy.save`, or by `numpy.savez` as `psi`";
+        Error::input(format!("cannot read a wavefunction from {}: {cause}", path.display()), fix)
+    })
+}
+
+fn understand(header: &NpyHeader, file_size: u64) -> io::Result<Header> {
+    let kind = match header.dtype() {
+        DType::Plain(kind) => Some((kind.type_char(), kind.size_field())),
+        _ => None,
+    };
+    let (is_complex, precision, size) = match kind {
+        Some((TypeChar::Complex, 8)) => (true, Precision::F32, 8),
+        Some((TypeChar::Complex, 16)) => (true, Precision::F64, 16),
+        Some((TypeChar::Float, 4)) => (false, Precision::F32, 4),
+        Some((TypeChar::Float, 8)) => (false, Precision::F64, 8),
+        _ => return Err(invalid(format!("its type is {}", header.dtype().descr()))),
+    };
+    match *header.shape() {
+        [x, y, z] if x == y && y == z && x.saturating_pow(3).saturating_mul(size) <= file_size => {
+            Ok(Header { n: x as usize, precision, is_complex })
+        }
+        [x, y, z] if x == y && y == z => {
+            Err(invalid(format!("it is too short for the {x}³ values that its header promises")))
+        }
+        ref shape => Err(invalid(format!("its shape is {shape:?}"))),
+    }
+}
+
+fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// Writes a frame's arrays, and each of `scalars` as an array of no dimensions.
+pub fn write_npz(path: &Path, frame: &Frame, storage: &Storage, n: usize, scalars: &[(&str, f64)]) -> Result<()> {
+    fn put<V: AutoSerialize>(
+        archive: &mut NpzWriter<BufWriter<File>>,
+        name: &str,
+        shape: &[u64],
+        values: &[V],
+    ) -> io::Result<()> {
+        let options = npyz::zip::write::FileOptions::default().compression_method(npyz::zip::CompressionMethod::Stored);
+        let zip = archive.zip_writer();
+        zip.start_file(format!("{name}.npy"), options.large_file(true))?;
+        let mut writer =
+            npyz::WriteOptions::new().default_dtype().shape(shape).writer(BufWriter::new(zip)).begin_nd()?;
+        values.iter().try_for_each(|value| writer.push(value))?;
+        writer.finish()
+    }
+    let mut commit = Commit::default();
+    let mut archive = NpzWriter::new(BufWriter::new(commit.stage(path)?));
+    let shape = [n as u64; 3];
+    for (variable, values) in storage.variables().zip(&frame.0) {
+        let written = match (values, variable.is_complex) {
+            (Values::F32(values), true) => {
+                put::<Complex<f32>>(&mut archive, variable.name, &shape, bytemuck::cast_slice(values))
+            }
+            (Values::F64(values), true) => {
+                put::<Complex<f64>>(&mut archive, variable.name, &shape, bytemuck::cast_slice(values))
+            }
+            (Values::F32(values), false) => put(&mut archive, variable.name, &shape, values),
+            (Values::F64(values), false) => put(&mut archive, variable.name, &shape, values),
+        };
+        written.writing(path)?;
+    }
+    scalars.iter().try_for_each(|&(name, value)| put(&mut archive, name, &[], &[value])).writing(path)?;
+    let mut buffer = archive.zip_writer().finish().map_err(io::Error::from).writing(path)?;
+    io::Write::flush(&mut buffer).writing(path)?;
+    commit.finish()
+}

@@ -1,0 +1,113 @@
+//! One field of one snapshot, as a Zarr shard: cubic chunks, each followed by its CRC-32C, and
+//! then an index of `(offset, length)` with its own.
+//!
+//! zarrs encodes a whole shard in memory first, which would add a third to a large run's peak.
+//! Here each chunk goes between the field and the file while it is in cache.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use rayon::prelude::*;
+
+const _: () = assert!(cfg!(target_endian = "little"), "fields are stored as they lie in memory");
+
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub n: usize,
+    /// Bytes in one cell.
+    pub cell: usize,
+    pub compressed: bool,
+}
+
+pub const ZSTD_LEVEL: i32 = 1;
+
+impl Shard {
+    pub fn chunk_side(n: usize) -> usize {
+        (1..=32).rfind(|&side| n.is_multiple_of(side)).unwrap_or(1)
+    }
+
+    /// Chunks along one axis, and the bytes in a row of a chunk and in a whole one.
+    fn sizes(self) -> (usize, usize, usize) {
+        let side = Self::chunk_side(self.n);
+        (self.n / side, side * self.cell, side.pow(3) * self.cell)
+    }
+
+    /// Where the rows of a slab's `chunk` start within that slab.
+    fn rows(self, chunk: usize) -> impl Iterator<Item = usize> {
+        let side = Self::chunk_side(self.n);
+        let (y, z) = (chunk / (self.n / side) * side, chunk % (self.n / side) * side);
+        (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.n + y) * self.n + z) * self.cell))
+    }
+
+    /// Returns the chunks' checksums.
+    pub fn write(self, field: &[u8], mut file: &File) -> io::Result<Vec<u32>> {
+        let (count, row, _) = self.sizes();
+        let (mut chunk, mut index, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
+        let mut offset = 0;
+        for (slab, within) in itertools::iproduct!(field.chunks_exact(field.len() / count), 0..count * count) {
+            chunk.clear();
+            self.rows(within).for_each(|start| chunk.extend_from_slice(&slab[start..start + row]));
+            if self.compressed {
+                chunk = zstd::bulk::compress(&chunk, ZSTD_LEVEL)?;
+            }
+            checksums.push(seal(&mut chunk));
+            file.write_all(&chunk)?;
+            index.extend([offset, chunk.len()].into_iter().flat_map(|word| (word as u64).to_le_bytes()));
+            offset += chunk.len();
+        }
+        seal(&mut index);
+        file.write_all(&index)?;
+        Ok(checksums)
+    }
+
+    /// Checks every byte, and returns the chunks' checksums.
+    pub fn read(self, file: &File, field: &mut [u8]) -> io::Result<Vec<u32>> {
+        let (count, row, chunk_len) = self.sizes();
+        let mut index = vec![0; 16 * count.pow(3) + 4];
+        let end = file.metadata()?.len().checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
+        file.read_exact_at(&mut index, end)?;
+        let index = unseal(&index).ok_or_else(|| damaged("it is truncated, or its index fails its checksum"))?.0;
+        let index: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(index);
+        let read_slab = |(slab, entries): (&mut [u8], &[[u64; 2]])| {
+            let mut stored = Vec::new();
+            let read_chunk = |(within, &[offset, len]): (usize, &[u64; 2])| {
+                if offset.saturating_add(len) > end {
+                    return Err(damaged("a chunk is missing"));
+                }
+                stored.resize(len as usize, 0);
+                file.read_exact_at(&mut stored, offset)?;
+                let (chunk, checksum) = unseal(&stored).ok_or_else(|| damaged("a chunk fails its checksum"))?;
+                let unpacked = self.compressed.then(|| zstd::bulk::decompress(chunk, chunk_len)).transpose()?;
+                let chunk = unpacked.as_deref().unwrap_or(chunk);
+                if chunk.len() != chunk_len {
+                    return Err(damaged("a chunk has the wrong size"));
+                }
+                for (start, bytes) in self.rows(within).zip(chunk.chunks_exact(row)) {
+                    slab[start..start + row].copy_from_slice(bytes);
+                }
+                Ok(checksum)
+            };
+            entries.iter().enumerate().map(read_chunk).collect::<io::Result<Vec<_>>>()
+        };
+        let slabs = field.par_chunks_exact_mut(field.len() / count).zip(index.par_chunks_exact(count * count));
+        Ok(slabs.map(read_slab).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+}
+
+/// Appends the CRC-32C of `bytes`, and returns it.
+pub fn seal(bytes: &mut Vec<u8>) -> u32 {
+    let checksum = crc32c::crc32c(bytes);
+    bytes.extend(checksum.to_le_bytes());
+    checksum
+}
+
+fn unseal(bytes: &[u8]) -> Option<(&[u8], u32)> {
+    let (data, &checksum) = bytes.split_last_chunk()?;
+    let checksum = u32::from_le_bytes(checksum);
+    (crc32c::crc32c(data) == checksum).then_some((data, checksum))
+}
+
+fn damaged(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
