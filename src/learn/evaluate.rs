@@ -22,9 +22,9 @@ pub struct Evaluator {
 impl Evaluator {
     /// Reads the weights back, so that the scores are those of the file.
     pub fn load(train: &Train, folder: &ModelFolder) -> Result<Self> {
-        let (mut network, path) = (Network::new(train.channels, train.seed, &Device::flex()), folder.weights());
+        let (mut network, path) = (Network::new(train.channels, train.seed), folder.weights());
         network.load_safetensors(std::fs::read(&path).at(&path)?).at(&path)?;
-        Ok(Self { network, factor: train.factor })
+        Ok(Self { network: network.valid(), factor: train.factor })
     }
 
     pub fn score(&self, run: &Run, snapshot: usize, fine: &Snapshot<f32>) -> Result<Vec<EvaluationRow>> {

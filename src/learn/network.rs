@@ -37,7 +37,8 @@ struct Convolution {
 
 impl Network {
     /// The head starts at zero, so the untrained network is exactly its prior.
-    pub fn new(channels: usize, seed: u64, device: &Device) -> Self {
+    pub fn new(channels: usize, seed: u64) -> Self {
+        let device = &Device::flex().autodiff();
         // Burn's own generator and parameter ids differ between processes, and a resume needs neither to.
         let mut layer = 0;
         let mut convolution = |from: usize, to: usize, gain: f32| {

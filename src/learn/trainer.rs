@@ -54,7 +54,7 @@ pub fn step_seconds(train: &Train, n: usize) -> f64 {
     let grid = Grid::new(2 * side.clamp(4, 16).next_multiple_of(2), 1.0);
     let uniform = Snapshot { grid, a: 0.1, psi: vec![Complex::ONE; grid.cells()], potential: vec![0.0; grid.cells()] };
     let batch = vec![Example::new(&uniform, &Symmetry::IDENTITY, 2, &Cosmology::default()); train.batch.min(2)];
-    let network = Network::new(channels, 0, &Device::flex().autodiff());
+    let network = Network::new(channels, 0);
     let time = |_| {
         let began = Instant::now();
         drop(data_loss(&network, &batch).backward());
@@ -69,7 +69,7 @@ impl Trainer {
     pub fn new(train: &Train, folder: ModelFolder) -> Result<Self> {
         let mut trainer = Self {
             train: train.clone(),
-            network: Network::new(train.channels, train.seed, &Device::flex().autodiff()),
+            network: Network::new(train.channels, train.seed),
             optimiser: AdamConfig::new()
                 .with_beta_2(0.99)
                 .with_epsilon(1e-8)

@@ -1,0 +1,77 @@
+"""Runs the release binary on the paper's set-up, for the benchmarks."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = os.environ.get("PSISTREAM", str(ROOT / "target/release/psistream"))
+TABLE = ROOT / "data/axioncamb_m2.5e-22_matterpower_z127.dat"
+START = 1 / 128
+
+
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    """On the checkout's disk, since /tmp may be memory."""
+    return tempfile.TemporaryDirectory(dir=ROOT / "target")
+
+
+@dataclass
+class Finished:
+    out: Path
+    seconds: float
+    peak_bytes: int
+
+    def table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self.out / "catalog" / name)
+
+    def psi(self, a: float) -> np.ndarray:
+        file = self.out / "snapshot.npz"
+        timed("export", self.out, "--run", self.table("runs").run_id[0], "--a", a, "--out", file)
+        return np.load(file)["psi"]
+
+
+def timed(*arguments: object) -> tuple[float, int]:
+    """The wall time and the peak memory of the whole process."""
+    with tempfile.TemporaryFile() as log:
+        began = time.perf_counter()
+        process = subprocess.Popen([BINARY, *map(str, arguments)], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in (0, 3):
+            log.seek(0)
+            raise RuntimeError(log.read().decode())
+    return seconds, usage.ru_maxrss * 1024
+
+
+def pipeline(folder: str, file: Path | None = None, keep: bool = True, **simulation: Any) -> Path:
+    """Starts from `file`, or else from the axionCAMB table."""
+    start = f"file = '{file}'" if file else f"spectrum = {{ file = '{TABLE}', redshift = 127 }}"
+    lines = [f"{key} = {json.dumps(value)}" for key, value in {"box_mpc_h": 1.0, **simulation}.items()]
+    path = Path(folder, "bench.toml")
+    store = f"keep_snapshots = {json.dumps(keep)}"
+    path.write_text("\n".join(["[simulation]", *lines, "[initial]", start, "[store]", store]))
+    return path
+
+
+def run(folder: str, file: Path | None = None, keep: bool = True, **simulation: Any) -> Finished:
+    """Replaces the last run in `folder`."""
+    path, out = pipeline(folder, file, keep, **simulation), Path(folder, "out")
+    shutil.rmtree(out, ignore_errors=True)
+    os.sync()
+    return Finished(out, *timed("run", path, "--out", out))
+
+
+def first_wavefunction(folder: str, grid: int, seed: int) -> np.ndarray:
+    return run(folder, grid=grid, seeds=[seed], scale_factors=[START], precision="f64", grow_grid=False).psi(START)
