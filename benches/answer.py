@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+
 from harness import ROOT, START, first_wavefunction, run, scratch
 from jaxion_peer import evolve
 

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+
 from harness import BINARY, pipeline, run, scratch, timed
 
 
@@ -32,7 +33,7 @@ def runs(folder: str) -> None:
 
 
 def snapshots(folder: str) -> None:
-    for seeds, count in [(4, 8), (40, 8), (4, 80)]:
+    for seeds, count in [(2, 4), (8, 10), (80, 10), (8, 100)]:
         close = np.linspace(0.0798, 0.0803, count).tolist()
         finished = run(folder, grid=128, seeds=list(range(seeds)), scale_factors=close)
         print(f"{seeds} runs of {count} snapshots: {finished.seconds:.1f} s, peak {finished.peak_bytes / 1e6:.0f} MB")

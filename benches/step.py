@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pyfftw
+
 from harness import START, first_wavefunction, run, scratch
 from jaxion_peer import evolve
 
@@ -52,7 +53,7 @@ def fftw(n: int) -> float:
 
 if __name__ == "__main__":
     with scratch() as folder:
-        for n in map(int, sys.argv[1:] or [64, 96, 128, 192, 256, 384, 512]):
+        for n in [int(side) for side in sys.argv[1:]] or [64, 96, 128, 192, 256, 384, 512]:
             step = ours(folder, n)
             line = f"{n}³: {1e3 * step:.2f} ms, {1e9 * step / n**3:.2f} ns a cell"
             if n in PEER_SIDES:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import tensorstore
 import zarr
+
 from harness import ROOT, scratch
 
 FIELDS = ("psi", "potential")
@@ -61,7 +62,9 @@ def with_zarr(path: Path, fields: dict[str, np.ndarray]) -> tuple[float, float]:
 
 
 def with_tensorstore(path: Path, fields: dict[str, np.ndarray]) -> tuple[float, float]:
-    arrays = {name: tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path / name}"}).result() for name in FIELDS}
+    arrays = {
+        name: tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path / name}"}).result() for name in FIELDS
+    }
 
     def together(futures: list[Any]) -> object:
         return [future.result() for future in futures]

@@ -17,7 +17,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let (grid, count) = (Grid::new(side.parse()?, 1.0), count.parse()?);
     let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(0);
-    let frame = Frame([2, 1].map(|parts| Values::F32((0..parts * grid.cells()).map(|_| random.random()).collect())).into());
+    let frame =
+        Frame([2, 1].map(|parts| Values::F32((0..parts * grid.cells()).map(|_| random.random()).collect())).into());
     let group = Group { path: path.into(), grid, precision: Precision::F32, storage: Storage::default() };
     group.create(&vec![0.1; count], serde_json::json!({}))?;
 

@@ -26,7 +26,7 @@ impl Commit {
         let new = folder.ancestors().take_while(|folder| !folder.exists()).count();
         self.folders.extend(folder.ancestors().take(new + 1).filter(|folder| *folder != "").map(PathBuf::from));
         fs::create_dir_all(folder).writing(folder)?;
-        let temporary = folder.join(format!(".{}.tmp", path.file_name().unwrap_or_default().display()));
+        let temporary = temporary(path);
         let file = File::create(&temporary).writing(path)?;
         self.staged.push((file.try_clone().at(path)?, temporary, path.into()));
         Ok(file)
@@ -55,6 +55,10 @@ impl Drop for Commit {
     }
 }
 
+fn temporary(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.tmp", path.file_name().unwrap_or_default().display()))
+}
+
 /// Commits one file.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut commit = Commit::default();
@@ -67,9 +71,9 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     unless_absent(fs::read(path)).at(path)
 }
 
-/// Removes a file if it is there.
+/// Removes a file if it is there, and what a crash left of a new version.
 pub fn remove(path: &Path) -> Result<()> {
-    unless_absent(fs::remove_file(path)).map(drop).at(path)
+    [&temporary(path), path].into_iter().try_for_each(|path| unless_absent(fs::remove_file(path)).map(drop).at(path))
 }
 
 pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -54,3 +54,34 @@ impl Symmetry {
         Snapshot { grid: fine.grid.with_side(n / stride), a: fine.a, psi, potential }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::{Gravity, normalise};
+    use crate::cosmology::Cosmology;
+    use crate::field::Grid;
+    use crate::field::testing::{distance, noise};
+    use crate::solver::{Simulation, Solver};
+
+    #[test]
+    fn every_symmetry_commutes_with_the_solver_and_with_sampling() {
+        let (grid, cosmology) = (Grid::new(12, 1.0), Cosmology::default());
+        let mut psi = noise::<f64>(grid.cells(), 0);
+        normalise(&mut psi, grid);
+        let start = Snapshot { grid, a: 0.01, potential: Gravity::with_potential(&psi, grid, &cosmology).1, psi };
+        let evolve = |start: &Snapshot<f64>| {
+            let settings = Simulation { steps: Some(1), ..Simulation::new(1.0, 12, Vec::new()) };
+            let mut solver = Solver::new(start.psi.clone(), start.a, cosmology, &settings);
+            solver.step_towards(0.012);
+            solver.snapshot().0
+        };
+        for seed in 0..30 {
+            let symmetry = Symmetry::draw(&mut crate::random::keyed(&[seed]), grid.n);
+            let moved = symmetry.sample(&start, 1);
+            let (first, second) = (Symmetry::IDENTITY.sample(&evolve(&moved), 2), symmetry.sample(&evolve(&start), 2));
+            assert!(distance(&moved.psi, &start.psi) > 0.1 && distance(&first.psi, &second.psi) < 1e-12);
+            assert!(first.potential.iter().zip(&second.potential).all(|(a, b)| (a - b).abs() < 1e-12));
+        }
+    }
+}

@@ -7,21 +7,26 @@ mod rows;
 #[cfg(feature = "sql")]
 pub mod sql;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{FieldRef, Schema};
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use bytes::Bytes;
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
-use crate::durable::{self, Commit};
+use crate::durable;
 use crate::error::{At, Result};
 pub use rows::{EvaluationRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow};
+
+/// In each footer: the length of the data before it, and its CRC-32C. The Rust writer adds no page checksums.
+const CHECKSUM: &str = "psistream.crc32c";
 
 /// A row of a table. A struct with only some of its columns reads only those.
 pub trait Row: DeserializeOwned {
@@ -65,27 +70,40 @@ impl Catalog {
         self.0.join(R::TABLE).join(format!("{part}.parquet"))
     }
 
-    pub fn stage<R: Row + Serialize>(&self, commit: &mut Commit, part: &str, rows: &[R]) -> Result<()> {
-        let path = self.path::<R>(part);
-        let batch = serde_arrow::to_record_batch(&R::fields(), &rows).at(&path)?;
-        // Most files have a few rows, where every reader's time goes into the footer.
+    /// Replaces one file durably.
+    pub fn write<R: Row + Serialize>(&self, part: &str, rows: impl IntoIterator<Item = R>) -> Result<()> {
+        let (path, fields) = (self.path::<R>(part), R::fields());
+        // Most files have a few rows, and then a reader's time goes into the footer.
         let properties = WriterProperties::builder()
             .set_statistics_enabled(EnabledStatistics::None)
-            .set_dictionary_enabled(rows.len() > 16);
-        let options = ArrowWriterOptions::new().with_properties(properties.set_offset_index_disabled(true).build());
+            .set_offset_index_disabled(true)
+            .set_dictionary_enabled(R::TABLE == SpectrumRow::TABLE)
+            .set_column_dictionary_enabled("power".into(), false);
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let mut writer =
-            ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options.with_skip_arrow_metadata(true))
-                .at(&path)?;
-        writer.write(&batch).at(&path)?;
-        commit.write(&path, &writer.into_inner().at(&path)?)
+            ArrowWriter::try_new_with_options(Vec::new(), Schema::new(fields.clone()).into(), options).at(&path)?;
+        for rows in &rows.into_iter().chunks(4096) {
+            writer.write(&serde_arrow::to_record_batch(&fields, &rows.collect_vec()).at(&path)?).at(&path)?;
+        }
+        writer.flush().at(&path)?;
+        writer.sync().at(&path)?;
+        let checksum = format!("{} {}", writer.inner().len(), crc32c::crc32c(writer.inner()));
+        writer.append_key_value_metadata(KeyValue::new(CHECKSUM.into(), checksum));
+        durable::write(&path, &writer.into_inner().at(&path)?)
     }
 
     /// No rows if the file is not there.
     pub fn read<R: Row>(&self, part: &str) -> Result<Vec<R>> {
         let path = self.path::<R>(part);
-        let Some(file) = durable::unless_absent(File::open(&path)).at(&path)? else { return Ok(Vec::new()) };
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).at(&path)?;
+        let Some(bytes) = durable::read(&path)?.map(Bytes::from) else { return Ok(Vec::new()) };
+        let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).at(&path)?;
+        let is_sound = || {
+            let entry =
+                builder.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == CHECKSUM)?;
+            let (len, checksum) = entry.value.as_ref()?.split_once(' ')?;
+            (crc32c::crc32c(bytes.get(..len.parse().ok()?)?) == checksum.parse::<u32>().ok()?).then_some(())
+        };
+        is_sound().ok_or("it fails its checksum").at(&path)?;
         let fields = R::fields();
         let wanted =
             ProjectionMask::columns(builder.parquet_schema(), fields.iter().map(|field| field.name().as_str()));

@@ -47,7 +47,7 @@ pub struct RunRow {
     pub box_mpc_h: f64,
     /// Kick–drift pairs, on whichever grid. A fourth-order step has six.
     pub steps: i64,
-    /// Wall time of the initial conditions, the steps and the diagnostics.
+    /// Wall time of the initial conditions, the steps and the diagnostics, in which other runs may share the threads.
     pub solver_seconds: f64,
     pub omega_m: f64,
     pub omega_b: f64,
@@ -108,7 +108,7 @@ pub struct TrainingRow {
     /// The data loss on the validation runs, at the steps where it was taken.
     pub validation_loss: Option<f64>,
     pub learning_rate: f64,
-    /// This step's own wall time.
+    /// This step's own wall time, in which other stages may share the threads.
     pub seconds: f64,
 }
 

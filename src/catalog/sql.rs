@@ -14,6 +14,17 @@ use crate::error::{At, Error, Result};
 
 /// The result has at least one batch, so that an empty one still names its columns.
 pub async fn query(catalog: &Catalog, sql: &str) -> Result<Vec<RecordBatch>> {
+    // A live run can replace a file between its being listed and read, which looks like damage.
+    for _ in 0..4 {
+        match attempt(catalog, sql).await {
+            Err(Error::Failed(_)) => {}
+            answer => return answer,
+        }
+    }
+    attempt(catalog, sql).await
+}
+
+async fn attempt(catalog: &Catalog, sql: &str) -> Result<Vec<RecordBatch>> {
     // Statistics would open every file once more, and the files hold none.
     let config =
         SessionConfig::new().with_collect_statistics(false).with_target_partitions(rayon::current_num_threads());

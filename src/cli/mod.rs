@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Cost, Plan};
 use crate::dataset::{self, Dataset};
 use crate::error::{Error, Result};
+use crate::learn::ModelFolder;
 use crate::pipeline::{self, Progress, Shard, Summary};
 use arguments::{Arguments, PipelineFile, Verb};
 use display::Display;
@@ -78,7 +79,8 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
         #[cfg(feature = "sql")]
         Verb::Query { folder, sql, format } => query::answer(&Dataset::at(&folder), sql.as_deref(), format),
         Verb::Verify { folder } => {
-            let verdict = dataset::verify(&Dataset::at(&folder))?;
+            let mut verdict = dataset::verify(&Dataset::at(&folder))?;
+            verdict.findings.extend(ModelFolder::verify(&folder).err().map(|error| error.to_string()));
             print(text::verdict(&verdict))?;
             Ok(if verdict.findings.is_empty() { Exit::Done } else { Exit::Failed })
         }
@@ -98,7 +100,7 @@ fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display:
     let (began, plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
     let (progress, stop) = (Progress::default(), CancellationToken::new());
-    let summary = runtime()?.block_on(async {
+    let summary = runtime().build().map_err(failed)?.block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
         let stopper = stop.clone();
@@ -119,10 +121,8 @@ fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display:
     Ok(Exit::Done)
 }
 
-fn runtime() -> Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(rayon::current_num_threads())
-        .enable_all()
-        .build()
-        .map_err(failed)
+fn runtime() -> tokio::runtime::Builder {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(rayon::current_num_threads()).enable_all();
+    builder
 }

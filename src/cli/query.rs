@@ -13,7 +13,11 @@ use crate::error::Result;
 pub fn answer(dataset: &Dataset, sql: Option<&str>, format: Format) -> Result<Exit> {
     dataset.manifest()?;
     let Some(sql) = sql else { return print(tables()) };
-    let batches = runtime()?.block_on(sql::query(&dataset.catalog, sql))?;
+    // DataFusion recurses once for each term of a long `a OR b OR …`.
+    let runtime = runtime().thread_stack_size(128 << 20).build().map_err(failed)?;
+    let (catalog, sql) = (dataset.catalog.clone(), sql.to_string());
+    let batches =
+        runtime.block_on(runtime.spawn(async move { sql::query(&catalog, &sql).await })).map_err(failed)??;
     let mut text = Vec::new();
     let mut render = || -> Result<(), ArrowError> {
         match format {

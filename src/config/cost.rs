@@ -18,8 +18,6 @@ use crate::learn::{Train, step_seconds};
 use crate::solver::{Forecast, Simulation, Solver, side_to_reach};
 use crate::store::Field;
 
-/// Snapshots on their way from the solver to the store and the trainer.
-pub const QUEUE_BYTES: usize = 64 << 20;
 /// The program itself, and the scratch space of its threads.
 const BASE_BYTES: f64 = 60e6;
 /// Assumed, since a plan writes nothing: durable bytes a second, and seconds for each file.
@@ -86,6 +84,13 @@ pub fn side_by_side(runs: &[Run]) -> usize {
     (threads * 128usize.pow(3) / largest).clamp(1, threads).min(runs.len().max(1))
 }
 
+/// Room for snapshots on their way to the store and the trainer: one for each solver, and at least
+/// two where they are small, so that one can be made while the other is written.
+pub fn queue_bytes(runs: &[Run]) -> usize {
+    let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(0);
+    (largest * side_by_side(runs).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
+}
+
 /// One run's peak memory. The solver holds ψ and V̂, and a snapshot as much again while it is made.
 fn run_memory(case: &Case) -> f64 {
     let Settings { simulation, initial, store, .. } = &case.settings;
@@ -109,7 +114,7 @@ fn memory(simulated: &[Run], train: Option<&Train>, all: &[Run]) -> f64 {
         let grid = run.case.settings.simulation.full_grid();
         train.memory(grid.n) + snapshots(all).min((train.replay_mib << 20).max(Snapshot::<f32>::bytes(grid)) as f64)
     });
-    BASE_BYTES + solvers + snapshots(simulated).min(QUEUE_BYTES as f64) + training
+    BASE_BYTES + solvers + (queue_bytes(simulated) as f64).min(128e6) + training
 }
 
 /// The bytes and the files of a run with so many `snapshots`.

@@ -33,6 +33,8 @@ pub struct Document {
 }
 
 impl Document {
+    const LISTS: [&str; 2] = ["sweep", "case"];
+
     pub fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
         let (mut bytes, name) = (Vec::new(), path.display());
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
@@ -58,6 +60,8 @@ impl Document {
         })?;
         let mut document =
             Self { path: path.into(), text, table, overridden: Vec::new(), schema: || schemars::schema_for!(T) };
+        let folder = std::path::absolute(path).at(path)?.with_file_name("");
+        document.table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, &folder));
         for text in overrides {
             let Some((key, value)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
                 return Err(Error::input(
@@ -66,11 +70,11 @@ impl Document {
                 ));
             };
             // A shell removes quotes, so what is no TOML value is text.
-            set(&mut document.table, key.trim(), value.trim().parse().unwrap_or_else(|_| value.into()));
-            document.overridden.push(key.trim().into());
+            let (key, mut value) = (key.trim(), value.trim().parse().unwrap_or_else(|_| value.into()));
+            anchor_paths(key.trim_end_matches('"'), &mut value, &std::env::current_dir().at(Path::new("."))?);
+            set(&mut document.table, key, value);
+            document.overridden.push(key.into());
         }
-        let folder = std::path::absolute(path).at(path)?.with_file_name("");
-        document.table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, &folder));
         Ok(document)
     }
 
@@ -80,7 +84,9 @@ impl Document {
 
     /// The document as a `T`, with `settings` in place of its own.
     pub fn parse<T: DeserializeOwned>(&self, settings: &[Setting]) -> Result<T> {
-        let mut table = self.table.clone();
+        // A variant has no use for the lists that it came from, and they may be long.
+        let wanted = self.table.iter().filter(|(key, _)| settings.is_empty() || !Self::LISTS.contains(&key.as_str()));
+        let mut table: Table = wanted.map(|(key, value)| (key.clone(), value.clone())).collect();
         settings.iter().for_each(|setting| set(&mut table, &setting.key, setting.value.clone()));
         serde_path_to_error::deserialize(table).map_err(|error| {
             let name = |segment: &Segment| match segment {
@@ -90,6 +96,18 @@ impl Document {
             let (key, problem) = (error.path().iter().map(name).join("."), error.inner().message());
             Error::setting(&key, plain_words(problem), self.advice(&key, problem))
         })
+    }
+
+    /// Takes `settings` out of `resolved` again, so that one case's do not become every case's.
+    pub fn restore(&self, resolved: &mut Table, settings: &[Setting]) {
+        resolved.extend(Self::LISTS.into_iter().filter_map(|key| Some((key.into(), self.table.get(key)?.clone()))));
+        for (table, key) in settings.iter().filter_map(|setting| setting.key.split('.').next_tuple()) {
+            let Some(Value::Table(resolved)) = resolved.get_mut(table) else { continue };
+            match self.table.get(table).and_then(|own| own.get(key)) {
+                Some(value) => resolved.insert(key.into(), value.clone()),
+                None => resolved.remove(key),
+            };
+        }
     }
 
     /// The nearest name for a misspelt one, or else the setting's own description.

@@ -21,7 +21,7 @@ use crate::learn::{Schedule, Split, Train};
 use crate::solver::Simulation;
 use crate::store::{Storage, numpy};
 pub use bundled::{BUNDLED, init};
-pub use cost::{CaseScales, Cost, QUEUE_BYTES, RunCost, check_fits, side_by_side};
+pub use cost::{CaseScales, Cost, RunCost, check_fits, queue_bytes, side_by_side};
 use document::Document;
 pub use schemas::schemas;
 use sweep::Variant;
@@ -68,7 +68,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `overrides` are `table.key=value`, and act as if they stood in the file.
+    /// `overrides` are `table.key=value`, with paths relative to the current folder.
     pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
         let document = Document::read::<Pipeline>(path, overrides)?;
         Self::resolve(document.clone()).map_err(|error| document.locate(error))
@@ -87,9 +87,9 @@ impl Plan {
                 sources.insert(entry.case.name.clone(), Arc::new(source));
                 entries.push(entry);
             }
-            first.get_or_insert(pipeline);
+            first.get_or_insert((pipeline, variant));
         }
-        let mut pipeline = first.expect("there is at least one variant");
+        let (mut pipeline, variant) = first.expect("there is at least one variant");
         let manifest = Manifest::new(entries);
         manifest.check()?;
         let runs = manifest.runs();
@@ -102,6 +102,7 @@ impl Plan {
         }
         pipeline.psistream_version = Some(crate::VERSION.into());
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
+        document.restore(&mut record, &variant.settings);
         record.retain(|key, _| !runs.is_empty() || !matches!(key, "cosmology" | "initial"));
         let Pipeline { train, store, .. } = pipeline;
         Ok(Self {
@@ -159,7 +160,7 @@ impl Pipeline {
         simulation.validate(initial.scale_factor())?;
         let (grid, seeds) = (simulation.full_grid(), simulation.seeds()?);
         let (source, sigma8) = match &initial.file {
-            Some(_) if !seeds.is_empty() => {
+            Some(_) if seeds.len() > 1 => {
                 return Err(Error::setting(
                     "simulation.seeds",
                     "a wavefunction from a file makes one run",
@@ -183,11 +184,18 @@ impl Pipeline {
                         format!("set `grid = {n}`, or give another file"),
                     ));
                 }
+                let labels = [("a", initial.scale_factor()), ("box_mpc_h", grid.box_size)];
+                numpy::check_labels(file, &labels).map_err(|error| error.blaming("initial.file"))?;
                 (Source::File(file.clone()), None)
             }
             None => {
                 let spectrum = initial.load_spectrum(*cosmology, grid)?;
                 let sigma8 = cosmology.sigma8.or_else(|| spectrum.sigma8());
+                if let Some(odd) = sigma8.filter(|sigma8| cosmology.sigma8.is_none() && !(0.1..3.0).contains(sigma8)) {
+                    tracing::warn!(
+                        "the table gives σ8 = {odd:.3e} today; is `initial.spectrum.redshift` the table's own?"
+                    );
+                }
                 (Source::Spectrum(spectrum), sigma8)
             }
         };

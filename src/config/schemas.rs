@@ -35,3 +35,19 @@ pub fn schemas() -> Result<[(&'static str, Value); 4]> {
         ),
     ])
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_schemas_are_current() {
+        for (name, schema) in super::schemas().unwrap() {
+            let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("schemas").join(name);
+            let text = format!("{schema:#}\n");
+            if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+                std::fs::write(&path, &text).unwrap();
+            }
+            let is_current = std::fs::read_to_string(&path).is_ok_and(|held| held == text);
+            assert!(is_current, "{name} is stale: run `UPDATE_SCHEMAS=1 cargo test --release schemas`");
+        }
+    }
+}

@@ -39,6 +39,15 @@ impl Variant {
 
 pub fn variants(document: &Document) -> Result<Vec<Variant>> {
     let mut axes = Vec::new();
+    for (key, form) in [("case", "array"), ("sweep", "table")] {
+        if document.table.get(key).is_some_and(|value| value.type_str() != form) {
+            return Err(Error::setting(
+                key,
+                "it has the wrong brackets",
+                "write `[sweep]`, and `[[case]]` for each case",
+            ));
+        }
+    }
     if let Some(cases) = document.table.get("case").and_then(Value::as_array).filter(|cases| !cases.is_empty()) {
         axes.push(cases.iter().enumerate().map(|(index, case)| listed(index, case)).try_collect()?);
     }
@@ -96,7 +105,7 @@ fn swept(setting: &Setting) -> Result<Vec<Variant>> {
     let short = setting.key.rsplit('.').next().unwrap_or_default();
     let variant = |value: &Value| Variant {
         name: format!("{short}-{}", label(value)),
-        settings: vec![Setting { value: value.clone(), ..setting.clone() }],
+        settings: vec![Setting { key: setting.key.clone(), value: value.clone(), origin: setting.origin.clone() }],
     };
     Ok(values.iter().map(variant).collect())
 }

@@ -42,7 +42,7 @@ impl Columns {
         for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let cells = cells(text.split('#').next().unwrap_or_default());
             // Titles and column names start with a word; a damaged row must not pass for one.
-            let is_prose = cells.iter().find(|cell| !cell.is_empty()).is_none_or(|first| !starts_like_a_number(first));
+            let is_prose = cells.first().is_none_or(|first| !starts_like_a_number(first));
             if is_prose && table.rows.is_empty() {
                 table.header.push(text.into());
             } else if !cells.is_empty() {
@@ -101,7 +101,7 @@ fn cells(line: &str) -> Vec<&str> {
     while cells.last() == Some(&"") {
         cells.pop();
     }
-    cells
+    cells.into_iter().skip_while(|cell| cell.is_empty()).collect()
 }
 
 fn starts_like_a_number(cell: &str) -> bool {

@@ -36,7 +36,7 @@ impl Spectrum {
             fuzzy_cutoff: settings.fuzzy_cutoff,
             amplitude: growth * growth,
         };
-        if settings.layout.is_transfer() || cosmology.sigma8.is_some() { spectrum.normalised() } else { Ok(spectrum) }
+        if settings.is_transfer() || cosmology.sigma8.is_some() { spectrum.normalised() } else { Ok(spectrum) }
     }
 
     fn normalised(mut self) -> Result<Self> {
@@ -104,4 +104,50 @@ fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
     let above = table.partition_point(|row| row.0 < x).max(1);
     let (&(x0, y0), &(x1, y1)) = (table.get(above - 1)?, table.get(above)?);
     (x >= x0).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cosmology::Layout;
+
+    /// That of the tables in `data/`.
+    const AXIONCAMB: Cosmology =
+        Cosmology { omega_m: 0.27, omega_b: 0.0224 / 0.49, h: 0.7, axion_mass_ev: 2.5e-22, sigma8: None, n_s: 0.9655 };
+
+    fn table(name: &str, redshift: f64, layout: Layout, cosmology: Cosmology) -> Spectrum {
+        let file = format!("{}/data/axioncamb_m2.5e-22_{name}.dat", env!("CARGO_MANIFEST_DIR")).into();
+        Spectrum::from_table(
+            cosmology,
+            &TableSettings { file, redshift, layout: Some(layout), column: None, fuzzy_cutoff: false },
+        )
+        .unwrap()
+    }
+
+    fn worst_ratio(a: &Spectrum, b: &Spectrum, low: f64, high: f64) -> f64 {
+        let wavenumbers = (0..=300).map(|i| low * (high / low).powf(f64::from(i) / 300.0));
+        wavenumbers.map(|k| (a.today(k) / b.today(k) - 1.0).abs()).fold(0.0, f64::max)
+    }
+
+    #[test]
+    fn sigma8_is_the_one_that_axioncamb_reports() {
+        let sigma8 = table("matterpower_z0", 0.0, Layout::Power, AXIONCAMB).sigma8().unwrap();
+        assert!((sigma8 - 0.8021).abs() < 1e-3, "{sigma8}");
+    }
+
+    #[test]
+    fn the_builtin_spectrum_is_within_12_percent_of_axioncamb() {
+        let builtin = Spectrum::builtin(Cosmology { sigma8: Some(0.8021), ..AXIONCAMB });
+        let worst = worst_ratio(&builtin, &table("matterpower_z0", 0.0, Layout::Power, AXIONCAMB), 1.1e-4, 12.0);
+        assert!(worst < 0.12, "{worst}");
+    }
+
+    #[test]
+    fn a_transfer_table_gives_the_spectrum_of_its_power_table() {
+        let cosmology = Cosmology { sigma8: Some(0.8), ..AXIONCAMB };
+        // Past k = 11 the two tables sample the first zero of T differently.
+        let transfer = table("transfer_z127", 127.0, Layout::AxioncambTransfer, cosmology);
+        let worst = worst_ratio(&transfer, &table("matterpower_z127", 127.0, Layout::Power, cosmology), 1e-3, 11.0);
+        assert!(worst < 0.01, "{worst}");
+    }
 }

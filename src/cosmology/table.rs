@@ -20,8 +20,7 @@ pub struct TableSettings {
     /// The redshift that the table was computed for, as in `redshift = 127`.
     pub redshift: f64,
     /// What the columns hold, as in `layout = "camb-transfer"`. Left out: k and P(k).
-    #[serde(default)]
-    pub layout: Layout,
+    pub layout: Option<Layout>,
     /// The column to read, counted from 1, where the layout does not settle it, as in `column = 6`.
     pub column: Option<usize>,
     /// Whether to apply the fuzzy cutoff, for a table of cold matter, as in `fuzzy_cutoff = true`.
@@ -29,11 +28,10 @@ pub struct TableSettings {
     pub fuzzy_cutoff: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Layout {
     /// k, and P(k) in (Mpc/h)³.
-    #[default]
     Power,
     /// log₁₀ k and log₁₀ P(k).
     Log10Power,
@@ -45,14 +43,16 @@ pub enum Layout {
     ClassTransfer,
 }
 
-impl Layout {
-    /// Whether the table gives only a shape, which σ8 must scale.
-    pub fn is_transfer(self) -> bool {
-        !matches!(self, Self::Power | Self::Log10Power)
-    }
-}
-
 impl TableSettings {
+    fn layout(&self) -> Layout {
+        self.layout.unwrap_or(Layout::Power)
+    }
+
+    /// Whether the table gives only a shape, which σ8 must scale.
+    pub fn is_transfer(&self) -> bool {
+        !matches!(self.layout(), Layout::Power | Layout::Log10Power)
+    }
+
     /// `(k, P)` with k rising. For a transfer table, P is `k^n_s·T²`.
     pub(super) fn points(&self, table: &Columns, n_s: f64) -> Result<Vec<(f64, f64)>> {
         check_range("initial.spectrum.redshift", self.redshift, 0.0..=1e4, "give the table's own redshift")?;
@@ -61,7 +61,7 @@ impl TableSettings {
         let mut points = Vec::new();
         for row in &table.rows {
             let (k, value) = (row.values[0], row.values[column - 1]);
-            let (k, power) = match self.layout {
+            let (k, power) = match self.layout() {
                 Layout::Power => (k, value),
                 Layout::Log10Power => (10f64.powf(k), 10f64.powf(value)),
                 Layout::CambTransfer | Layout::AxioncambTransfer => (k, k.powf(n_s) * value * value),
@@ -105,7 +105,7 @@ impl TableSettings {
         let is_camb = largest.filter(|_| width >= 8).map(|row| (row[7] / row[6] - 1.0).abs() < 0.5);
         let mismatch =
             |fix: &str| Err(Error::setting(LAYOUT, format!("the table's {width} columns do not fit the layout"), fix));
-        match self.layout {
+        match self.layout() {
             Layout::Power | Layout::Log10Power if width == 2 => Ok(2),
             Layout::Power | Layout::Log10Power => Err(Error::setting(
                 LAYOUT,
@@ -114,6 +114,9 @@ impl TableSettings {
                  \"class-transfer\"; for P(k) among other columns set `column`",
             )),
             Layout::ClassTransfer => class_total(table),
+            _ if table.header.iter().any(|line| line.contains(":d_tot")) => {
+                mismatch("its header is CLASS's; try \"class-transfer\"")
+            }
             Layout::CambTransfer if width == 2 => Ok(2),
             Layout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(7),
             Layout::AxioncambTransfer if width == 9 && is_camb == Some(false) => Ok(9),
@@ -126,17 +129,19 @@ impl TableSettings {
         }
     }
 
-    /// Far outside the horizon P rises about as k. Reading one convention as another changes that
-    /// slope by 1 or more.
+    /// Far outside the horizon P rises about as k, and a transfer function is flat. A table that is
+    /// stated to hold P may have any shape.
     fn check_slope(&self, points: &[(f64, f64)]) -> Result<()> {
-        let near = |k: f64| points.iter().find(|point| point.0 >= k).filter(|point| point.0 < 2.0 * k);
-        let (Some(low), Some(high)) = (near(2e-4), near(1e-3)) else { return Ok(()) };
+        let from = |k: f64| points.iter().find(|point| point.0 >= k).filter(|point| point.0 < 5e-3);
+        let Some((low, high)) = from(2e-4).and_then(|low| Some((low, from(2.0 * low.0)?))) else { return Ok(()) };
         let slope = (high.1 / low.1).ln() / (high.0 / low.0).ln();
-        if (0.3..2.5).contains(&slope) {
+        let is_odd =
+            if self.is_transfer() { !(0.3..2.5).contains(&slope) } else { self.layout.is_none() && slope.abs() < 0.2 };
+        if !is_odd {
             return Ok(());
         }
         let problem = format!(
-            "read this way, P goes as k^{slope:.1} below k = 0.001 h/Mpc, where a matter spectrum goes about as k"
+            "read this way, P goes as k^{slope:.1} on the largest scales, where a matter spectrum goes about as k"
         );
         let fix = "set `layout` to what the table holds: \"power\" for P(k), \"camb-transfer\" for δ/k², \"class-transfer\" for δ";
         Err(Error::setting(LAYOUT, problem, fix))

@@ -39,12 +39,12 @@ pub struct Listed {
     pub run: String,
     /// Its scale factor, as in `a = 0.08`.
     pub a: f64,
-    /// Runs of one universe must share a seed, as in `seed = 3`. Left out: the run's place in the list.
+    /// Runs of one universe must share a seed, as in `seed = 3`. Left out, it is made from the run's name.
     pub seed: Option<u64>,
 }
 
 impl Import {
-    /// Checks the settings and every file's header.
+    /// Checks the settings and every file.
     pub fn manifest(&self) -> Result<Manifest> {
         self.cosmology.validate()?;
         check_range("box_mpc_h", self.box_mpc_h, Simulation::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
@@ -52,10 +52,7 @@ impl Import {
         if !self.snapshot.iter().map(|listed| listed.seed.is_some()).all_equal() {
             return Err(Error::setting("snapshot", "only some files have a `seed`", "give it for all or for none"));
         }
-        let by_run = self.by_run();
-        let names = self.snapshot.iter().map(|listed| &*listed.run).unique();
-        let manifest =
-            Manifest::new((0..).zip(names).map(|(place, name)| self.entry(&by_run[name], place)).try_collect()?);
+        let manifest = Manifest::new(self.by_run().values().map(|files| self.entry(files)).try_collect()?);
         manifest.check().map(|()| manifest)
     }
 
@@ -65,7 +62,7 @@ impl Import {
         sorted.into_group_map_by(|(_, listed)| &*listed.run).into_iter().collect()
     }
 
-    fn entry(&self, files: &[(usize, &Listed)], place: u64) -> Result<Entry> {
+    fn entry(&self, files: &[(usize, &Listed)]) -> Result<Entry> {
         let first = files[0].1;
         let (mut header, mut hashes) = (numpy::inspect(&first.file)?, String::new());
         for (position, &(index, listed)) in files.iter().enumerate() {
@@ -78,6 +75,8 @@ impl Import {
                 Some(("a", format!("{} has a = {} twice", listed.run, listed.a), "list each snapshot once"))
             } else if listed.seed != first.seed {
                 Some(("seed", format!("{} has two seeds", listed.run), "give a run's files the same seed"))
+            } else if !own.is_complex {
+                Some(("file", "it holds real numbers".into(), "give the complex wavefunction, and not a density"))
             } else if own.n != header.n || own.n < 4 || !Grid::is_valid_side(own.n) {
                 Some((
                     "file",
@@ -90,6 +89,13 @@ impl Import {
             if let Some((name, problem, fix)) = refusal {
                 return Err(Error::setting(&key(name), problem, fix));
             }
+            // All of it, so that a bad file is found before the folder is touched.
+            let (grid, labels) = (Grid::new(own.n, self.box_mpc_h), [("a", listed.a), ("box_mpc_h", self.box_mpc_h)]);
+            let read = numpy::check_labels(&listed.file, &labels).and_then(|()| match own.precision {
+                Precision::F32 => numpy::read_wavefunction::<f32>(&listed.file, grid).map(drop),
+                Precision::F64 => numpy::read_wavefunction::<f64>(&listed.file, grid).map(drop),
+            });
+            read.map_err(|error| error.blaming(&key("file")))?;
             header.precision = header.precision.max(own.precision);
             hashes += &crate::hash::of_file(&listed.file)?;
         }
@@ -112,13 +118,17 @@ impl Import {
         };
         Ok(Entry {
             case,
-            runs: vec![RunKey { seed: first.seed.unwrap_or(place), id: first.run.clone(), inverted: false }],
+            runs: vec![RunKey {
+                seed: first.seed.unwrap_or_else(|| seed_of(&first.run)),
+                id: first.run.clone(),
+                inverted: false,
+            }],
         })
     }
 
     /// Stores what the folder lacks of the runs in `manifest`.
     pub fn write(&self, manifest: &Manifest, dataset: &Dataset) -> Result<Vec<(Run, Outcome)>> {
-        dataset.adopt(manifest, None)?;
+        let _writing = dataset.adopt(manifest, None)?;
         let by_run = self.by_run();
         let import = |run: Run| {
             let mut writer = Writer::claim(dataset, &run)?
@@ -140,6 +150,13 @@ impl Import {
         };
         manifest.runs().into_iter().map(import).collect()
     }
+}
+
+/// It depends on the name alone, and numbered runs get consecutive seeds, which split evenly.
+fn seed_of(name: &str) -> u64 {
+    let (digits, letters): (Vec<u8>, Vec<u8>) = name.bytes().partition(u8::is_ascii_digit);
+    let number = digits.iter().fold(0, |number, digit| (10 * number + u64::from(digit - b'0')) % 10u64.pow(15));
+    u64::from(crc32c::crc32c(&letters)) + number
 }
 
 fn measure<T: Real>(file: &Path, case: &Case, index: usize) -> Result<Measured> {

@@ -1,6 +1,6 @@
 //! `dataset.json`: the runs that a folder holds or will hold, and what may be added to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -8,11 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Case, Claim, Dataset, FORMAT_VERSION, Run, RunKey};
+use crate::catalog::{RunRow, SpectrumRow};
 use crate::durable::{self, Commit};
 use crate::error::{At, Error, Result};
 use crate::initial::Realization;
 
 const FILE: &str = "dataset.json";
+/// Claims that are not on runs start with a character that no run id can.
+const WRITERS: &str = "_writers";
 const ELSEWHERE: &str = "give another folder with `--out`; nothing was changed";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +78,7 @@ impl Manifest {
                 ("omega_m", a.omega_m != b.omega_m),
                 ("omega_b", a.omega_b != b.omega_b),
                 ("h", a.h != b.h),
-                ("n_s", a.n_s != b.n_s && !table.layout.is_transfer()),
+                ("n_s", a.n_s != b.n_s && !table.is_transfer()),
             ];
             if let Some((name, _)) = fixed.into_iter().find(|&(_, differs)| differs) {
                 let problem = format!(
@@ -105,6 +108,7 @@ impl Manifest {
             if let Some(&index) = known.get(name) {
                 let held = &mut self.cases[index];
                 compare(held.case.physics(), entry.case.physics(), &[])?;
+                held.case.settings.simulation.allow_unresolved = entry.case.settings.simulation.allow_unresolved;
                 held.runs = held.runs.iter().chain(&entry.runs).cloned().sorted().dedup().collect();
             } else {
                 if let Some(first) = self.cases.first() {
@@ -183,6 +187,9 @@ impl Dataset {
                 return Err(Error::input(format!("{folder} holds {name:?}, and is not a psistream folder"), ELSEWHERE));
             }
         };
+        if !planned.cases.is_empty() && !Claim::is_shared(self, WRITERS) {
+            self.forget_unstarted(&mut manifest);
+        }
         manifest
             .extend(planned)
             .map_err(|lines| Error::input(format!("{folder} holds runs with other settings:{lines}"), ELSEWHERE))?;
@@ -190,10 +197,26 @@ impl Dataset {
         Ok(manifest)
     }
 
-    /// Creates or extends the folder, and puts `record` in it as `pipeline.toml`.
-    pub fn adopt(&self, planned: &Manifest, record: Option<&str>) -> Result<()> {
+    /// Runs that an earlier command listed but never began must not bind the next: it may be the
+    /// very command that corrects their settings.
+    fn forget_unstarted(&self, manifest: &mut Manifest) {
+        let has_begun = |run: &&Run| {
+            self.catalog.path::<RunRow>(&run.id).exists()
+                || self.catalog.path::<SpectrumRow>(&run.id).exists()
+                || self.restart_path(run).exists()
+                || self.group(run).has_first_shard()
+        };
+        let runs = manifest.runs();
+        let begun: HashSet<_> = runs.iter().filter(has_begun).map(|run| &run.id).collect();
+        manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
+        manifest.cases.retain(|entry| !entry.runs.is_empty());
+    }
+
+    /// Creates or extends the folder, and puts `record` in it as `pipeline.toml`. While the result
+    /// is held, no other process can take the planned runs off the list.
+    pub fn adopt(&self, planned: &Manifest, record: Option<&str>) -> Result<Claim> {
         self.extended(planned)?;
-        let _claim = Claim::wait(self, FILE)?;
+        let _claim = Claim::wait(self, "_manifest")?;
         let manifest = serde_json::to_string(&self.extended(planned)?).at(&self.path)?;
         let mut commit = Commit::default();
         for (name, text) in [(FILE, Some(&*manifest)), ("pipeline.toml", record)] {
@@ -203,7 +226,8 @@ impl Dataset {
                 commit.write(&path, text.as_bytes())?;
             }
         }
-        commit.finish()
+        commit.finish()?;
+        Claim::share(self, WRITERS)
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Restart {
 }
 
 impl Dataset {
-    fn restart_path(&self, run: &Run) -> PathBuf {
+    pub(super) fn restart_path(&self, run: &Run) -> PathBuf {
         self.path.join("restart").join(format!("{}.safetensors", run.id))
     }
 
@@ -32,7 +32,7 @@ impl Dataset {
         Some(Restart { psi: parts.pop()?, state, tally })
     }
 
-    pub(super) fn remove_restart(&self, run: &Run) -> Result<()> {
+    pub fn remove_restart(&self, run: &Run) -> Result<()> {
         durable::remove(&self.restart_path(run))
     }
 }

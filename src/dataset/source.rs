@@ -33,9 +33,7 @@ impl Source {
         let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
         match self {
             Self::File(path) => numpy::read_wavefunction(path, grid).map_err(|error| error.blaming("initial.file")),
-            Self::Spectrum(spectrum) => {
-                run.initial().wavefunction(run.initial().contrast(spectrum, grid, run.realization), grid, cosmology)
-            }
+            Self::Spectrum(spectrum) => run.initial().wavefunction(spectrum, run.realization, grid, cosmology),
         }
     }
 

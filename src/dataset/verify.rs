@@ -19,6 +19,10 @@ pub(super) struct Damage {
 }
 
 impl Damage {
+    pub(super) fn note(&self, dataset: &Dataset, run: &Run) -> Result<()> {
+        durable::write(&dataset.damage_note(run), serde_json::json!(self).to_string().as_bytes())
+    }
+
     pub(super) fn noted(dataset: &Dataset, run: &Run) -> Result<Self> {
         let path = dataset.damage_note(run);
         durable::read(&path)?.map_or(Ok(Self::default()), |bytes| serde_json::from_slice(&bytes).at(&path))
@@ -80,7 +84,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
     let noted = match damage == Damage::default() {
         true if note.exists() && !Claim::is_held(dataset, &run.id) => durable::remove(&note),
         true => Ok(()),
-        false => durable::write(&note, serde_json::json!(damage).to_string().as_bytes()),
+        false => damage.note(dataset, run),
     };
     if let Err(error) = noted {
         tracing::warn!("`run` will not learn of this: {error}");

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::verify::Damage;
 use super::{Claim, Dataset, FORMAT_VERSION, Outcome, Restart, Run, Tally};
-use crate::analysis::Diagnostics;
+use crate::analysis::{Diagnostics, Shell, UNRESOLVED_EDGE_MASS};
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
-use crate::durable::{self, Commit};
-use crate::error::Result;
+use crate::durable;
+use crate::error::{Error, Result};
 use crate::store::{Frame, Group};
 
 /// A snapshot that is ready to store.
@@ -26,7 +26,9 @@ pub struct Writer {
     run: Run,
     group: Group,
     _claim: Claim,
-    rows: BTreeMap<usize, (SnapshotRow, Vec<SpectrumRow>)>,
+    rows: BTreeMap<usize, (SnapshotRow, Vec<Shell>)>,
+    /// What `verify` noted, less what has been remade.
+    damage: Damage,
     missing: BTreeSet<usize>,
     /// The row of a finished run, which remaking some of its snapshots must not change.
     finished: Option<RunRow>,
@@ -48,7 +50,8 @@ impl Writer {
                 dataset.catalog.read::<SpectrumRow>(&run.id)?.into_iter().into_group_map_by(|row| row.snapshot);
             for row in dataset.snapshots(run)? {
                 let shells = shells.remove(&row.snapshot).unwrap_or_default();
-                rows.insert(row.snapshot as usize, (row, shells));
+                let shells = shells.iter().map(|row| Shell { k: row.k, power: row.power, modes: row.modes as u64 });
+                rows.insert(row.snapshot as usize, (row, shells.collect()));
             }
             if dataset.finished(run)?.is_some() {
                 finished = dataset.catalog.read(&run.id)?.pop();
@@ -60,10 +63,14 @@ impl Writer {
             run: run.clone(),
             group: dataset.group(run),
             _claim: claim,
-            missing: (0..wanted).filter(|index| !rows.contains_key(index)).chain(damage.snapshots).collect(),
+            missing: (0..wanted)
+                .filter(|index| !rows.contains_key(index))
+                .chain(damage.snapshots.iter().copied())
+                .collect(),
             has_group: !rows.is_empty() && !damage.metadata,
             rows,
             finished,
+            damage,
             tally: Tally::default(),
             due: None,
             interval: Duration::from_millis(200),
@@ -113,15 +120,8 @@ impl Writer {
             max_density: diagnostics.max_density,
             checksum: self.group.storage.keep_snapshots.then(|| self.group.write(index, frame)).transpose()?,
         };
-        let shells = diagnostics.spectrum.iter();
-        let shells = shells.map(|shell| SpectrumRow {
-            run_id: run_id.clone(),
-            snapshot,
-            k: shell.k,
-            power: shell.power,
-            modes: shell.modes as i64,
-        });
-        self.rows.insert(index, (row, shells.collect()));
+        self.rows.insert(index, (row, diagnostics.spectrum.clone()));
+        self.damage.snapshots.retain(|&damaged| damaged != index);
         self.tally = tally;
         self.due.get_or_insert_with(|| Instant::now() + self.interval);
         Ok(())
@@ -137,6 +137,10 @@ impl Writer {
         let began = Instant::now();
         if self.due.take().is_some() {
             self.write_catalog(Status::Partial)?;
+            if self.dataset.damage_note(&self.run).exists() {
+                Damage { snapshots: self.damage.snapshots.clone(), ..Damage::default() }
+                    .note(&self.dataset, &self.run)?;
+            }
             self.interval = self.interval.max(10 * began.elapsed());
         }
         Ok(())
@@ -144,12 +148,21 @@ impl Writer {
 
     pub fn save_restart(&mut self, restart: &Restart) -> Result<()> {
         self.commit()?;
-        if self.finished.is_some() { Ok(()) } else { self.dataset.save_restart(&self.run, restart) }
+        self.dataset.save_restart(&self.run, restart)
     }
 
     /// `tally` is `None` if the solver was not needed.
     pub fn finish(&mut self, tally: Option<Tally>) -> Result<Outcome> {
         self.prepare()?;
+        if let Some(snapshot) = self.damage.snapshots.first() {
+            let problem =
+                format!("snapshot {snapshot} of {} lies past the point where the run became unresolved", self.run.id);
+            return Err(Error::setting(
+                "simulation.allow_unresolved",
+                problem,
+                "set it to true to remake that snapshot",
+            ));
+        }
         self.tally = tally.unwrap_or(self.tally);
         let row = self.write_catalog(if self.tally.unresolved { Status::Unresolved } else { Status::Complete })?;
         self.dataset.remove_restart(&self.run)?;
@@ -159,20 +172,28 @@ impl Writer {
     }
 
     fn write_catalog(&self, status: Status) -> Result<RunRow> {
-        let (catalog, id, mut commit) = (&self.dataset.catalog, &self.run.id, Commit::default());
+        let (catalog, id) = (&self.dataset.catalog, &self.run.id);
         let row = self.finished.clone().unwrap_or_else(|| self.run_row(status));
-        // Separate commits, since only a sync orders renames in different folders.
-        catalog.stage(&mut commit, id, &self.rows.values().flat_map(|(_, shells)| shells).cloned().collect_vec())?;
-        std::mem::take(&mut commit).finish()?;
-        catalog.stage(&mut commit, id, &self.rows.values().map(|(row, _)| row.clone()).collect_vec())?;
-        std::mem::take(&mut commit).finish()?;
-        catalog.stage(&mut commit, id, std::slice::from_ref(&row))?;
-        commit.finish().map(|()| row)
+        let shells = self.rows.iter().flat_map(|(&index, (_, shells))| {
+            let (run_id, snapshot) = (id, index as i64);
+            shells.iter().map(move |&Shell { k, power, modes }| SpectrumRow {
+                run_id: run_id.clone(),
+                snapshot,
+                k,
+                power,
+                modes: modes as i64,
+            })
+        });
+        catalog.write(id, shells)?;
+        catalog.write(id, self.rows.values().map(|(row, _)| row.clone()))?;
+        catalog.write(id, [row.clone()]).map(|()| row)
     }
 
     fn run_row(&self, status: Status) -> RunRow {
         let Run { id, realization, case } = &self.run;
         let cosmology = case.settings.cosmology;
+        // A resumed solver does not look again at the snapshots that are already here.
+        let resolved = self.rows.values().map(|(row, _)| row).take_while(|row| row.edge_mass <= UNRESOLVED_EDGE_MASS);
         RunRow {
             run_id: id.clone(),
             case_name: case.name.clone(),
@@ -181,7 +202,7 @@ impl Writer {
             split_key: self.run.split_key(),
             status: status.name().into(),
             snapshots: self.rows.len() as i64,
-            resolved_until: self.tally.resolved_until,
+            resolved_until: resolved.map(|row| row.a).fold(self.tally.resolved_until, f64::max),
             grid: self.group.grid.n as i64,
             box_mpc_h: self.group.grid.box_size,
             steps: self.tally.steps as i64,

@@ -86,10 +86,12 @@ impl Initial {
 
     pub fn wavefunction<T: Real>(
         &self,
-        contrast: Modes<T>,
+        spectrum: &Spectrum,
+        realization: Realization,
         grid: Grid,
         cosmology: &Cosmology,
     ) -> Result<Vec<Complex<T>>> {
+        let contrast = self.contrast::<T>(spectrum, grid, realization);
         let (a, mut fft) = (self.scale_factor(), Fft3::new(grid.n));
         let (contrast, phase) = match self.method {
             Method::Field => (fft.inverse_real(contrast.clone()), linear_phase(contrast, grid, cosmology, a)),
@@ -97,8 +99,8 @@ impl Initial {
         };
         if !contrast.par_iter().all(|delta| delta.wide() > -1.0) {
             let problem = format!(
-                "at z = {} the density is not positive everywhere, so perturbation theory has failed",
-                self.redshift
+                "at z = {} seed {} has a density below zero, so perturbation theory has failed",
+                self.redshift, realization.seed
             );
             let fix = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
             return Err(Error::setting("initial.redshift", problem, fix));

@@ -10,8 +10,8 @@ use super::schedule::Split;
 use super::settings::Train;
 use crate::catalog::{Catalog, EvaluationRow, Row, TrainingRow};
 use crate::dataset::{Case, Run};
-use crate::durable::{self, Commit};
-use crate::error::{At, Result};
+use crate::durable;
+use crate::error::{At, Error, Result};
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub const MODEL_FORMAT: u32 = 1;
@@ -61,20 +61,36 @@ pub struct ModelFolder {
 }
 
 impl ModelFolder {
+    fn at(output: &Path) -> Self {
+        Self { path: output.join("model"), catalog: Catalog::of(output) }
+    }
+
+    /// Checks the tables, and that the weights are a whole safetensors file.
+    pub fn verify(output: &Path) -> Result<()> {
+        let folder = Self::at(output);
+        let whole = |bytes: Vec<u8>| safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&folder.weights());
+        durable::read(&folder.weights())?.map_or(Ok(()), whole).map_err(remove_it)?;
+        folder.history().and(folder.scores()).map(drop)
+    }
+
     /// The caller holds the claim on the model. One with another card is moved aside, with its tables.
     pub fn open(output: &Path, card: &Card) -> Result<Self> {
-        let folder = Self { path: output.join("model"), catalog: Catalog::of(output) };
+        let folder = Self::at(output);
         let card_path = folder.path.join("model.json");
         let held =
             durable::read(&card_path)?.and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
         if held.as_ref().is_some_and(|held| held["fingerprint"] == card.fingerprint) {
             return Ok(folder);
         }
-        if held.is_some() || folder.weights().exists() || folder.checkpoint().exists() {
-            for (table, from) in [
-                (TrainingRow::TABLE, folder.catalog.path::<TrainingRow>(PART)),
-                (EvaluationRow::TABLE, folder.catalog.path::<EvaluationRow>(PART)),
-            ] {
+        let tables = [
+            (TrainingRow::TABLE, folder.catalog.path::<TrainingRow>(PART)),
+            (EvaluationRow::TABLE, folder.catalog.path::<EvaluationRow>(PART)),
+        ];
+        let traces =
+            [&card_path, &folder.weights(), &folder.checkpoint(), &tables[0].1, &tables[1].1].map(|path| path.exists());
+        if traces.contains(&true) {
+            fs::create_dir_all(&folder.path).at(&folder.path)?;
+            for (table, from) in tables {
                 durable::unless_absent(fs::rename(&from, folder.path.join(format!("{table}.parquet")))).at(&from)?;
             }
             let aside = (1..)
@@ -86,6 +102,15 @@ impl ModelFolder {
         }
         durable::write(&card_path, &serde_json::to_vec_pretty(card).at(&card_path)?)?;
         Ok(folder)
+    }
+
+    pub fn is_trained(&self) -> Result<bool> {
+        let is_trained = self.weights().exists();
+        if is_trained {
+            // A crash just after the weights were saved leaves it.
+            durable::remove(&self.checkpoint())?;
+        }
+        Ok(is_trained)
     }
 
     /// It is there once training has ended.
@@ -103,17 +128,19 @@ impl ModelFolder {
     }
 
     pub(super) fn history(&self) -> Result<Vec<TrainingRow>> {
-        self.catalog.read(PART)
+        self.catalog.read(PART).map_err(remove_it)
     }
 
     /// Empty until the model has been scored.
     pub fn scores(&self) -> Result<Vec<EvaluationRow>> {
-        self.catalog.read(PART)
+        self.catalog.read(PART).map_err(remove_it)
     }
 
-    pub fn save<R: Row + Serialize>(&self, rows: &[R]) -> Result<()> {
-        let mut commit = Commit::default();
-        self.catalog.stage(&mut commit, PART, rows)?;
-        commit.finish()
+    pub fn save<R: Row + Serialize + Clone>(&self, rows: &[R]) -> Result<()> {
+        self.catalog.write(PART, rows.iter().cloned())
     }
+}
+
+fn remove_it(error: Error) -> Error {
+    Error::Failed(format!("{error}\n  fix: remove that file, and run the same command again"))
 }

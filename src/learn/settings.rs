@@ -100,7 +100,8 @@ impl Train {
                 "use one of those",
             ));
         }
-        check_range("train.channels", self.channels, 1..=1024, "give a width such as 32")?;
+        // Burn sums a wider layer's gradient in an order that depends on the threads.
+        check_range("train.channels", self.channels, 1..=384, "give a width such as 32")?;
         check_range("train.batch", self.batch, 1..=4096, "give a batch such as 2")?;
         check_range("train.steps", self.steps, 1..=10_000_000, "give a count such as 2000")?;
         check_range("train.learning_rate", self.learning_rate, 1e-9..=1.0, "give a rate such as 0.003")?;

@@ -150,11 +150,13 @@ impl<'a> Feed<'a> {
             keys.extend((0..self.snapshots_of(run).await?).map(|snapshot| Key { run, snapshot }));
         }
         let count = keys.len().min(VALIDATION_SIZE);
-        for key in (0..count).map(|i| keys[i * keys.len() / count]) {
+        let chosen: Vec<_> = (0..count).map(|i| keys[i * keys.len() / count]).collect();
+        for keys in chosen.chunk_by(|a, b| a.run == b.run) {
+            let run = keys[0].run;
             let keep = async |_, fine| {
-                self.prepare(vec![(fine, key.run, Symmetry::IDENTITY)]).await.map(|made| examples.extend(made))
+                self.prepare(vec![(fine, run, Symmetry::IDENTITY)]).await.map(|made| examples.extend(made))
             };
-            self.library.each(key.run, key.snapshot..key.snapshot + 1, keep).await?;
+            self.library.each(run, keys.iter().map(|key| key.snapshot), keep).await?;
         }
         Ok(examples.into())
     }

@@ -70,7 +70,8 @@ async fn wait(context: &Context, dataset: &Dataset, runs: &[Run], wait_seconds: 
         } else if last_sign.elapsed().as_secs_f64() >= wait_seconds {
             return Err(Error::Failed(format!(
                 "{} in {} is unfinished or damaged, and nothing has worked on the dataset for {wait_seconds} s\n  \
-                 fix: finish it with the dataset's `run` command, or raise `train.wait_seconds`",
+                 fix: finish it with the dataset's `run` command, which also drops unstarted runs that it no longer \
+                 lists, or raise `train.wait_seconds`",
                 runs[0].id,
                 dataset.path.display()
             )));

@@ -1,6 +1,5 @@
 //! Snapshots of ended runs: from the store or, where none are kept, from the solver again.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::context::{Context, Lent, compute};
@@ -25,11 +24,11 @@ impl<'a> Library<'a> {
         !self.runs[0].case.settings.store.keep_snapshots
     }
 
-    /// Hands `visit` the `snapshots` of a run, one at a time.
+    /// Hands `visit` the `snapshots` of a run, in rising order and one at a time.
     pub async fn each(
         &self,
         run: usize,
-        snapshots: Range<usize>,
+        snapshots: impl IntoIterator<Item = usize>,
         mut visit: impl AsyncFnMut(usize, Arc<Snapshot<f32>>) -> Result<()>,
     ) -> Result<()> {
         let (run, mut producer) = (&self.runs[run], None);

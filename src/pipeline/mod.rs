@@ -71,14 +71,14 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
     config::check_fits(plan, &runs, &outcomes, output)?;
     // Training beside its own dataset must leave that dataset's record alone.
     let is_guest = plan.runs.is_empty() && output.try_manifest()?.is_some_and(|manifest| !manifest.cases.is_empty());
-    output.adopt(&plan.manifest, (!is_guest).then_some(&plan.record))?;
+    let _writing = output.adopt(&plan.manifest, (!is_guest).then_some(&plan.record))?;
 
     let (Some(train), Some((split, schedule))) = (&plan.train, lessons) else {
         let outcomes = context.guard(simulate::all(context, &runs, outcomes, None)).await;
         return Ok(Summary::new(&runs, &context.verdict(outcomes)?, &output.path));
     };
     let busy = || Error::Failed(format!("another process is training in {}", output.path.display()));
-    let _claim = Claim::take(output, "model")?.ok_or_else(busy)?;
+    let _claim = Claim::take(output, "_model")?.ok_or_else(busy)?;
     let model = ModelFolder::open(&output.path, &Card::new(train, &runs, &split))?;
     let library = Library::new(context, dataset, &runs);
     let (deliveries, inbox) = mpsc::channel(1);

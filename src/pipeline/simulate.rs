@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::context::{Context, Lent, compute, on_disk};
 use super::{Delivery, Stage};
-use crate::config::{QUEUE_BYTES, side_by_side};
+use crate::config::{queue_bytes, side_by_side};
 use crate::dataset::{Measured, Outcome, Producer, Restart, Run, Tally, Writer};
 use crate::error::{Error, Result};
 use crate::learn::Key;
@@ -53,7 +53,7 @@ pub async fn all(
     let stages = Stages {
         context,
         solvers: Semaphore::new(solvers),
-        queue: Arc::new(Semaphore::new(QUEUE_BYTES >> 10)),
+        queue: Arc::new(Semaphore::new(queue_bytes(runs).div_ceil(1 << 10))),
         feed,
         simulated: context.progress.add("simulate", "runs", known.iter().flatten().count(), runs.len()),
         stored: context.progress.add("store", "snapshots", inherited, inherited + planned),
@@ -74,7 +74,8 @@ pub async fn all(
 impl Stages<'_> {
     async fn finish(&self, index: usize, run: &Run, known: Option<Outcome>) -> Result<Outcome> {
         let outcome = match known {
-            Some(outcome) => outcome,
+            // A crash just after a run's last commit leaves its restart point.
+            Some(outcome) => self.context.output.remove_restart(run).map(|()| outcome)?,
             None => self.make(index, run).await?,
         };
         self.deliver(Delivery::Ended { run: index, snapshots: outcome.snapshots }).await;
@@ -100,13 +101,17 @@ impl Stages<'_> {
             self.solve(run, work, restart, events).await
         };
         let (_, outcome) =
-            tokio::join!(self.context.guard(solve), self.context.guard(self.store(index, run, writer, inbox)));
+            tokio::join!(self.context.guard(solve), self.context.guard(self.store(index, run, &mut writer, inbox)));
+        if outcome.is_none() {
+            // Whatever stopped the run, the snapshots that reached the disk still count.
+            writer.on_disk(Writer::commit).await?;
+        }
         outcome.ok_or(Error::Stopped)
     }
 
-    /// Room for `bytes` in the queue. One item always fits an empty queue, however large.
-    async fn room(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let kib = bytes.min(QUEUE_BYTES).div_ceil(1 << 10) as u32;
+    /// Room in the queue for one snapshot of `run`.
+    async fn room(&self, run: &Run) -> OwnedSemaphorePermit {
+        let kib = run.case.frame_bytes().div_ceil(1 << 10) as u32;
         self.queue.clone().acquire_many_owned(kib).await.expect("it is never closed")
     }
 
@@ -129,7 +134,7 @@ impl Stages<'_> {
             while !producer.has_reached(snapshot) && !producer.has_stopped() {
                 let is_stopping = self.context.is_stopping();
                 if is_stopping || saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
-                    let room = self.room(case.frame_bytes()).await;
+                    let room = self.room(run).await;
                     send(Event::Restart(producer.compute(|producer| Ok(producer.restart_point())).await?, room))
                         .await?;
                     saved = Instant::now();
@@ -146,7 +151,7 @@ impl Stages<'_> {
                 break;
             }
             // Room comes first, so that a snapshot which must wait does not exist yet.
-            let room = self.room(case.frame_bytes()).await;
+            let room = self.room(run).await;
             if let Some(measured) =
                 producer.compute(move |producer| producer.take(snapshot)).await?.filter(|_| !work.is_empty())
             {
@@ -161,7 +166,7 @@ impl Stages<'_> {
         &self,
         index: usize,
         run: &Run,
-        mut writer: Lent<Writer>,
+        writer: &mut Lent<Writer>,
         mut events: mpsc::Receiver<Event>,
     ) -> Result<Outcome> {
         let mut stored = 0;
@@ -200,7 +205,7 @@ impl Stages<'_> {
                     self.stored.skip(run.case.scale_factors.len() - stored);
                     return writer.on_disk(move |writer| writer.finish(tally)).await;
                 }
-                None => return writer.on_disk(Writer::commit).await.and(Err(Error::Stopped)),
+                None => return Err(Error::Stopped),
             }
         }
     }

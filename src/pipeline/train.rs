@@ -23,7 +23,7 @@ pub async fn learn(
     model: &ModelFolder,
     inbox: mpsc::Receiver<Delivery>,
 ) -> Result<()> {
-    if model.weights().exists() {
+    if model.is_trained()? {
         return Ok(());
     }
     let (settings, folder) = (train.clone(), model.clone());

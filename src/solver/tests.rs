@@ -1,1 +1,220 @@
+//! The solver against answers that are known.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::f64::consts::{PI, TAU};
+
+use super::splitting::FOURTH_ORDER;
+use super::*;
+use crate::cosmology::H0;
+use crate::field::testing::distance;
+use crate::field::{complex, widen};
+
+const START: f64 = 1.0 / 128.0;
+
+/// Three crossed waves, which a grid of 32 holds to about a = 0.05.
+fn waves<T: Real>(n: usize) -> Vec<Complex<T>> {
+    let grid = Grid::new(n, 1.0);
+    let value = |cell| {
+        let [x, y, z] = grid.node(cell).map(|i| TAU * i as f64 / n as f64);
+        let delta = 0.02 * (x.cos() + (y + z + 1.0).cos() + 0.5 * (2.0 * z - x).sin());
+        complex(Complex::from_polar((1.0 + delta).sqrt(), 8.0 * delta))
+    };
+    (0..grid.cells()).map(value).collect()
+}
+
+fn settings(n: usize) -> Simulation {
+    Simulation::new(1.0, n, Vec::new())
+}
+
+fn run_to<T: Real>(solver: &mut Solver<T>, a: f64) -> (Snapshot<T>, Diagnostics) {
+    while solver.state().a < a {
+        solver.step_towards(a);
+    }
+    solver.snapshot()
+}
+
+fn solver<T: Real>(settings: &Simulation) -> Solver<T> {
+    Solver::new(waves(settings.grid), START, Cosmology::default(), settings)
+}
+
+#[test]
+fn each_splitting_converges_at_its_order() {
+    let after = |splitting, steps: usize| {
+        let mut solver = solver::<f64>(&Simulation { grow_grid: false, ..settings(16) });
+        let dtau = Cosmology::default().tau(START, 0.025) / steps as f64;
+        (0..steps).for_each(|_| solver.step(splitting, dtau));
+        solver.snapshot().0.psi
+    };
+    let truth = after(&FOURTH_ORDER, 600);
+    for (splitting, order, steps) in [(&LEAPFROG, 2.0, [20, 40, 80]), (&FOURTH_ORDER, 4.0, [32, 64, 128])] {
+        for pair in steps.map(|steps| distance(&after(splitting, steps), &truth)).windows(2) {
+            let fitted = (pair[0] / pair[1]).log2();
+            assert!((fitted - order).abs() < 0.05 * order, "order {fitted}, not {order}");
+        }
+    }
+}
+
+/// The error in the amplitude of one faint mode, over its first amplitude.
+fn linear_mode_error<T: Real>(mode: usize) -> f64 {
+    let (cosmology, n, end) = (Cosmology { omega_m: 1.0, ..Cosmology::default() }, 64, 0.02);
+    let (grid, k) = (Grid::new(n, 1.0), TAU * mode as f64);
+    let growth = |a: f64| {
+        let x = cosmology.lambda() * k * k / (H0 * a.sqrt());
+        (3.0 / (x * x) - 1.0) * x.cos() + 3.0 / x * x.sin()
+    };
+    let scale = 1e-4 / growth(START).abs().max(1.0);
+    let rate =
+        (growth(START * 1.00001) - growth(START / 1.00001)) / (2.0 * 1.00001f64.ln()) * cosmology.expansion_rate(START);
+    let wave = |cell: usize| (k * grid.node(cell)[1] as f64 * grid.spacing()).cos();
+    let value = |cell| {
+        let (delta, phase) =
+            (scale * growth(START) * wave(cell), scale * rate * wave(cell) / (cosmology.lambda() * k * k));
+        complex::<T>(Complex::from_polar((1.0 + delta).sqrt(), phase))
+    };
+    let mut solver = Solver::new((0..grid.cells()).map(value).collect(), START, cosmology, &settings(n));
+    let psi = run_to(&mut solver, end).0.psi;
+    // In f64, even the faint second harmonic of the shortest mode needs the full grid.
+    assert!(solver.state().side < n || T::EPSILON < 1e-10, "the test is of the growing grid");
+    let amplitude = psi.iter().enumerate().map(|(cell, &z)| (widen(z).norm_sqr() - 1.0) * wave(cell)).sum::<f64>();
+    (2.0 * amplitude / grid.cells() as f64 - scale * growth(end)).abs() / 1e-4
+}
+
+#[test]
+fn a_faint_mode_follows_linear_theory_on_both_sides_of_the_jeans_scale() {
+    // The Jeans wavenumber goes from 8.4 to 10.7 fundamentals.
+    for mode in [1, 3, 9, 14] {
+        let (single, double) = (linear_mode_error::<f32>(mode), linear_mode_error::<f64>(mode));
+        assert!(single < 5e-3 && double < 1e-3, "mode {mode}: {single:e}, {double:e}");
+    }
+}
+
+/// The ground state for ħ = m = G = 1 and ψ(0) = 1, at radii `STEP` apart, by shooting.
+fn soliton_profile() -> (Vec<f64>, f64) {
+    const STEP: f64 = 1e-3;
+    let (mut low, mut high, mut profile) = (-10.0, 0.0, Vec::new());
+    for _ in 0..55 {
+        // With u = rψ and w = r(V − E): u'' = 2wu/r and w'' = 4πu²/r.
+        let centre = 0.5 * (low + high);
+        let (mut u, mut w) = ([0.0, STEP], [0.0, centre * STEP]);
+        profile = vec![1.0];
+        loop {
+            let r = STEP * profile.len() as f64;
+            if u[1] < 0.0 || u[1] / r > profile[profile.len() - 1] + 1e-12 {
+                *if u[1] < 0.0 { &mut low } else { &mut high } = centre;
+                break;
+            }
+            profile.push(u[1] / r);
+            let curve = [2.0 * w[1] * u[1] / r, 4.0 * PI * u[1] * u[1] / r].map(|second| second * STEP * STEP);
+            (u, w) = ([u[1], 2.0 * u[1] - u[0] + curve[0]], [w[1], 2.0 * w[1] - w[0] + curve[1]]);
+        }
+    }
+    (profile, STEP)
+}
+
+#[test]
+fn the_soliton_is_stationary_and_turns_at_its_frequency() {
+    let (grid, cosmology, (profile, step)) = (Grid::new(96, 24.0), Cosmology::default(), soliton_profile());
+    let radius = |cell| grid.node(cell).map(|i| (i as f64 * grid.spacing() - 12.0).powi(2)).iter().sum::<f64>().sqrt();
+    let value = |cell| Complex::from(profile.get((radius(cell) / step).round() as usize).map_or(0.0, |&value| value));
+    let mut psi: Vec<Complex<f64>> = (0..grid.cells()).map(value).collect();
+    let mean = analysis::normalise(&mut psi, grid);
+    let mass = mean * grid.box_size.powi(3);
+    assert!((mass - 3.883).abs() < 2e-3, "{mass}");
+
+    // At this scale factor our equations are the soliton's, with t = λτ.
+    let (a, dtau) = (4.0 * PI * cosmology.lambda().powi(2) * mean / cosmology.poisson(), 0.01 / cosmology.lambda());
+    let mut stepper = Stepper::from_field(&psi, grid, cosmology);
+    for step in 0..150 {
+        stepper.kick_and_drift(a * dtau * if step == 0 { 0.5 } else { 1.0 }, dtau, 1.0);
+        stepper.settle();
+        assert!((stepper.max_density * mean - 1.0).abs() < 0.01, "step {step}: {}", stepper.max_density * mean);
+    }
+    let centre = stepper.field(0.5 * a * dtau).0[grid.cell([48; 3])];
+    // A periodic box raises the potential by Madelung's 2.837·M/L.
+    let frequency = centre.arg() / 1.5 + 2.837 * mass / grid.box_size;
+    assert!((frequency - 2.454).abs() < 0.01, "{frequency}");
+}
+
+#[test]
+fn the_growing_grid_matches_the_full_one_and_conserves_mass_and_energy() {
+    let converged = Simulation { grow_grid: false, accuracy: 2.0, ..settings(48) };
+    let truth = run_to(&mut solver::<f64>(&converged), 0.07).0;
+    let (mut single, mut double) = (solver::<f32>(&settings(48)), solver::<f64>(&settings(48)));
+    assert_eq!(single.state().side, 16);
+    let ((low, low_checks), (high, high_checks)) = (run_to(&mut single, 0.07), run_to(&mut double, 0.07));
+    assert!(single.state().side > 24 && !single.state().unresolved, "{:?}", single.state());
+    assert!(distance(&low.psi, &truth.psi) < 5e-4 && distance(&high.psi, &truth.psi) < 2e-4);
+    assert!(low_checks.mass_error < 2e-5 && high_checks.mass_error < 1e-10, "{low_checks:?} {high_checks:?}");
+    assert!(low_checks.energy_error.unwrap() < 1e-4 && high_checks.energy_error.unwrap() < 1e-4);
+}
+
+#[test]
+fn the_energy_error_shows_steps_that_are_too_long() {
+    let error = |steps| {
+        let settings = Simulation { steps: Some(steps), ..settings(32) };
+        run_to(&mut solver::<f64>(&settings), 0.04).1.energy_error.unwrap()
+    };
+    assert!(error(4) > 1e-2 && error(400) < 1e-4, "{} {}", error(4), error(400));
+}
+
+#[test]
+fn close_snapshots_take_one_leapfrog_step_each_and_stay_right() {
+    let (mut close, mut direct) = (solver::<f64>(&settings(32)), solver::<f64>(&settings(32)));
+    run_to(&mut close, 0.04);
+    let before = close.state().steps;
+    let last = (1..=50).map(|i| run_to(&mut close, 0.04 + 1e-5 * f64::from(i)).0).last().unwrap();
+    assert_eq!(close.state().steps, before + 50);
+    assert!(distance(&last.psi, &run_to(&mut direct, last.a).0.psi) < 1e-4);
+}
+
+#[test]
+fn restarts_snapshots_and_thread_counts_change_no_bit() {
+    let finish = |threads, interrupted: bool| {
+        let work = || {
+            let mut solver = solver::<f32>(&settings(48));
+            while solver.state().a < 0.07 {
+                solver.step_towards(0.07);
+                if interrupted {
+                    solver.snapshot();
+                    let (psi, state) = solver.restart_point();
+                    solver = Solver::resume(&psi, state, Cosmology::default(), &settings(48));
+                }
+            }
+            solver.snapshot().0
+        };
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+    };
+    assert!(finish(1, false) == finish(3, true));
+}
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it only counts, and leaves the work to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn stepping_allocates_nothing() {
+    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+        let mut solver = solver::<f32>(&Simulation { grow_grid: false, ..settings(32) });
+        let before = ALLOCATIONS.get();
+        (0..3).for_each(|_| solver.step_towards(0.05));
+        assert!(before > 0 && ALLOCATIONS.get() == before);
+    });
+}

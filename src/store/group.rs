@@ -114,6 +114,10 @@ impl Group {
         (self.path.join(variable.name).join(format!("c.{snapshot}.0.0.0")), shard)
     }
 
+    pub fn has_first_shard(&self) -> bool {
+        self.storage.variables().any(|variable| self.shard(variable, 0).0.exists())
+    }
+
     /// Writes a snapshot durably, and returns its checksum.
     pub fn write(&self, snapshot: usize, frame: &Frame) -> Result<String> {
         let mut commit = Commit::default();

@@ -17,12 +17,31 @@ use crate::field::{Complex, Grid, Precision, Real, complex, widen};
 pub struct Header {
     pub n: usize,
     pub precision: Precision,
-    is_complex: bool,
+    pub is_complex: bool,
 }
 
 /// Reads only the header.
 pub fn inspect(path: &Path) -> Result<Header> {
     open(path, |header, _| Ok(header))
+}
+
+fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
+}
+
+/// Refuses an `.npz` that says it has another value for one of `labels`, as ours say of `a`.
+pub fn check_labels(path: &Path, labels: &[(&str, f64)]) -> Result<()> {
+    let Some(mut archive) = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten() else { return Ok(()) };
+    for &(name, expected) in labels {
+        let scalar = archive.by_name(name).ok().flatten().filter(|array| array.len() == 1);
+        let found = scalar.and_then(|array| array.into_vec::<f64>().ok()?.pop());
+        if let Some(found) = found.filter(|found| (found / expected - 1.0).abs() > 1e-4) {
+            let problem =
+                format!("{} says that its {name} is {found}, but it would be used at {expected}", path.display());
+            return Err(Error::input(problem, "make the settings agree with the file, where a = 1/(1 + redshift)"));
+        }
+    }
+    Ok(())
 }
 
 /// ψ on `grid`, rescaled to unit mean density.
@@ -60,7 +79,13 @@ pub fn read_wavefunction<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex
 }
 
 fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)) -> io::Result<()> {
-    array.data::<V>().map_err(invalid)?.try_for_each(|value| value.map(&mut take))
+    let (header, mut source) = (array.header().clone(), array.into_inner());
+    NpyFile::with_header(header, &mut source)
+        .data::<V>()
+        .map_err(invalid)?
+        .try_for_each(|value| value.map(&mut take))?;
+    // An archive checks its checksum only when it is read past the end.
+    source.read(&mut [0]).map(drop)
 }
 
 fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Read>>) -> io::Result<R>) -> Result<R> {
@@ -70,7 +95,7 @@ fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Rea
         read(understand(&raw, size)?, NpyFile::with_header(raw, source))
     };
     let result = File::open(path).and_then(|mut file| {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+        if is_archive(path) {
             let mut archive = NpzArchive::new(BufReader::new(file))?;
             let names: Vec<_> = archive.array_names().take(8).map(String::from).collect();
             let entry = archive.zip_archive().by_name("psi.npy");
@@ -151,4 +176,29 @@ pub fn write_npz(path: &Path, frame: &Frame, storage: &Storage, n: usize, scalar
     let mut buffer = archive.zip_writer().finish().map_err(io::Error::from).writing(path)?;
     io::Write::flush(&mut buffer).writing(path)?;
     commit.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_gives_unit_mass(cut in 0usize..900, at in 0usize..140, byte: u8) {
+            let header = format!("{:117}\n", "{'descr': '<c8', 'fortran_order': False, 'shape': (4, 4, 4), }");
+            let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), bytemuck::cast_slice(&[2f32; 128])].concat();
+            bytes[at] = byte;
+            bytes.truncate(cut);
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &bytes).unwrap();
+            if let Ok(psi) = read_wavefunction::<f32>(file.path(), Grid::new(4, 1.0)) {
+                prop_assert!((psi.iter().map(Complex::norm_sqr).sum::<f32>() - 64.0).abs() < 1e-3);
+            }
+        }
+    }
 }

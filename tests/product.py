@@ -1,0 +1,109 @@
+"""Drives the binary as a user would, and reads what it wrote with the real Python packages."""
+
+import hashlib
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pyarrow.parquet
+import xarray
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = os.environ.get("PSISTREAM", str(ROOT / "target/release/psistream"))
+TABLE = ROOT / "data/axioncamb_m2.5e-22_matterpower_z127.dat"
+START = 1 / 128
+
+SMALL = {
+    "simulation": {"box_mpc_h": 1.0, "grid": 32, "seeds": [0, 1], "scale_factors": [0.02, 0.03]},
+    "initial": {"spectrum": {"file": str(TABLE), "redshift": 127}},
+}
+# Overrides that train a tiny network in about a second.
+TRAINING = {
+    "simulation": {"seeds": list(range(10)), "scale_factors": [0.03, 0.035, 0.04]},
+    "train": {"channels": 4, "steps": 40},
+}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{json.dumps(key)} = {toml(inner)}" for key, inner in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value)
+
+
+def psistream(*arguments, code=0, cwd=None):
+    done = subprocess.run([BINARY, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=300)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+class Job:
+    """A pipeline file and its output folder."""
+
+    def __init__(self, folder, name="job"):
+        self.folder, self.file, self.out = folder, folder / f"{name}.toml", folder / name
+        self.write()
+
+    def beside(self, name):
+        return Job(self.folder, name)
+
+    def write(self, *layers, base=SMALL, **tables):
+        """Later layers override earlier ones key by key, and None removes a key."""
+        merged = {}
+        for layer in (base, *layers, tables):
+            for name, table in layer.items():
+                merged[name] = {**merged.get(name, {}), **table}
+        lines = []
+        for name, table in merged.items():
+            lines += [f"[{name}]", *(f"{key} = {toml(value)}" for key, value in table.items() if value is not None)]
+        self.file.write_text("\n".join(lines) + "\n")
+        return self
+
+    def run(self, *flags, code=0):
+        return psistream("run", self.file, "--out", self.out, *flags, code=code)
+
+    def start(self, *flags):
+        command = [BINARY, "run", self.file, "--out", self.out, *flags]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def refusal(self, *flags):
+        """The message of a job that is refused before it writes anything."""
+        message = self.run(*flags, code=2).stderr
+        assert not self.out.exists() and "fix:" in message
+        return message
+
+    def table(self, name):
+        return pyarrow.parquet.read_table(self.out / "catalog" / name).to_pandas()
+
+    def open(self, run_id="seed-0000"):
+        return xarray.open_zarr(self.out / "runs" / f"{run_id}.zarr")
+
+    def shard(self, run_id="seed-0000", snapshot=0, field="psi"):
+        return self.out / "runs" / f"{run_id}.zarr" / field / f"c.{snapshot}.0.0.0"
+
+    def weights(self):
+        return (self.out / "model/weights.safetensors").read_bytes()
+
+    def contents(self):
+        """All that the job made, apart from timings."""
+        files = [path for folder in ("runs", "restart") for path in (self.out / folder).rglob("*") if path.is_file()]
+        files += self.out.glob("model/*.safetensors")
+        found = {str(path.relative_to(self.out)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+        for table in (self.out / "catalog").iterdir():
+            found[table.name] = (
+                self.table(table.name).drop(columns=["seconds", "solver_seconds"], errors="ignore").to_csv()
+            )
+        return found
+
+    def times(self):
+        return {path: path.stat().st_mtime_ns for path in self.out.rglob("*") if path.is_file()}
