@@ -5,10 +5,13 @@
 
 mod rows;
 #[cfg(feature = "sql")]
+mod scan;
+#[cfg(feature = "sql")]
 pub mod sql;
 
 use std::path::{Path, PathBuf};
 
+use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{FieldRef, Schema};
 use bytes::Bytes;
 use itertools::Itertools;
@@ -95,22 +98,25 @@ impl Catalog {
     /// No rows if the file is not there.
     pub fn read<R: Row>(&self, part: &str) -> Result<Vec<R>> {
         let path = self.path::<R>(part);
-        let Some(bytes) = durable::read(&path)?.map(Bytes::from) else { return Ok(Vec::new()) };
-        let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).at(&path)?;
-        let is_sound = || {
-            let entry =
-                builder.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == CHECKSUM)?;
-            let (len, checksum) = entry.value.as_ref()?.split_once(' ')?;
-            (crc32c::crc32c(bytes.get(..len.parse().ok()?)?) == checksum.parse::<u32>().ok()?).then_some(())
-        };
-        is_sound().ok_or("it fails its checksum").at(&path)?;
-        let fields = R::fields();
-        let wanted =
-            ProjectionMask::columns(builder.parquet_schema(), fields.iter().map(|field| field.name().as_str()));
-        let mut rows = Vec::new();
-        for batch in builder.with_projection(wanted).build().at(&path)? {
-            rows.extend(serde_arrow::from_record_batch::<Vec<R>>(&batch.at(&path)?).at(&path)?);
-        }
-        Ok(rows)
+        let batches = read_columns(&path, &R::fields())?;
+        batches.iter().map(|batch| serde_arrow::from_record_batch::<Vec<R>>(batch).at(&path)).flatten_ok().collect()
     }
+}
+
+/// Checks a file, and reads `fields` of it in that order.
+fn read_columns(path: &Path, fields: &[FieldRef]) -> Result<Vec<RecordBatch>> {
+    let Some(bytes) = durable::read(path)?.map(Bytes::from) else { return Ok(Vec::new()) };
+    let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).at(path)?;
+    let is_sound = || {
+        let entry =
+            builder.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == CHECKSUM)?;
+        let (len, checksum) = entry.value.as_ref()?.split_once(' ')?;
+        (crc32c::crc32c(bytes.get(..len.parse().ok()?)?) == checksum.parse::<u32>().ok()?).then_some(())
+    };
+    is_sound().ok_or("it fails its checksum").at(path)?;
+    let names = || fields.iter().map(|field| field.name().as_str());
+    let wanted = ProjectionMask::columns(builder.parquet_schema(), names());
+    let reader = builder.with_projection(wanted).build().at(path)?;
+    let order: Vec<_> = names().map(|name| reader.schema().index_of(name)).try_collect().at(path)?;
+    reader.map(|batch| batch?.project(&order)).try_collect().at(path)
 }

@@ -1,0 +1,110 @@
+//! A table's folder as a DataFusion table.
+//!
+//! DataFusion's own reader makes several asynchronous requests for each file, which is most of a
+//! query's time when files are many and small. This one reads each whole and checks it, so it also
+//! never sees half of a file that a live run is replacing.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use itertools::Itertools;
+
+use super::read_columns;
+use crate::durable::unless_absent;
+
+/// Small files are joined into batches of at least this many rows.
+const BATCH_ROWS: usize = 1024;
+
+#[derive(Debug)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub schema: SchemaRef,
+}
+
+/// The files that one thread reads, and the columns that it takes.
+#[derive(Debug)]
+struct Files {
+    paths: Vec<PathBuf>,
+    schema: SchemaRef,
+}
+
+#[async_trait::async_trait]
+impl TableProvider for Folder {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema =
+            projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
+        let entries = unless_absent(self.path.read_dir())?.into_iter().flatten();
+        let mut paths: Vec<_> = entries.map_ok(|entry| entry.path()).try_collect()?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "parquet") && !is_hidden(path));
+        paths.sort();
+        let threads = session.config().target_partitions().min(paths.len().div_ceil(64)).max(1);
+        let share = |thread: usize| -> Arc<dyn PartitionStream> {
+            let paths = paths[thread * paths.len() / threads..(thread + 1) * paths.len() / threads].to_vec();
+            Arc::new(Files { paths, schema: schema.clone() })
+        };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema.clone(),
+            (0..threads).map(share).collect(),
+            None,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+/// Such as the `._name` files that macOS leaves on shared disks.
+fn is_hidden(path: &std::path::Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+impl PartitionStream for Files {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = self.schema.clone();
+        let batches = self.paths.clone().into_iter().batching(move |paths| {
+            let (mut batches, mut rows) = (Vec::new(), 0);
+            for path in paths {
+                match read_columns(&path, schema.fields()) {
+                    Ok(read) => {
+                        rows += read.iter().map(RecordBatch::num_rows).sum::<usize>();
+                        batches.extend(read);
+                    }
+                    Err(error) => return Some(Err(DataFusionError::IoError(std::io::Error::other(error)))),
+                }
+                if rows >= BATCH_ROWS {
+                    break;
+                }
+            }
+            (rows > 0).then(|| Ok(concat_batches(&schema, &batches)?))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}
