@@ -17,8 +17,9 @@ from harness import BINARY, pipeline, run, scratch, timed
 
 def memory(folder: str) -> None:
     n = 512
-    finished = run(folder, grid=n, seeds=[0], scale_factors=[0.00782, 0.00783, 0.00784], grow_grid=False)
-    print(f"{n}³ on its full grid: peak {finished.peak_bytes / 1e6:.0f} MB, {finished.peak_bytes / n**3:.1f} B a cell")
+    file = pipeline(folder, grid=n, seeds=[0], scale_factors=[0.00782, 0.00783, 0.00784], grow_grid=False)
+    peak = timed("run", file, "--out", Path(folder, "large"), "--set", "store.restart_seconds=0")[1]
+    print(f"{n}³ on its full grid, with restart points: peak {peak / 1e6:.0f} MB, {peak / n**3:.1f} B a cell")
 
 
 def runs(folder: str) -> None:

@@ -1,14 +1,14 @@
-//! A JSON header and some byte strings in one checked safetensors file, for resuming work.
+//! The file that work resumes from: a line of JSON, and then the byte strings whose lengths it gives.
+//! A part may be a whole field, so none is copied on its way to the disk.
 
-use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::durable;
+use crate::durable::{Commit, Writing, unless_absent};
 use crate::error::{At, Result};
 
 pub struct Bundle<H> {
@@ -16,31 +16,48 @@ pub struct Bundle<H> {
     pub parts: Vec<Vec<u8>>,
 }
 
-fn checksum(header: &str, parts: &[&[u8]]) -> String {
-    parts.iter().fold(crc32c::crc32c(header.as_bytes()), |sum, part| crc32c::crc32c_append(sum, part)).to_string()
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    header: String,
+    lengths: Vec<u64>,
+    crc32c: u32,
+}
+
+fn checksum(header: &str, parts: &[impl AsRef<[u8]>]) -> u32 {
+    parts.iter().fold(crc32c::crc32c(header.as_bytes()), |sum, part| crc32c::crc32c_append(sum, part.as_ref()))
 }
 
 impl<H: Serialize> Bundle<H> {
     pub fn write(path: &Path, header: &H, parts: &[&[u8]]) -> Result<()> {
         let header = serde_json::to_string(header).at(path)?;
-        let metadata = HashMap::from([("crc32c".into(), checksum(&header, parts)), ("header".into(), header)]);
-        let views =
-            parts.iter().map(|part| TensorView::new(Dtype::U8, vec![part.len()], part)).collect::<Result<Vec<_>, _>>();
-        let named = views.at(path)?.into_iter().enumerate().map(|(index, view)| (index.to_string(), view));
-        durable::write(path, &safetensors::serialize(named, Some(metadata)).at(path)?)
+        let contents = Contents {
+            crc32c: checksum(&header, parts),
+            lengths: parts.iter().map(|part| part.len() as u64).collect(),
+            header,
+        };
+        let mut commit = Commit::default();
+        let mut file = commit.stage(path)?;
+        writeln!(file, "{}", serde_json::to_string(&contents).at(path)?).writing(path)?;
+        parts.iter().try_for_each(|part| file.write_all(part)).writing(path)?;
+        commit.finish()
     }
 }
 
 impl<H: DeserializeOwned> Bundle<H> {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(bytes) = durable::read(path)? else { return Ok(None) };
-        let metadata = SafeTensors::read_metadata(&bytes).at(path)?.1.metadata().clone().unwrap_or_default();
-        let tensors = SafeTensors::deserialize(&bytes).at(path)?;
-        let parts: Vec<_> =
-            (0..).map_while(|index: usize| tensors.tensor(&index.to_string()).ok()).map(|view| view.data()).collect();
-        let header = metadata.get("header").filter(|header| metadata.get("crc32c") == Some(&checksum(header, &parts)));
-        let header = serde_json::from_str(header.ok_or("it fails its checksum").at(path)?).at(path)?;
-        Ok(Some(Self { header, parts: parts.into_iter().map(Vec::from).collect() }))
+        let Some(file) = unless_absent(File::open(path)).at(path)? else { return Ok(None) };
+        let (size, mut file, mut line) = (file.metadata().at(path)?.len(), BufReader::new(file), String::new());
+        file.read_line(&mut line).at(path)?;
+        let Contents { header, lengths, crc32c } = serde_json::from_str(&line).at(path)?;
+        let read_part = |length: u64| {
+            let mut part = Vec::with_capacity(length.min(size) as usize);
+            file.by_ref().take(length).read_to_end(&mut part).map(|_| part)
+        };
+        let parts = lengths.into_iter().map(read_part).collect::<io::Result<Vec<_>>>().at(path)?;
+        if checksum(&header, &parts) != crc32c {
+            return Err("it fails its checksum").at(path);
+        }
+        Ok(Some(Self { header: serde_json::from_str(&header).at(path)?, parts }))
     }
 }

@@ -97,7 +97,7 @@ class Job:
     def contents(self):
         """All that the job made, apart from timings."""
         files = [path for folder in ("runs", "restart") for path in (self.out / folder).rglob("*") if path.is_file()]
-        files += self.out.glob("model/*.safetensors")
+        files += self.out.glob("model/*.s*")
         found = {str(path.relative_to(self.out)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
         for table in (self.out / "catalog").iterdir():
             found[table.name] = (

@@ -11,7 +11,7 @@ import pytest
 import xarray
 
 import oracle
-from product import TABLE, TRAINING, psistream
+from product import ROOT, TABLE, TRAINING, psistream
 
 
 def test_xarray_opens_a_run_with_names_coordinates_and_units(job):
@@ -160,3 +160,12 @@ def test_import_makes_a_dataset_that_verifies_and_trains(job):
 
     imported.file.write_text("\n".join(lines).replace('"box-5"', '"../box"'))
     assert "line 50" in psistream("import", imported.file, "--out", job.folder / "bad", code=2).stderr
+
+
+def test_the_manuals_query_averages_only_where_every_run_is_resolved(job):
+    job.write(simulation={"seeds": list(range(6)), "scale_factors": [0.03, 0.06]}).run(code=3)
+    sql = (ROOT / "docs/data.md").read_text().split("```sql")[1].split("```")[0]
+    found = pandas.DataFrame(json.loads(psistream("query", job.out, sql, "--format", "json").stdout))
+    assert set(found.a) == {0.03} and 0.06 in set(job.table("snapshots").a)
+    np.testing.assert_allclose(found.power, job.table("spectra").query("snapshot == 0").groupby("k").power.mean())
+    job.beside("learner").write(base={}, train={"dataset": "job", "channels": 4, "steps": 3}).run()

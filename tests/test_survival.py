@@ -53,7 +53,7 @@ def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
     time.sleep(0.2)
     process.send_signal(stop)
     assert process.wait(timeout=20) == 1
-    point = stopped.out / "restart/seed-0000.safetensors"
+    point = stopped.out / "restart/seed-0000.state"
 
     damaged = job.beside("damaged").write(LONG)
     shutil.copytree(stopped.out, damaged.out)
@@ -65,7 +65,7 @@ def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
 def test_training_goes_on_from_its_checkpoint(job):
     job.write(TRAINING, EAGER, train={"steps": 150})
     process = job.start()
-    wait_until((job.out / "model/checkpoint.safetensors").exists)
+    wait_until((job.out / "model/checkpoint.state").exists)
     process.terminate()
     assert process.wait(timeout=20) == 1
     before = job.table("training")

@@ -98,6 +98,7 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
 
 fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display: &Display) -> Result<Exit> {
     let (began, plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
+    let simulates = !plan.runs.is_empty();
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
     let (progress, stop) = (Progress::default(), CancellationToken::new());
     let summary = runtime().build().map_err(failed)?.block_on(async {
@@ -114,7 +115,7 @@ fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display:
         display.showing(&progress, pipeline::run(plan, &out, shard, progress.clone(), stop)).await
     })?;
     print(text::summary(&summary, began.elapsed()))?;
-    if summary.stopped_unresolved {
+    if simulates && summary.stopped_unresolved {
         tracing::warn!("{}", text::unresolved(&summary));
         return Ok(Exit::Unresolved);
     }

@@ -8,7 +8,7 @@ use super::{Measured, Restart, Run, Settings, Source};
 use crate::error::{Error, Result};
 use crate::field::{Precision, Real};
 use crate::solver::{Solver, State};
-use crate::store::Frame;
+use crate::store::{Frame, Values};
 
 /// What the `runs` table says of the solver's progress.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ fn start<T: Real>(run: &Run, source: &Source, restart: Option<Restart>) -> Resul
     let Settings { cosmology, simulation, .. } = &run.case.settings;
     Ok(match restart {
         Some(Restart { psi, state, .. }) => {
-            Solver::resume(&bytemuck::pod_collect_to_vec(&psi), state, *cosmology, simulation)
+            Solver::resume(bytemuck::cast_slice(&psi.into_vec::<T>()), state, *cosmology, simulation)
         }
         None => Solver::new(source.wavefunction(run)?, run.initial().scale_factor(), *cosmology, simulation),
     })
@@ -115,7 +115,7 @@ impl Producer {
         let tally = self.tally();
         with_solver!(&mut self.solver, solver => {
             let (psi, state) = solver.restart_point();
-            Restart { psi: bytemuck::cast_slice(&psi).to_vec(), state, tally }
+            Restart { psi: Values::of_complex(psi), state, tally }
         })
     }
 }

@@ -119,7 +119,7 @@ impl ModelFolder {
     }
 
     pub(super) fn checkpoint(&self) -> PathBuf {
-        self.path.join("checkpoint.safetensors")
+        self.path.join("checkpoint.state")
     }
 
     pub(super) fn save_weights(&self, bytes: &[u8]) -> Result<()> {

@@ -22,11 +22,21 @@ impl Values {
         }
     }
 
+    pub fn of_complex<T: Real>(values: Vec<Complex<T>>) -> Self {
+        Self::of::<T>(cast_vec(values))
+    }
+
     pub(super) fn zeros(precision: Precision, len: usize) -> Self {
         match precision {
             Precision::F32 => Self::F32(zeroed_vec(len)),
             Precision::F64 => Self::F64(zeroed_vec(len)),
         }
+    }
+
+    pub fn from_bytes(precision: Precision, bytes: &[u8]) -> Self {
+        let mut values = Self::zeros(precision, bytes.len() / precision.bytes());
+        values.bytes_mut().copy_from_slice(bytes);
+        values
     }
 
     /// Copies only where the precision changes.
