@@ -25,7 +25,7 @@ import zarr
 from harness import ROOT, scratch
 
 FIELDS = ("psi", "potential")
-COUNT = 9
+COUNT = 5
 
 
 def our_benchmark() -> str:
@@ -82,7 +82,7 @@ def with_disk(path: Path, fields: dict[str, np.ndarray]) -> tuple[float, float]:
     return seconds(write), seconds(lambda snapshot: [np.fromfile(path / name / f"c.{snapshot}") for name in FIELDS])
 
 
-def compare(path: Path, executable: str, n: int) -> None:
+def one_round(path: Path, executable: str, n: int) -> dict[str, tuple[float, float]]:
     os.sync()
     ours = json.loads(subprocess.check_output([executable, str(path), str(n), str(COUNT)]))
     results = {"psistream": (median(ours["write"]), median(ours["read"]))}
@@ -93,7 +93,14 @@ def compare(path: Path, executable: str, n: int) -> None:
         os.sync()
         results[name] = peer(path, fields)
     shutil.rmtree(path)
-    for name, (write, read) in results.items():
+    return results
+
+
+def compare(path: Path, executable: str, n: int) -> None:
+    """The disk's speed drifts, so the contenders take turns."""
+    rounds = [one_round(path, executable, n) for _ in range(3)]
+    for name in rounds[0]:
+        write, read = np.median([results[name] for results in rounds], axis=0)
         print(f"{n}³ {name:12} writes {12e-9 * n**3 / write:5.2f} GB/s, reads {12e-9 * n**3 / read:5.2f} GB/s")
 
 

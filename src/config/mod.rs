@@ -3,6 +3,7 @@
 mod bundled;
 mod cost;
 mod document;
+mod resources;
 mod schemas;
 mod sweep;
 
@@ -21,8 +22,9 @@ use crate::learn::{Schedule, Split, Train};
 use crate::solver::Simulation;
 use crate::store::{Storage, numpy};
 pub use bundled::{BUNDLED, init};
-pub use cost::{CaseScales, Cost, RunCost, check_fits, queue_bytes, side_by_side};
+pub use cost::{CaseScales, Cost, RunCost};
 use document::Document;
+pub use resources::{check_fits, queue_bytes, side_by_side};
 pub use schemas::schemas;
 use sweep::Variant;
 

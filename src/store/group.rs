@@ -127,10 +127,7 @@ impl Group {
                 let (path, shard) = self.shard(variable, snapshot);
                 let file = commit.stage(&path)?;
                 // A thread each, so that one field is copied while another waits for the disk.
-                writers.push(scope.spawn(move || {
-                    let checksums = shard.write(values.bytes(), &file).writing(&path)?;
-                    file.sync_data().writing(&path).map(|()| checksums)
-                }));
+                writers.push(scope.spawn(move || shard.write(values.bytes(), &file).writing(&path)));
             }
             let joined = writers.into_iter().map(|writer| writer.join().expect("writing a shard does not panic"));
             joined.collect::<Result<Vec<_>>>()

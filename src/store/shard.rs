@@ -21,6 +21,8 @@ pub struct Shard {
 }
 
 pub const ZSTD_LEVEL: i32 = 1;
+/// A large shard is synced this often while it is written. For a small one, more syncs only cost time.
+const SYNC_BYTES: usize = 8 << 20;
 
 impl Shard {
     pub fn chunk_side(n: usize) -> usize {
@@ -40,8 +42,24 @@ impl Shard {
         (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.n + y) * self.n + z) * self.cell))
     }
 
-    /// Returns the chunks' checksums.
-    pub fn write(self, field: &[u8], mut file: &File) -> io::Result<Vec<u32>> {
+    /// Writes and syncs. Returns the chunks' checksums.
+    pub fn write(self, field: &[u8], file: &File) -> io::Result<Vec<u32>> {
+        let checksums = if field.len() <= 4 * SYNC_BYTES {
+            self.stream(field, file, || ())?
+        } else {
+            // The disk would otherwise lie idle until the last chunk had been copied.
+            let (nudge, nudges) = std::sync::mpsc::sync_channel(1);
+            std::thread::scope(|scope| {
+                let syncer = scope.spawn(|| nudges.into_iter().try_for_each(|()| file.sync_data()));
+                let checksums = self.stream(field, file, move || _ = nudge.try_send(()));
+                syncer.join().expect("syncing does not panic").and(checksums)
+            })?
+        };
+        file.sync_data().map(|()| checksums)
+    }
+
+    /// Calls `sync_soon` after every [`SYNC_BYTES`].
+    fn stream(self, field: &[u8], mut file: &File, sync_soon: impl Fn()) -> io::Result<Vec<u32>> {
         let (count, row, _) = self.sizes();
         let (mut chunk, mut index, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
         let mut offset = 0;
@@ -55,6 +73,9 @@ impl Shard {
             file.write_all(&chunk)?;
             index.extend([offset, chunk.len()].into_iter().flat_map(|word| (word as u64).to_le_bytes()));
             offset += chunk.len();
+            if offset % SYNC_BYTES < chunk.len() {
+                sync_soon();
+            }
         }
         seal(&mut index);
         file.write_all(&index)?;

@@ -1,0 +1,127 @@
+//! The memory and disk that runs need, and whether this machine has them.
+
+use indicatif::DecimalBytes;
+use itertools::Itertools;
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use super::Plan;
+use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
+use crate::error::{At, Error, Result};
+use crate::field::Snapshot;
+use crate::initial::Method;
+use crate::learn::Train;
+use crate::store::Field;
+
+/// The program itself, and the scratch space of its threads.
+pub(super) const BASE_BYTES: f64 = 60e6;
+/// A file takes at least one block.
+const BLOCK_BYTES: f64 = 4096.0;
+
+/// How many runs are solved at once: one for each thread, until one run can keep several busy.
+pub fn side_by_side(runs: &[Run]) -> usize {
+    let largest = runs.iter().map(|run| run.case.settings.simulation.full_grid().cells()).max().unwrap_or(1);
+    let threads = rayon::current_num_threads();
+    (threads * 128usize.pow(3) / largest).clamp(1, threads).min(runs.len().max(1))
+}
+
+/// Room for snapshots on their way to the store and the trainer: one for each solver, and at least
+/// two where they are small, so that one can be made while the other is written.
+pub fn queue_bytes(runs: &[Run]) -> usize {
+    let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(0);
+    (largest * side_by_side(runs).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
+}
+
+/// One run's peak memory. The solver holds ψ and V̂, and a snapshot as much again while it is made.
+pub(super) fn run_memory(case: &Case) -> f64 {
+    let Settings { simulation, initial, store, .. } = &case.settings;
+    let extra = store.fields.iter().map(|field| match field {
+        Field::Psi | Field::Potential => 0,
+        Field::Density => 1,
+        Field::Velocity => 4,
+    });
+    let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
+    let reals = (8 + extra.sum::<usize>()).max(if is_particles { 12 } else { 0 });
+    (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
+}
+
+pub(super) fn memory(simulated: &[Run], train: Option<&Train>, all: &[Run]) -> f64 {
+    let solvers =
+        side_by_side(simulated) as f64 * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
+    let snapshots = |runs: &[Run]| {
+        runs.iter().map(|run| run.case.scale_factors.len() as f64 * run.case.frame_bytes() as f64).sum::<f64>()
+    };
+    let training = train.zip(all.first()).map_or(0.0, |(train, run)| {
+        let grid = run.case.settings.simulation.full_grid();
+        train.memory(grid.n) + snapshots(all).min((train.replay_mib << 20).max(Snapshot::<f32>::bytes(grid)) as f64)
+    });
+    BASE_BYTES + solvers + (queue_bytes(simulated) as f64).min(128e6) + training
+}
+
+/// The bytes and the files of a run with so many `snapshots`.
+pub(super) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
+    let Settings { simulation, store, .. } = &case.settings;
+    let kept = usize::from(store.keep_snapshots);
+    let files = 4 + kept * (9 + store.variables().count() * (1 + snapshots));
+    // Rounded values compress to about their mantissa, sign and exponent.
+    let share = store
+        .mantissa_bits
+        .map_or(1.0, |bits| (f64::from(bits + 9) / (8 * simulation.precision.bytes()) as f64).min(1.0));
+    let snapshot = (kept * case.frame_bytes()) as f64 * share + 8.0 * simulation.grid as f64;
+    (snapshots as f64 * snapshot + files as f64 * BLOCK_BYTES, files as u64)
+}
+
+/// The machine's memory, or less where a container or a batch system sets a limit.
+fn memory_limit() -> Option<u64> {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let confined = system.process(own).and_then(Process::cgroup_limits);
+    Some(confined.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
+}
+
+/// Refuses a job that this machine's memory or the output's disk cannot hold.
+pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], output: &Dataset) -> Result<()> {
+    let to_do = runs
+        .iter()
+        .zip(outcomes)
+        .filter(|(_, outcome)| outcome.is_none() && !plan.runs.is_empty())
+        .map(|(run, _)| run.clone())
+        .collect_vec();
+    let needed = memory(&to_do, plan.train.as_ref(), runs) as u64;
+    if let Some(limit) = memory_limit().filter(|&limit| needed > limit) {
+        let problem = format!(
+            "this job needs about {} of memory, and this machine allows {}",
+            DecimalBytes(needed),
+            DecimalBytes(limit)
+        );
+        return Err(Error::input(
+            problem,
+            "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`",
+        ));
+    }
+    let folder = std::path::absolute(&output.path).at(&output.path)?;
+    let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
+    let free = fs4::available_space(existing).at(existing)? as f64;
+    let whole = |run: &Run| disk(&run.case, run.case.scale_factors.len()).0;
+    if to_do.iter().map(whole).sum::<f64>() > free {
+        // Only now is it worth counting what begun runs have already written.
+        let left = |run: &Run| {
+            whole(run)
+                - output
+                    .snapshots(run)
+                    .ok()
+                    .filter(|rows| !rows.is_empty())
+                    .map_or(0.0, |rows| disk(&run.case, rows.len()).0)
+        };
+        let needed: f64 = to_do.iter().map(left).sum();
+        if needed > free {
+            let [needed, free] = [needed, free].map(|bytes| DecimalBytes(bytes as u64));
+            let problem = format!("this job needs about {needed} of disk, and {} has {free} free", existing.display());
+            return Err(Error::input(
+                problem,
+                "free some space, give another --out, or store less: fewer snapshots, or `store.mantissa_bits`",
+            ));
+        }
+    }
+    Ok(())
+}
