@@ -53,11 +53,10 @@ def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
     time.sleep(0.2)
     process.send_signal(stop)
     assert process.wait(timeout=20) == 1
-    point = stopped.out / "restart/seed-0000.state"
 
     damaged = job.beside("damaged").write(LONG)
     shutil.copytree(stopped.out, damaged.out)
-    (damaged.out / "restart" / point.name).write_bytes(point.read_bytes()[:-1] + b"?")
+    flip(damaged.out / "restart/seed-0000.state")
     assert "starts again" in damaged.run().stderr and "starts again" not in stopped.run().stderr
     assert stopped.contents() == damaged.contents() == job.contents()
 

@@ -104,7 +104,7 @@ def test_unresolved_runs_are_trained_around_and_bias_no_mean(job):
 
 def test_a_terminal_gets_a_bar_for_each_stage(job):
     ours, theirs = pty.openpty()
-    command = [BINARY, "run", job.write(TRAINING).file, "--out", job.out]
+    command = [BINARY, "run", job.write(TRAINING, train={"steps": 300}).file, "--out", job.out]
     with subprocess.Popen(command, stderr=theirs, stdout=theirs, env={**os.environ, "TERM": "xterm"}):
         shown = b""
         while b"Finished" not in shown and b"error:" not in shown:
