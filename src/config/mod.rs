@@ -186,8 +186,8 @@ impl Pipeline {
                         format!("set `grid = {n}`, or give another file"),
                     ));
                 }
-                let labels = [("a", initial.scale_factor()), ("box_mpc_h", grid.box_size)];
-                numpy::check_labels(file, &labels).map_err(|error| error.blaming("initial.file"))?;
+                numpy::check_labels(file, initial.scale_factor(), grid)
+                    .map_err(|error| error.blaming("initial.file"))?;
                 (Source::File(file.clone()), None)
             }
             None => {

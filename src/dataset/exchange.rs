@@ -90,8 +90,8 @@ impl Import {
                 return Err(Error::setting(&key(name), problem, fix));
             }
             // All of it, so that a bad file is found before the folder is touched.
-            let (grid, labels) = (Grid::new(own.n, self.box_mpc_h), [("a", listed.a), ("box_mpc_h", self.box_mpc_h)]);
-            let read = numpy::check_labels(&listed.file, &labels).and_then(|()| match own.precision {
+            let grid = Grid::new(own.n, self.box_mpc_h);
+            let read = numpy::check_labels(&listed.file, listed.a, grid).and_then(|()| match own.precision {
                 Precision::F32 => numpy::read_wavefunction::<f32>(&listed.file, grid).map(drop),
                 Precision::F64 => numpy::read_wavefunction::<f64>(&listed.file, grid).map(drop),
             });
@@ -128,6 +128,7 @@ impl Import {
 
     /// Stores what the folder lacks of the runs in `manifest`.
     pub fn write(&self, manifest: &Manifest, dataset: &Dataset) -> Result<Vec<(Run, Outcome)>> {
+        dataset.extended(manifest)?;
         let _writing = dataset.adopt(manifest, None)?;
         let by_run = self.by_run();
         let import = |run: Run| {

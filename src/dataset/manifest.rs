@@ -214,8 +214,9 @@ impl Dataset {
 
     /// Creates or extends the folder, and puts `record` in it as `pipeline.toml`. While the result
     /// is held, no other process can take the planned runs off the list.
+    ///
+    /// Taking the claim writes to the folder, so call [`Self::extended`] first to refuse a foreign one.
     pub fn adopt(&self, planned: &Manifest, record: Option<&str>) -> Result<Claim> {
-        self.extended(planned)?;
         let _claim = Claim::wait(self, "_manifest")?;
         let manifest = serde_json::to_string(&self.extended(planned)?).at(&self.path)?;
         let mut commit = Commit::default();

@@ -29,7 +29,6 @@ pub struct Writer {
     rows: BTreeMap<usize, (SnapshotRow, Vec<Shell>)>,
     /// What `verify` noted, less what has been remade.
     damage: Damage,
-    missing: BTreeSet<usize>,
     /// The row of a finished run, which remaking some of its snapshots must not change.
     finished: Option<RunRow>,
     tally: Tally,
@@ -57,16 +56,11 @@ impl Writer {
                 finished = dataset.catalog.read(&run.id)?.pop();
             }
         }
-        let wanted = if finished.is_some() { rows.len() } else { run.case.scale_factors.len() };
         Ok(Some(Self {
             dataset: dataset.clone(),
             run: run.clone(),
             group: dataset.group(run),
             _claim: claim,
-            missing: (0..wanted)
-                .filter(|index| !rows.contains_key(index))
-                .chain(damage.snapshots.iter().copied())
-                .collect(),
             has_group: !rows.is_empty() && !damage.metadata,
             rows,
             finished,
@@ -77,15 +71,25 @@ impl Writer {
         }))
     }
 
+    /// The snapshots that have no row, or that are damaged.
+    fn missing(&self) -> BTreeSet<usize> {
+        let wanted = if self.finished.is_some() { self.rows.len() } else { self.run.case.scale_factors.len() };
+        (0..wanted)
+            .filter(|index| !self.rows.contains_key(index))
+            .chain(self.damage.snapshots.iter().copied())
+            .collect()
+    }
+
     /// The snapshots to make, in order; `None` if the solver is not needed. It may be needed for
     /// none of them, to learn how a run ended whose last rows were lost in a crash.
     pub fn work(&self) -> Option<Vec<usize>> {
-        (self.finished.is_none() || !self.missing.is_empty()).then(|| self.missing.iter().copied().collect())
+        let missing = self.missing();
+        (self.finished.is_none() || !missing.is_empty()).then(|| missing.into_iter().collect())
     }
 
     /// The restart point, if there is one that comes before all that is missing.
     pub fn restart(&self) -> Option<Restart> {
-        let first = self.missing.first().map_or(f64::INFINITY, |&index| self.run.case.scale_factors[index]);
+        let first = self.missing().first().map_or(f64::INFINITY, |&index| self.run.case.scale_factors[index]);
         self.dataset.load_restart(&self.run).filter(|restart| restart.state.a <= first)
     }
 

@@ -29,10 +29,10 @@ fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
 }
 
-/// Refuses an `.npz` that says it has another value for one of `labels`, as ours say of `a`.
-pub fn check_labels(path: &Path, labels: &[(&str, f64)]) -> Result<()> {
+/// Refuses an `.npz` that gives another scale factor or box than it would be used with.
+pub fn check_labels(path: &Path, a: f64, grid: Grid) -> Result<()> {
     let Some(mut archive) = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten() else { return Ok(()) };
-    for &(name, expected) in labels {
+    for (name, expected) in [("a", a), ("box_mpc_h", grid.box_size)] {
         let scalar = archive.by_name(name).ok().flatten().filter(|array| array.len() == 1);
         let found = scalar.and_then(|array| array.into_vec::<f64>().ok()?.pop());
         if let Some(found) = found.filter(|found| (found / expected - 1.0).abs() > 1e-4) {
