@@ -42,17 +42,22 @@ class Finished:
 
 
 def timed(*arguments: object) -> tuple[float, int]:
-    """The wall time and the peak memory of the whole process."""
+    return measured(BINARY, *arguments)[:2]
+
+
+def measured(*command: object) -> tuple[float, int, str]:
+    """The wall time, the peak memory and the output of a whole process."""
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
-        process = subprocess.Popen([BINARY, *map(str, arguments)], stdout=log, stderr=log)
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in (0, 3):
-            log.seek(0)
-            raise RuntimeError(log.read().decode())
-    return seconds, usage.ru_maxrss * 1024
+        log.seek(0)
+        output = log.read().decode()
+    if process.returncode not in (0, 3):
+        raise RuntimeError(output)
+    return seconds, usage.ru_maxrss * 1024, output
 
 
 def pipeline(folder: str, file: Path | None = None, keep: bool = True, **simulation: Any) -> Path:

@@ -27,7 +27,7 @@ def test_the_model_beats_its_prior_and_every_baseline_on_seeds_that_it_never_saw
     assert sorted(card["training_seeds"] + card["validation_seeds"] + card["held_out_seeds"]) == simulation["seeds"]
     history = job.table("training")
     assert list(history.step) == list(range(1, 401)) and history.validation_loss.count() > 5
-    assert load_file(job.out / "model/weights.safetensors")["stem.weight"].shape == (8, 8, 3, 3, 3)
+    assert load_file(job.out / "model/weights.safetensors")["stem.weight"].shape == (8, 13, 3, 3, 3)
     assert "weights.safetensors" in done.stdout and "\x1b" not in done.stderr
 
 
@@ -65,7 +65,7 @@ def test_streaming_following_reading_and_keeping_nothing_give_the_same_weights(j
     fleeting = job.beside("fleeting").write(simulation=simulation, train=train, store={"keep_snapshots": False})
     fleeting.run("--threads", 1)
     assert not (fleeting.out / "runs").exists() and len(fleeting.table("snapshots")) == 48
-    assert fleeting.table("evaluation").equals(job.table("evaluation"))
+    assert fleeting.contents()["evaluation"] == job.contents()["evaluation"]
     (fleeting.out / "model/weights.safetensors").unlink()
     fleeting.run()
 
@@ -114,3 +114,75 @@ def test_a_terminal_gets_a_bar_for_each_stage(job):
     assert all(
         word in shown.decode(errors="ignore") for word in ("simulate", "store", "train", "evaluate", "█", "left")
     )
+
+
+def test_evolution_beats_linear_theory_and_needs_no_stored_start(job):
+    simulation = {"seeds": list(range(200, 220)), "scale_factors": [0.035, 0.04]}
+    train = {"task": "evolution", "channels": 8, "steps": 300}
+    job.write(simulation=simulation, train=train).run()
+    means = job.table("evaluation").groupby("method").mean(numeric_only=True)
+    for error in ("density_error", "psi_error"):
+        assert means[error]["model"] < 0.5 * min(means[error]["linear"], means[error]["prior"])
+    reader = job.beside("reader").write(base={}, train={**train, "dataset": "job"})
+    reader.run()
+    assert reader.weights() == job.weights()
+
+
+@pytest.mark.parametrize(("downsample", "factor"), [("sample", 8), ("mean", 2), ("mean", 4), ("spectral", 4)])
+def test_every_downsampling_and_factor_improves_on_its_prior(job, downsample, factor):
+    train = {"downsample": downsample, "factor": factor, "channels": 8, "steps": 150}
+    job.write(simulation={"seeds": list(range(200, 215)), "scale_factors": [0.04]}, train=train).run()
+    means = job.table("evaluation").groupby("method").mean(numeric_only=True)
+    assert means.density_error["model"] < means.density_error["prior"] < 0.3 * means.density_error["fourier"]
+    assert means.psi_error["model"] < 0.5 * means.psi_error["fourier"] and means.mass_error["model"] < 1e-6
+
+
+@pytest.mark.parametrize("network", ["envelope", "paper"])
+@pytest.mark.parametrize("task", ["super-resolution", "evolution"])
+@pytest.mark.parametrize("physics", ["sp", "kdk"])
+def test_a_physics_loss_starts_late_and_lowers_the_held_out_residual(job, network, task, physics):
+    simulation = {"grid": 16, "seeds": [0], "scale_factors": {"from": 0.02, "to": 0.0205, "count": 12}}
+    train = {"task": task, "network": network, "channels": 4, "batch": 1, "steps": 120, "learning_rate": 0.003}
+    train |= {"split": "time", "holdout": 0.5, "augment": False}
+    residuals = []
+    for extra in ({}, {"physics": physics, "physics_start": 20, "physics_weight": 2.0}):
+        job.write(simulation=simulation, train=train | extra).run()
+        residuals.append(job.table("evaluation").query("method == 'model'")[f"{physics}_residual"].mean())
+    history = job.table("training")
+    assert list(history.physics_loss.notna()) == [False] * 20 + [True] * 100
+    assert history.validation_physics_loss.count() == history.validation_loss.count() > 5
+    assert residuals[1] < residuals[0]
+
+
+def test_hold_out_by_time_scores_no_snapshot_that_was_seen(job):
+    simulation = {"grid": 16, "seeds": [0], "scale_factors": {"from": 0.02, "to": 0.021, "count": 41}}
+    train = {"task": "evolution", "network": "paper", "channels": 2, "steps": 3}
+    assert 'split = "time"' in job.write(simulation=simulation, train=train).refusal()
+    job.run("--set", "train.split=time", "--set", "train.holdout=0.7")
+    seen = json.loads((job.out / "model/model.json").read_text())["seen_scale_factors"]
+    scores = job.table("evaluation")
+    assert sorted([*seen, *scores.a.unique()]) == list(job.table("snapshots").a) and 11 <= len(seen) <= 15
+    assert scores.query("method == 'time'").density_error.max() < 0.01 < scores.density_error.max()
+
+
+def test_a_diverging_run_stops_and_keeps_what_was_good(job):
+    train = {"network": "paper", "channels": 16, "steps": 200, "learning_rate": 1.0}
+    message = job.write(TRAINING, train=train, store={"restart_seconds": 0}).run(code=1).stderr
+    assert "diverged" in message and "train.learning_rate" in message
+    assert (job.out / "model/checkpoint.state").exists() and not (job.out / "model/weights.safetensors").exists()
+    assert np.isfinite(job.table("training").data_loss).all()
+
+
+def test_crops_read_only_their_chunks_and_refuse_spectral_losses(job):
+    simulation = {"grid": 64, "seeds": [0], "scale_factors": [0.03]}
+    train = {"network": "paper", "channels": 2, "steps": 1, "batch": 1, "crop": 4, "holdout": 0, "validation": 0}
+    assert "whole periodic volume" in job.write(simulation=simulation, train={**train, "physics": "sp"}).refusal()
+    job.write(simulation=simulation).run()
+    sound, outcomes = job.shard().read_bytes(), []
+    for chunk in range(8):
+        damaged = bytearray(sound)
+        damaged[len(sound) * chunk // 8 + 1000] ^= 1
+        job.shard().write_bytes(damaged)
+        learner = job.beside(f"learner{chunk}").write(base={}, train={**train, "dataset": "job"})
+        outcomes.append(learner.start().wait())
+    assert outcomes[0] == 1 and outcomes.count(0) >= 4

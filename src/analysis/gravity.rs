@@ -31,33 +31,38 @@ pub fn contrast<T: Real>(psi: &[Complex<T>]) -> (Vec<T>, f64) {
     (delta, largest)
 }
 
+/// The power spectrum of a real field, and Σ|δ̂|²/k² with k in fundamentals.
+pub(super) fn shells<T: Real>(modes: &Modes<T>, grid: Grid) -> (Vec<Shell>, f64) {
+    // Shells end below Nyquist; one more bin takes the corners, which still count towards W.
+    let (n, corners) = (grid.n, grid.n / 2);
+    let bins = modes.histogram(corners + 1, |bins, kx, kz, weight, row| {
+        for (y, &z) in row.iter().enumerate() {
+            let square = (kx * kx + kz * kz + signed(y, n).pow(2)) as f64;
+            let (k, power) = (square.sqrt(), weight * widen(z).norm_sqr());
+            let bin = &mut bins[((k + 0.5) as usize).min(corners)];
+            *bin = [bin[0] + weight, bin[1] + weight * k, bin[2] + power, bin[3] + power / square];
+        }
+    });
+    let shell = |&[modes, k, power, _]: &[f64; 4]| Shell {
+        k: k / modes * grid.fundamental(),
+        power: power / modes * grid.box_size.powi(3),
+        modes: modes as u64,
+    };
+    (bins[1..corners].iter().map(shell).collect(), bins[1..].iter().map(|bin| bin[3]).sum())
+}
+
 impl Gravity {
     /// The measurements, and the modes of δ.
     pub fn of<T: Real>(psi: &[Complex<T>], grid: Grid, cosmology: &Cosmology) -> (Self, Modes<T>) {
         let (delta, largest) = contrast(psi);
         let mean_contrast = sum_cells(grid, |cell| [delta[cell].wide()])[0] / grid.cells() as f64;
         let modes = Fft3::new(grid.n).forward_real(&delta);
-        // Shells end below Nyquist; one more bin takes the corners, which still count towards W.
-        let (n, corners) = (grid.n, grid.n / 2);
-        let bins = modes.histogram(corners + 1, |bins, kx, kz, weight, row| {
-            for (y, &z) in row.iter().enumerate() {
-                let square = (kx * kx + kz * kz + signed(y, n).pow(2)) as f64;
-                let (k, power) = (square.sqrt(), weight * widen(z).norm_sqr());
-                let bin = &mut bins[((k + 0.5) as usize).min(corners)];
-                *bin = [bin[0] + weight, bin[1] + weight * k, bin[2] + power, bin[3] + power / square];
-            }
-        });
-        let shell = |&[modes, k, power, _]: &[f64; 4]| Shell {
-            k: k / modes * grid.fundamental(),
-            power: power / modes * grid.box_size.powi(3),
-            modes: modes as u64,
-        };
-        let binding: f64 = bins[1..].iter().map(|bin| bin[3]).sum();
+        let (spectrum, binding) = shells(&modes, grid);
         let gravity = Self {
             mean_contrast,
             max_density: 1.0 + largest,
             energy: -0.5 * cosmology.poisson() * binding / grid.fundamental().powi(2),
-            spectrum: bins[1..corners].iter().map(shell).collect(),
+            spectrum,
         };
         (gravity, modes)
     }

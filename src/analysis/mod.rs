@@ -2,12 +2,14 @@
 
 pub mod envelope;
 mod gravity;
+pub mod linear;
+pub mod phase;
 mod reach;
 mod scores;
 
 pub use gravity::{Gravity, Shell, contrast};
 pub use reach::Reach;
-pub use scores::{Scores, Truth};
+pub use scores::{Scores, Truth, density_pdf};
 
 use rayon::prelude::*;
 

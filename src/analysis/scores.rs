@@ -1,17 +1,32 @@
-//! The three errors of an estimate of ψ.
+//! How an estimate of ψ compares with the truth.
+
+use itertools::izip;
+use rayon::prelude::*;
 
 use super::{Gravity, Shell};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Real, Snapshot, sum_cells, widen};
+use crate::field::{Complex, Modes, Real, Snapshot, sum_cells, widen};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Scores {
     /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
     pub density_error: f64,
     /// ‖ψ·exp(iφ) − ψ_true‖ / ‖ψ_true‖, at the best global phase φ.
     pub psi_error: f64,
-    /// The mean of |P/P_true − 1| over shells where P_true is above 10⁻⁶ of its peak.
+    /// The mean of |P/P_true − 1| over `shells`.
     pub power_error: f64,
+    /// |⟨|ψ|²⟩ − 1|.
+    pub mass_error: f64,
+    /// Those where P_true is above 10⁻⁶ of its peak.
+    pub shells: Vec<ShellScore>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShellScore {
+    pub k: f64,
+    pub power_ratio: f64,
+    /// r(k) = P_cross / √(P·P_true).
+    pub correlation: f64,
 }
 
 /// A snapshot that estimates are scored against.
@@ -19,12 +34,14 @@ pub struct Truth<'a, T> {
     snapshot: &'a Snapshot<T>,
     cosmology: &'a Cosmology,
     spectrum: Vec<Shell>,
+    /// Of −δ.
+    opposite: Modes<T>,
 }
 
 impl<'a, T: Real> Truth<'a, T> {
     pub fn new(snapshot: &'a Snapshot<T>, cosmology: &'a Cosmology) -> Self {
-        let spectrum = Gravity::of(&snapshot.psi, snapshot.grid, cosmology).0.spectrum;
-        Self { snapshot, cosmology, spectrum }
+        let (gravity, modes) = Gravity::of(&snapshot.psi, snapshot.grid, cosmology);
+        Self { snapshot, cosmology, spectrum: gravity.spectrum, opposite: modes.scaled(|_| -1.0) }
     }
 
     pub fn score(&self, psi: &[Complex<T>]) -> Scores {
@@ -36,13 +53,36 @@ impl<'a, T: Real> Truth<'a, T> {
             [gap * gap, contrast * contrast, density, true_density, overlap.re, overlap.im]
         });
         let peak = self.spectrum.iter().map(|shell| shell.power).fold(0.0, f64::max);
-        let spectrum = Gravity::of(psi, grid, self.cosmology).0.spectrum;
-        let shells = spectrum.iter().zip(&self.spectrum).filter(|(_, truth)| truth.power > 1e-6 * peak);
-        let errors: Vec<_> = shells.map(|(shell, truth)| (shell.power / truth.power - 1.0).abs()).collect();
+        let (gravity, modes) = Gravity::of(psi, grid, self.cosmology);
+        let differences = super::gravity::shells(&modes.plus(&self.opposite), grid).0;
+        let score = |(own, truth, difference): (&Shell, &Shell, Shell)| ShellScore {
+            k: truth.k,
+            power_ratio: own.power / truth.power,
+            correlation: (own.power + truth.power - difference.power) / (2.0 * (own.power * truth.power).sqrt()),
+        };
+        let shells = izip!(&gravity.spectrum, &self.spectrum, differences);
+        let shells: Vec<_> = shells.filter(|(_, truth, _)| truth.power > 1e-6 * peak).map(score).collect();
         Scores {
             density_error: (gap / contrast).sqrt(),
             psi_error: ((mass + true_mass - 2.0 * re.hypot(im)).abs() / true_mass).sqrt(),
-            power_error: errors.iter().sum::<f64>() / errors.len() as f64,
+            power_error: shells.iter().map(|shell| (shell.power_ratio - 1.0).abs()).sum::<f64>() / shells.len() as f64,
+            mass_error: (mass / grid.cells() as f64 - 1.0).abs(),
+            shells,
         }
     }
+}
+
+/// The share of the cells in each tenth of a decade of |ψ|², from 10⁻⁴ to 10⁴, with the bin's
+/// middle. The end bins take what lies beyond, and empty ones are left out.
+pub fn density_pdf(psi: &[Complex<f32>]) -> Vec<(f64, f64)> {
+    const BINS: usize = 80;
+    let count = |part: &[Complex<f32>]| {
+        let mut counts = [0; BINS];
+        part.iter().for_each(|z| counts[((10.0 * z.norm_sqr().log10() + 40.0) as usize).min(BINS - 1)] += 1);
+        counts
+    };
+    let add = |a: [usize; BINS], b: [usize; BINS]| std::array::from_fn(|bin| a[bin] + b[bin]);
+    let counts = psi.par_chunks(1 << 16).map(count).reduce(|| [0; BINS], add);
+    let bin = |(bin, count)| (10f64.powf((bin as f64 - 39.5) / 10.0), count as f64 / psi.len() as f64);
+    counts.into_iter().enumerate().filter(|&(_, count)| count > 0).map(bin).collect()
 }

@@ -1,20 +1,10 @@
-//! Exact symmetries of the equations, and the coarse samples that networks are given.
+//! Exact symmetries of the equations.
 
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rayon::prelude::*;
 
 use crate::field::{Complex, Real, Snapshot, complex};
-
-/// How a fine snapshot becomes a coarse one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Downsample {
-    /// Every n-th node.
-    #[default]
-    Sample,
-}
 
 /// One of the cube's 48 symmetries, a periodic shift and a global phase. Conjugation is not among
 /// them, since it reverses time.
@@ -40,18 +30,35 @@ impl Symmetry {
         }
     }
 
-    /// Transforms `fine` and keeps every `stride`-th node. Only the nodes that are kept are read.
-    pub fn sample<T: Real>(&self, fine: &Snapshot<T>, stride: usize) -> Snapshot<T> {
-        let n = fine.grid.n;
-        let [xs, ys, zs] = [0, 1, 2].map(|axis| {
+    pub fn only_shift(self) -> Self {
+        Self { shift: self.shift, ..Self::IDENTITY }
+    }
+
+    /// The shift, as the corner of a sub-cube of side `n`, and the rest, which maps that sub-cube
+    /// onto itself without wrapping.
+    pub fn split(self, n: usize) -> ([usize; 3], Self) {
+        (self.shift, Self { shift: self.mirrored.map(|mirrored| if mirrored { n - 1 } else { 0 }), ..self })
+    }
+
+    /// Transforms `fine` and keeps so many nodes on a `side`. Only those are read.
+    pub fn sample<T: Real>(&self, fine: &Snapshot<T>, side: usize) -> Snapshot<T> {
+        let (n, grid) = (fine.grid.n, fine.grid.with_side(side));
+        let [xs, ys, zs]: [Vec<_>; 3] = [0, 1, 2].map(|axis| {
             let step = n.pow(2 - self.axes[axis] as u32);
             let source = move |i| (if self.mirrored[axis] { n - i } else { i } + self.shift[axis]) % n * step;
-            (0..n).step_by(stride).map(source)
+            (0..n).step_by(n / side).map(source).collect()
         });
-        let (zs, turn): (Vec<_>, Complex<T>) = (zs.collect(), complex(Complex::cis(self.phase)));
-        let cells = itertools::iproduct!(xs, ys, &zs).map(|(x, y, z)| x + y + z);
-        let (psi, potential) = cells.map(|cell| (fine.psi[cell] * turn, fine.potential[cell])).unzip();
-        Snapshot { grid: fine.grid.with_side(n / stride), a: fine.a, psi, potential }
+        let turn: Complex<T> = complex(Complex::cis(self.phase));
+        let (mut psi, mut potential) = (bytemuck::zeroed_vec(grid.cells()), bytemuck::zeroed_vec(grid.cells()));
+        let planes = psi.par_chunks_mut(side * side).zip(potential.par_chunks_mut(side * side));
+        planes.zip(xs).with_min_len(16).for_each(|((psi, potential), x)| {
+            for (row, y) in ys.iter().enumerate() {
+                for (to, z) in (row * side..).zip(&zs) {
+                    (psi[to], potential[to]) = (fine.psi[x + y + z] * turn, fine.potential[x + y + z]);
+                }
+            }
+        });
+        Snapshot { grid, a: fine.a, psi, potential }
     }
 }
 
@@ -78,8 +85,8 @@ mod tests {
         };
         for seed in 0..30 {
             let symmetry = Symmetry::draw(&mut crate::random::keyed(&[seed]), grid.n);
-            let moved = symmetry.sample(&start, 1);
-            let (first, second) = (Symmetry::IDENTITY.sample(&evolve(&moved), 2), symmetry.sample(&evolve(&start), 2));
+            let moved = symmetry.sample(&start, 12);
+            let (first, second) = (Symmetry::IDENTITY.sample(&evolve(&moved), 6), symmetry.sample(&evolve(&start), 6));
             assert!(distance(&moved.psi, &start.psi) > 0.1 && distance(&first.psi, &second.psi) < 1e-12);
             assert!(first.potential.iter().zip(&second.potential).all(|(a, b)| (a - b).abs() < 1e-12));
         }

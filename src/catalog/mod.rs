@@ -26,7 +26,9 @@ use serde_arrow::schema::{SchemaLike, TracingOptions};
 
 use crate::durable;
 use crate::error::{At, Result};
-pub use rows::{EvaluationRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow};
+pub use rows::{
+    EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow,
+};
 
 /// In each footer: the length of the data before it, and its CRC-32C. The Rust writer adds no page checksums.
 const CHECKSUM: &str = "psistream.crc32c";
@@ -48,7 +50,7 @@ pub struct Table {
     pub description: schemars::Schema,
 }
 
-pub fn tables() -> [Table; 5] {
+pub fn tables() -> [Table; 7] {
     fn table<R: Row + schemars::JsonSchema>() -> Table {
         Table { name: R::TABLE, schema: Schema::new(R::fields()), description: schemars::schema_for!(R) }
     }
@@ -58,6 +60,8 @@ pub fn tables() -> [Table; 5] {
         table::<SpectrumRow>(),
         table::<TrainingRow>(),
         table::<EvaluationRow>(),
+        table::<EvaluationSpectrumRow>(),
+        table::<EvaluationPdfRow>(),
     ]
 }
 

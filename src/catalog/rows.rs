@@ -101,13 +101,18 @@ pub struct SpectrumRow {
 pub struct TrainingRow {
     /// From 1.
     pub step: i64,
-    /// The mean log of the squared errors over the prior's, so 0 for an untrained model.
+    /// For an envelope network, the mean square root of the density and ψ errors. For the paper's, the
+    /// mean squared error of the scaled fields.
     pub data_loss: f64,
     /// Null where no physics loss is used.
     pub physics_loss: Option<f64>,
-    /// The data loss on the validation runs, at the steps where it was taken.
+    /// The data loss on the validation snapshots, at the steps where it was taken.
     pub validation_loss: Option<f64>,
+    /// The physics loss, likewise.
+    pub validation_physics_loss: Option<f64>,
     pub learning_rate: f64,
+    /// Before clipping.
+    pub gradient_norm: f64,
     /// This step's own wall time, in which other stages may share the threads.
     pub seconds: f64,
 }
@@ -117,6 +122,8 @@ pub struct TrainingRow {
 pub struct EvaluationRow {
     /// model; prior, which is the model before training; or a baseline.
     pub method: String,
+    /// The folder that was given to `evaluate --dataset`; empty for the model's own dataset.
+    pub dataset: String,
     pub run_id: String,
     pub snapshot: i64,
     pub a: f64,
@@ -126,6 +133,41 @@ pub struct EvaluationRow {
     pub psi_error: f64,
     /// The mean of |P/P_true − 1| over shells above 10⁻⁶ of the peak.
     pub power_error: f64,
+    /// |⟨|ψ|²⟩ − 1|.
+    pub mass_error: f64,
+    /// The `sp` loss between this estimate and the method's estimate a moment later.
+    pub sp_residual: f64,
+    /// The `kdk` loss, likewise.
+    pub kdk_residual: f64,
+    /// The model's wall time for this answer; null for the other methods.
+    pub seconds: Option<f64>,
+}
+
+/// One method in one shell of a held-out snapshot, where P_true is above 10⁻⁶ of its peak.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EvaluationSpectrumRow {
+    pub method: String,
+    pub run_id: String,
+    pub snapshot: i64,
+    /// The mean wavenumber of the shell, in h/Mpc.
+    pub k: f64,
+    /// P/P_true.
+    pub power_ratio: f64,
+    /// r(k), the cross-correlation with the true δ.
+    pub correlation: f64,
+}
+
+/// One bin of one method's density distribution on a held-out snapshot. Empty bins have no row.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EvaluationPdfRow {
+    /// As in `evaluation`, or truth.
+    pub method: String,
+    pub run_id: String,
+    pub snapshot: i64,
+    /// The middle of a bin of |ψ|² that is a tenth of a decade wide.
+    pub density: f64,
+    /// Of the cells.
+    pub share: f64,
 }
 
 impl Row for RunRow {
@@ -146,4 +188,12 @@ impl Row for TrainingRow {
 
 impl Row for EvaluationRow {
     const TABLE: &str = "evaluation";
+}
+
+impl Row for EvaluationSpectrumRow {
+    const TABLE: &str = "evaluation_spectra";
+}
+
+impl Row for EvaluationPdfRow {
+    const TABLE: &str = "evaluation_pdf";
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::field::Downsample;
 use crate::pipeline::Shard;
 
 /// Fuzzy dark matter simulations, streamed into Zarr datasets and neural networks.
@@ -61,6 +62,20 @@ pub enum Verb {
     },
     /// Check every committed snapshot and row; `run` then remakes what is damaged
     Verify { folder: PathBuf },
+    /// Score a model and the baselines on every snapshot that it has not seen
+    Evaluate {
+        /// The output folder of a pipeline with [train]
+        folder: PathBuf,
+        /// Score on this dataset in place of the model's own
+        #[arg(long, value_name = "DIR")]
+        dataset: Option<PathBuf>,
+        /// Allow a scale factor, box, grid or cosmology outside the training set
+        #[arg(long)]
+        extrapolate: bool,
+    },
+    /// Super-resolve or evolve one field; without a model, interpolate it
+    #[command(allow_missing_positional = true)]
+    Predict(Predict),
     /// Write one snapshot to an .npz file
     Export {
         folder: PathBuf,
@@ -91,6 +106,34 @@ pub struct PipelineFile {
     pub set: Vec<String>,
 }
 
+#[derive(Args)]
+pub struct Predict {
+    /// The output folder of a pipeline [default: untrained interpolation]
+    pub folder: Option<PathBuf>,
+    /// An .npz with psi and potential, or a dataset's folder
+    pub input: PathBuf,
+    /// The scale factor of the answer [default: the input's, for super-resolution]
+    #[arg(long)]
+    pub a: Option<f64>,
+    #[arg(long, value_name = "OUTPUT.npz")]
+    pub out: PathBuf,
+    /// The run, if the input is a dataset
+    #[arg(long, value_name = "RUN_ID")]
+    pub run: Option<String>,
+    /// A label that the file lacks, as in --set box_mpc_h=1; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    pub set: Vec<(String, f64)>,
+    /// Without a model: how many times finer the answer is
+    #[arg(long, value_parser = clap::value_parser!(u8).range(2..=64))]
+    pub factor: Option<u8>,
+    /// Without a model: how the input was made: sample, mean or spectral [default: sample]
+    #[arg(long, value_parser = downsample)]
+    pub downsample: Option<Downsample>,
+    /// Allow a scale factor, box, grid or cosmology outside the training set
+    #[arg(long)]
+    pub extrapolate: bool,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Device {
     Cpu,
@@ -109,4 +152,13 @@ fn shard(text: &str) -> Result<Shard, String> {
         Some((Ok(index), Ok(count))) if index < count => Ok(Shard { index, count }),
         _ => Err("expected I/N with I from 0 to N − 1, such as 0/4".into()),
     }
+}
+
+fn label(text: &str) -> Result<(String, f64), String> {
+    let parsed = text.split_once('=').and_then(|(name, value)| Some((name.trim().into(), value.trim().parse().ok()?)));
+    parsed.ok_or_else(|| "expected a name and a number, such as box_mpc_h=1".into())
+}
+
+fn downsample(text: &str) -> serde_json::Result<Downsample> {
+    serde_json::from_value(text.into())
 }

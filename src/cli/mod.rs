@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Cost, Plan};
 use crate::dataset::{self, Dataset};
 use crate::error::{Error, Result};
-use crate::learn::ModelFolder;
+use crate::learn::{ModelFolder, Request};
 use crate::pipeline::{self, Progress, Shard, Summary};
 use arguments::{Arguments, PipelineFile, Verb};
 use display::Display;
@@ -67,7 +67,7 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
             print(if json { serde_json::to_string_pretty(&cost).map_err(failed)? + "\n" } else { text::cost(&cost) })
         }
         Verb::Init { name: None } => {
-            print(config::BUNDLED.iter().map(|bundled| format!("{:12}{}\n", bundled.name, bundled.summary())).join(""))
+            print(config::BUNDLED.iter().map(|bundled| format!("{:30}{}\n", bundled.name, bundled.summary())).join(""))
         }
         Verb::Init { name: Some(name) } => {
             let files = config::init(&name)?;
@@ -80,9 +80,29 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
         Verb::Query { folder, sql, format } => query::answer(&Dataset::at(&folder), sql.as_deref(), format),
         Verb::Verify { folder } => {
             let mut verdict = dataset::verify(&Dataset::at(&folder))?;
-            verdict.findings.extend(ModelFolder::verify(&folder).err().map(|error| error.to_string()));
+            verdict.findings.extend(ModelFolder::at(&folder).verify().err().map(|error| error.to_string()));
             print(text::verdict(&verdict))?;
             Ok(if verdict.findings.is_empty() { Exit::Done } else { Exit::Failed })
+        }
+        Verb::Evaluate { folder, dataset, extrapolate } => {
+            let work = async |progress, stop| {
+                pipeline::evaluate(&folder, dataset.as_deref(), extrapolate, &progress, stop).await
+            };
+            print(text::marks(&supervise(display, work)?))
+        }
+        Verb::Predict(flags) => {
+            let request = Request {
+                folder: flags.folder.as_deref(),
+                input: &flags.input,
+                run: flags.run.as_deref(),
+                a: flags.a,
+                labels: flags.set.into_iter().collect(),
+                factor: flags.factor.map(usize::from),
+                downsample: flags.downsample,
+                extrapolates: flags.extrapolate,
+                out: &flags.out,
+            };
+            print(text::prediction(&rayon::scope(|_| request.answer())?, &flags.out))
         }
         Verb::Export { folder, run, a, out } => {
             let a = dataset::export(&Dataset::at(&folder), &run, a, &out)?;
@@ -100,8 +120,19 @@ fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display:
     let (began, plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
     let simulates = !plan.runs.is_empty();
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
+    let summary = supervise(display, async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;
+    print(text::summary(&summary, began.elapsed()))?;
+    if simulates && summary.stopped_unresolved {
+        tracing::warn!("{}", text::unresolved(&summary));
+        return Ok(Exit::Unresolved);
+    }
+    Ok(Exit::Done)
+}
+
+/// Runs stages to their end, draws their progress, and turns a signal into a request to stop.
+fn supervise<T>(display: &Display, work: impl AsyncFnOnce(Progress, CancellationToken) -> Result<T>) -> Result<T> {
     let (progress, stop) = (Progress::default(), CancellationToken::new());
-    let summary = runtime().build().map_err(failed)?.block_on(async {
+    runtime().build().map_err(failed)?.block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
         let stopper = stop.clone();
@@ -112,14 +143,8 @@ fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display:
             interrupt.recv().await;
             std::process::exit(Exit::Failed as i32);
         });
-        display.showing(&progress, pipeline::run(plan, &out, shard, progress.clone(), stop)).await
-    })?;
-    print(text::summary(&summary, began.elapsed()))?;
-    if simulates && summary.stopped_unresolved {
-        tracing::warn!("{}", text::unresolved(&summary));
-        return Ok(Exit::Unresolved);
-    }
-    Ok(Exit::Done)
+        display.showing(&progress, work(progress.clone(), stop)).await
+    })
 }
 
 fn runtime() -> tokio::runtime::Builder {

@@ -1,5 +1,6 @@
 //! What each verb prints.
 
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::DecimalBytes;
@@ -7,7 +8,8 @@ use itertools::Itertools;
 
 use crate::config::{CaseScales, Cost, RunCost};
 use crate::dataset::Verdict;
-use crate::pipeline::{MethodScore, Presence, Rerun, Summary};
+use crate::learn::Prediction;
+use crate::pipeline::{Marks, MethodMeans, Presence, Race, Rerun, Summary};
 
 /// Lists longer than this are cut short.
 const SHOWN: usize = 20;
@@ -44,26 +46,9 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
             count(*snapshots, "snapshot")
         ),
     ];
-    lines.extend(summary.weights.iter().map(|weights| format!("Model    {}", weights.display())));
-    if !summary.scores.is_empty() {
-        lines.push(format!(
-            "\nMean errors on {}\n  {:11}{:>10}{:>10}{:>10}",
-            count(summary.held_out_runs, "held-out run"),
-            "method",
-            "density",
-            "psi",
-            "power"
-        ));
-        let line = |MethodScore { method, errors: [density, psi, power] }: &_| {
-            format!("  {method:11}{density:10.2e}{psi:10.2e}{power:10.2e}")
-        };
-        lines.extend(summary.scores.iter().map(line));
-    }
-    if summary.unscored > 0 {
-        lines.push(format!(
-            "No mean includes the {} at scale factors that some held-out run did not reach.",
-            count(summary.unscored, "snapshot")
-        ));
+    if let Some((weights, scores)) = &summary.model {
+        lines.push(format!("Model    {}", weights.display()));
+        lines.extend(Some(marks(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())));
     }
     if !reruns.is_empty() {
         lines.push(
@@ -81,6 +66,32 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
         lines.extend(abridged(reruns.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
     lines.join("\n") + "\n"
+}
+
+pub fn marks(Marks { runs, snapshots, methods, left_out, race }: &Marks) -> String {
+    let mut lines = Vec::new();
+    if !methods.is_empty() {
+        lines.push(format!("Mean errors on {} of {}", count(*snapshots, "held-out snapshot"), count(*runs, "run")));
+        let names = ["density", "psi", "power", "mass", "sp", "kdk"].map(|name| format!("{name:>10}"));
+        lines.push(format!("  {:11}{}", "method", names.concat()));
+        let line = |MethodMeans { method, means }: &_| format!("  {method:11}{:10.2e}", means.iter().format(""));
+        lines.extend(methods.iter().map(line));
+    }
+    if *left_out > 0 {
+        let left_out = count(*left_out, "snapshot");
+        lines.push(format!("No mean includes the {left_out} at scale factors that some held-out run did not reach."));
+    }
+    if let Some(Race { run_id, a, model, solver }) = race {
+        let solver =
+            solver.map_or("cannot repeat this run".into(), |seconds| format!("takes {seconds:.3} s from the seed"));
+        lines.push(format!("For {run_id} at a = {a}, the model takes {model:.3} s and the solver {solver}."));
+    }
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+pub fn prediction(Prediction { is_trained, side, a }: &Prediction, out: &Path) -> String {
+    let method = if *is_trained { "the model" } else { "the untrained prior, since there is no model" };
+    format!("Wrote {side}³ at a = {a} to {}, from {method}\n", out.display())
 }
 
 pub fn unresolved(Summary { reruns, .. }: &Summary) -> String {

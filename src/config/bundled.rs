@@ -12,12 +12,17 @@ pub struct Bundled {
     text: &'static str,
 }
 
-pub const BUNDLED: [Bundled; 4] = [
-    Bundled { name: "quickstart", text: include_str!("../../pipelines/quickstart.toml") },
-    Bundled { name: "ensemble", text: include_str!("../../pipelines/ensemble.toml") },
-    Bundled { name: "from-disk", text: include_str!("../../pipelines/from-disk.toml") },
-    Bundled { name: "mass-sweep", text: include_str!("../../pipelines/mass-sweep.toml") },
-];
+macro_rules! bundle {
+    ($($name:literal)*) => {
+        &[$(Bundled { name: $name, text: include_str!(concat!("../../pipelines/", $name, ".toml")) }),*]
+    };
+}
+
+pub const BUNDLED: &[Bundled] = bundle! {
+    "quickstart" "ensemble" "from-disk" "mass-sweep" "super-resolution" "evolution" "paper-task"
+    "paper-super-resolution-data" "paper-super-resolution-sp" "paper-super-resolution-kdk"
+    "paper-super-resolution-small" "paper-evolution-one" "paper-evolution-many" "paper-evolution-small"
+};
 
 const TABLE: (&str, &str) = (
     "data/axioncamb_m2.5e-22_matterpower_z127.dat",

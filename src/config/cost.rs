@@ -166,7 +166,7 @@ impl RunCost {
 
 impl CaseScales {
     fn new(case: &Case) -> Self {
-        let Settings { cosmology, simulation, initial, .. } = &case.settings;
+        let Settings { cosmology, simulation, .. } = &case.settings;
         let grid = simulation.full_grid();
         Self {
             name: case.name.clone(),
@@ -174,8 +174,7 @@ impl CaseScales {
             k_fundamental: grid.fundamental(),
             k_nyquist: grid.nyquist(),
             k_half_mode: half_mode_wavenumber(cosmology),
-            k_jeans_start: cosmology
-                .jeans_wavenumber(initial.as_ref().map_or(case.scale_factors[0], |initial| initial.scale_factor())),
+            k_jeans_start: cosmology.jeans_wavenumber(case.start()),
             k_jeans_end: cosmology.jeans_wavenumber(case.scale_factors[case.scale_factors.len() - 1]),
         }
     }

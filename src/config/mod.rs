@@ -15,10 +15,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Cosmology;
-use crate::dataset::{Case, Entry, Import, Manifest, Run, Settings, Source};
+use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, Settings, Source};
 use crate::error::{Error, Result};
 use crate::initial::Initial;
-use crate::learn::{Schedule, Split, Train};
+use crate::learn::{Schedule, Train};
 use crate::solver::Simulation;
 use crate::store::{Storage, numpy};
 pub use bundled::{BUNDLED, init};
@@ -96,10 +96,11 @@ impl Plan {
         manifest.check()?;
         let runs = manifest.runs();
         pipeline.check_purpose(&document)?;
-        if let Some(train) = &pipeline.train {
+        if let Some(train) = &mut pipeline.train {
             train.validate()?;
+            train.learning_rate = Some(train.peak_rate());
             if train.dataset.is_none() {
-                schedule(train, &runs)?;
+                Schedule::new(train, &runs)?;
             }
         }
         pipeline.psistream_version = Some(crate::VERSION.into());
@@ -126,14 +127,6 @@ impl Plan {
     pub fn locate(&self, error: Error) -> Error {
         self.document.locate(error)
     }
-}
-
-/// Checks that `train` can learn from `runs`, and says how it will.
-pub fn schedule(train: &Train, runs: &[Run]) -> Result<(Split, Schedule)> {
-    runs.iter().try_for_each(|run| train.check_case(&run.case, &runs[0].case))?;
-    let split = Split::new(runs, train)?;
-    let schedule = Schedule::new(runs, &split, train)?;
-    Ok((split, schedule))
 }
 
 impl Pipeline {
@@ -186,7 +179,7 @@ impl Pipeline {
                         format!("set `grid = {n}`, or give another file"),
                     ));
                 }
-                numpy::check_labels(file, initial.scale_factor(), grid)
+                Labels::check(file, initial.scale_factor(), grid.box_size)
                     .map_err(|error| error.blaming("initial.file"))?;
                 (Source::File(file.clone()), None)
             }
@@ -201,7 +194,6 @@ impl Pipeline {
                 (Source::Spectrum(spectrum), sigma8)
             }
         };
-        let input = initial.file.as_ref().or(initial.spectrum.as_ref().map(|table| &table.file));
         let case = Case {
             name: variant.name.clone(),
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
@@ -214,7 +206,7 @@ impl Pipeline {
                 store: store.clone(),
             },
             sigma8,
-            input_sha256: input.map(|file| crate::hash::of_file(file)).transpose()?,
+            input_sha256: initial.input().map(|file| crate::hash::of_file(file)).transpose()?,
         };
         Ok(Some((Entry { runs: case.run_keys(&seeds), case }, source)))
     }

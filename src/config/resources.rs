@@ -9,7 +9,7 @@ use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
 use crate::error::{At, Error, Result};
 use crate::field::Snapshot;
 use crate::initial::Method;
-use crate::learn::Train;
+use crate::learn::{Lesson, Train};
 use crate::store::Field;
 
 /// The program itself, and the scratch space of its threads.
@@ -47,12 +47,15 @@ pub(super) fn run_memory(case: &Case) -> f64 {
 pub(super) fn memory(simulated: &[Run], train: Option<&Train>, all: &[Run]) -> f64 {
     let solvers =
         side_by_side(simulated) as f64 * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
-    let snapshots = |runs: &[Run]| {
-        runs.iter().map(|run| run.case.scale_factors.len() as f64 * run.case.frame_bytes() as f64).sum::<f64>()
-    };
+    let snapshots = all.iter().map(|run| run.case.scale_factors.len() as f64).sum::<f64>();
     let training = train.zip(all.first()).map_or(0.0, |(train, run)| {
         let grid = run.case.settings.simulation.full_grid();
-        train.memory(grid.n) + snapshots(all).min((train.replay_mib << 20).max(Snapshot::<f32>::bytes(grid)) as f64)
+        let kept = if train.crop.is_some() {
+            0
+        } else {
+            Snapshot::<f32>::bytes(grid.with_side(Lesson::kept_side(train, grid.n)))
+        };
+        train.memory(grid.n) + (snapshots * kept as f64).min((train.replay_mib << 20).max(kept) as f64)
     });
     BASE_BYTES + solvers + (queue_bytes(simulated) as f64).min(128e6) + training
 }

@@ -76,6 +76,20 @@ impl Case {
         itertools::iproduct!(seeds, &[false, true][..1 + usize::from(paired)]).map(key).collect()
     }
 
+    /// The scale factor of the initial conditions. An imported run starts at its first snapshot.
+    pub fn start(&self) -> f64 {
+        self.settings.initial.as_ref().map_or(self.scale_factors[0], Initial::scale_factor)
+    }
+
+    pub fn stores_start(&self) -> bool {
+        self.scale_factors[0] <= self.start() * (1.0 + 1e-9)
+    }
+
+    /// With the σ8 of the spectrum, where that is known.
+    pub fn cosmology(&self) -> Cosmology {
+        Cosmology { sigma8: self.sigma8, ..self.settings.cosmology }
+    }
+
     /// Bytes in one stored snapshot, before any compression.
     pub fn frame_bytes(&self) -> usize {
         let Settings { simulation, store, .. } = &self.settings;

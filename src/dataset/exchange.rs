@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::manifest::is_plain_name;
-use super::{Case, Dataset, Entry, Manifest, Measured, Outcome, Run, RunKey, Settings, Tally, Writer};
+use super::{Case, Dataset, Entry, Labels, Manifest, Measured, Outcome, Run, RunKey, Settings, Tally, Writer};
 use crate::analysis::{UNRESOLVED_EDGE_MASS, observe};
 use crate::cosmology::Cosmology;
 use crate::error::{Error, Result, check_range};
@@ -91,7 +91,7 @@ impl Import {
             }
             // All of it, so that a bad file is found before the folder is touched.
             let grid = Grid::new(own.n, self.box_mpc_h);
-            let read = numpy::check_labels(&listed.file, listed.a, grid).and_then(|()| match own.precision {
+            let read = Labels::check(&listed.file, listed.a, grid.box_size).and_then(|()| match own.precision {
                 Precision::F32 => numpy::read_wavefunction::<f32>(&listed.file, grid).map(drop),
                 Precision::F64 => numpy::read_wavefunction::<f64>(&listed.file, grid).map(drop),
             });
@@ -170,32 +170,11 @@ fn measure<T: Real>(file: &Path, case: &Case, index: usize) -> Result<Measured> 
 
 /// Writes the snapshot of `run_id` at `a` to `out`, and returns its exact scale factor.
 pub fn export(dataset: &Dataset, run_id: &str, a: f64, out: &Path) -> Result<f64> {
-    let runs = dataset.manifest()?.runs();
-    let Some(run) = runs.iter().find(|run| run.id == run_id) else {
-        let known = runs.iter().take(3).map(|run| &run.id).join(", ");
-        return Err(Error::input(
-            format!("{} has no run {run_id:?}", dataset.path.display()),
-            format!("give a `run_id` of the runs table, such as {known}"),
-        ));
-    };
-    let rows = dataset.snapshots(run)?;
-    let nearest = rows.iter().sorted_by(|x, y| (x.a - a).abs().total_cmp(&(y.a - a).abs())).collect_vec();
-    let Some(row) = nearest.first().filter(|row| (row.a / a - 1.0).abs() < 1e-5) else {
-        let fix = match nearest.iter().take(3).map(|row| row.a).join(", ") {
-            none if none.is_empty() => "give a run that has snapshots".into(),
-            some => format!("give one that it has; the nearest are {some}"),
-        };
-        return Err(Error::input(format!("{run_id} has no snapshot at a = {a}"), fix));
-    };
-    if out.exists() {
-        return Err(Error::input(format!("{} already exists", out.display()), "remove it, or give another `--out`"));
-    }
-    let Settings { cosmology, simulation, store, .. } = &run.case.settings;
-    let Cosmology { omega_m, omega_b, h, axion_mass_ev, n_s, .. } = *cosmology;
-    let mut scalars =
-        vec![("a", row.a), ("box_mpc_h", simulation.box_mpc_h), ("omega_m", omega_m), ("omega_b", omega_b)];
-    scalars.extend([("h", h), ("axion_mass_ev", axion_mass_ev), ("n_s", n_s)]);
-    scalars.extend(run.case.sigma8.map(|sigma8| ("sigma8", sigma8)));
-    numpy::write_npz(out, &dataset.read(run, row)?, store, simulation.grid, &scalars)?;
+    let run = dataset.run(run_id)?;
+    let row = dataset.snapshot_at(&run, a)?;
+    numpy::refuse_existing(out)?;
+    let Settings { simulation, store, .. } = &run.case.settings;
+    let labels = Labels::of(row.a, simulation.box_mpc_h, &run.case.cosmology());
+    numpy::write_npz(out, &dataset.read(&run, &row)?, store, simulation.grid, &labels.0)?;
     Ok(row.a)
 }

@@ -7,8 +7,10 @@
 mod case;
 mod claim;
 mod exchange;
+mod labels;
 mod manifest;
 mod producer;
+mod reading;
 mod restart;
 mod source;
 mod verify;
@@ -19,12 +21,13 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::catalog::{Catalog, Row, RunRow, SnapshotRow, Status};
+use crate::catalog::{Catalog, Row, RunRow, Status};
 use crate::error::{At, Error, Result};
-use crate::store::{Frame, Group};
+use crate::store::Group;
 pub use case::{Case, Run, RunKey, Settings, split_key};
 pub use claim::Claim;
 pub use exchange::{Import, export};
+pub use labels::Labels;
 pub use manifest::{Entry, Manifest, is_plain_name};
 pub use producer::{Producer, Tally};
 pub use restart::Restart;
@@ -93,23 +96,6 @@ impl Dataset {
 
     pub fn survey(&self, runs: &[Run]) -> Result<Vec<Option<Outcome>>> {
         runs.par_iter().map(|run| self.settled(run)).collect()
-    }
-
-    /// The committed snapshots of `run`, in order.
-    pub fn snapshots(&self, run: &Run) -> Result<Vec<SnapshotRow>> {
-        self.catalog.read(&run.id).map_err(|error| self.damaged(error))
-    }
-
-    /// Every byte is checked; fill values are never returned.
-    pub fn read(&self, run: &Run, row: &SnapshotRow) -> Result<Frame> {
-        let Some(checksum) = &row.checksum else {
-            let problem = format!("{} was made without keeping its snapshots", self.path.display());
-            return Err(Error::input(
-                problem,
-                "run it again into another folder, without `store.keep_snapshots = false`",
-            ));
-        };
-        self.group(run).read(row.snapshot as usize, checksum).map_err(|error| self.damaged(error))
     }
 
     fn damaged(&self, error: Error) -> Error {

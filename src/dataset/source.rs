@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::Run;
+use super::{Case, Run};
 use crate::analysis::Gravity;
 use crate::cosmology::Spectrum;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::field::{Complex, Fft3, Real};
 use crate::initial::{Initial, linear_phase};
 use crate::solver::Flow;
@@ -29,6 +29,24 @@ impl Run {
 }
 
 impl Source {
+    /// That of a stored case. Its input file must still be what it was.
+    pub fn of(case: &Case) -> Result<Self> {
+        let fix = "put it back, or make a dataset whose `scale_factors` hold the start";
+        let initial =
+            case.settings.initial.as_ref().ok_or_else(|| Error::input("imported runs cannot be made again", fix))?;
+        if let Some(file) = initial.input().filter(|file| crate::hash::of_file(file).ok() != case.input_sha256) {
+            let problem =
+                format!("the initial conditions come from {}, which is missing or has changed", file.display());
+            return Err(Error::input(problem, fix));
+        }
+        match &initial.file {
+            Some(file) => Ok(Self::File(file.clone())),
+            None => {
+                initial.load_spectrum(case.settings.cosmology, case.settings.simulation.full_grid()).map(Self::Spectrum)
+            }
+        }
+    }
+
     pub(super) fn wavefunction<T: Real>(&self, run: &Run) -> Result<Vec<Complex<T>>> {
         let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
         match self {

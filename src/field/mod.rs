@@ -3,16 +3,20 @@
 //! A field is a flat slice indexed `[x, y, z]`, with node `i` at `i·Δx`. Its [`Modes`] are
 //! `FFT / N³`, so that mode zero is the mean and the inverse transform is a plain sum.
 
+mod coarsen;
 mod fft;
 mod grid;
+mod linear;
 mod modes;
 mod plane;
 mod real;
 pub mod simd;
 mod transpose;
 
+pub use coarsen::{Coarsening, Downsample};
 pub use fft::{Fft3, Sweep, Tally};
 pub use grid::{Grid, is_edge, signed};
+pub use linear::trilinear;
 pub use modes::{Modes, Nyquist, resample, resample_real};
 pub use num_complex::Complex;
 pub use real::{Precision, Real, complex, widen};

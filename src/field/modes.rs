@@ -95,6 +95,19 @@ impl<T: Real> Modes<T> {
         self
     }
 
+    /// Multiplies each mode by `gain(kx)·gain(ky)·gain(kz)`.
+    pub fn filtered(mut self, gain: impl Fn(i64) -> Complex<f64>) -> Self {
+        let half = self.n as i64 / 2;
+        let gains: Vec<Complex<T>> = (-half..half).map(|k| super::complex(gain(k))).collect();
+        self.update(|mode, z| mode.iter().fold(z, |z, k| z * gains[(k + half) as usize]));
+        self
+    }
+
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.data.iter_mut().zip(&other.data).for_each(|(sum, term)| *sum += *term);
+        self
+    }
+
     /// `scale·∇⁻²` of the field, with mean zero.
     pub fn inverse_laplacian(self, grid: Grid, scale: f64) -> Self {
         let scale = -scale / grid.fundamental().powi(2);

@@ -71,6 +71,11 @@ impl Initial {
         1.0 / (1.0 + self.redshift)
     }
 
+    /// The wavefunction file or the spectrum table, if there is one.
+    pub fn input(&self) -> Option<&PathBuf> {
+        self.file.as_ref().or(self.spectrum.as_ref().map(|table| &table.file))
+    }
+
     /// Reads the spectrum, and checks that it covers the modes of `grid`.
     pub fn load_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
         let Some(table) = &self.spectrum else { return Ok(Spectrum::builtin(cosmology)) };

@@ -1,55 +1,167 @@
-//! Scores a trained model beside its prior and the baselines.
+//! Scores a model beside its prior and the baselines, one held-out snapshot at a time.
+
+use std::sync::Arc;
+use std::time::Instant;
 
 use burn::prelude::*;
+use itertools::izip;
+use rayon::prelude::*;
 
-use super::example::Input;
-use super::folder::ModelFolder;
-use super::network::Network;
-use super::settings::Train;
+use super::model::Model;
+use super::network::{Fields, Question};
+use super::physics::Residual;
+use super::settings::{Architecture, Physics, Task};
 use crate::analysis::envelope::Baseline;
-use crate::analysis::{Scores, Truth};
-use crate::augment::Symmetry;
-use crate::catalog::EvaluationRow;
+use crate::analysis::linear::Linear;
+use crate::analysis::{Truth, density_pdf};
+use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow};
 use crate::dataset::Run;
-use crate::error::{At, Error, Result};
 use crate::field::Snapshot;
+use crate::solver::moment_later;
 
-pub struct Evaluator {
-    network: Network,
-    factor: usize,
+/// One held-out snapshot, and what the methods may use to estimate it.
+pub struct Exam {
+    pub run: Run,
+    pub snapshot: usize,
+    pub truth: Arc<Snapshot<f32>>,
+    /// The initial conditions, for evolution.
+    pub start: Option<Arc<Snapshot<f32>>>,
+    /// With hold-out by time, the supervised snapshots before and after.
+    pub neighbours: Option<[Arc<Snapshot<f32>>; 2]>,
 }
 
-impl Evaluator {
-    /// Reads the weights back, so that the scores are those of the file.
-    pub fn load(train: &Train, folder: &ModelFolder) -> Result<Self> {
-        let (mut network, path) = (Network::new(train.channels, train.seed), folder.weights());
-        network.load_safetensors(std::fs::read(&path).at(&path)?).at(&path)?;
-        Ok(Self { network: network.valid(), factor: train.factor })
-    }
+/// The rows of the three evaluation tables.
+#[derive(Default)]
+pub struct Evaluation {
+    pub scores: Vec<EvaluationRow>,
+    pub spectra: Vec<EvaluationSpectrumRow>,
+    pub pdf: Vec<EvaluationPdfRow>,
+}
 
-    pub fn score(&self, run: &Run, snapshot: usize, fine: &Snapshot<f32>) -> Result<Vec<EvaluationRow>> {
-        let (cosmology, n) = (&run.case.settings.cosmology, fine.grid.n);
-        let (truth, coarse) = (Truth::new(fine, cosmology), Symmetry::IDENTITY.sample(fine, self.factor));
-        let input = Input::new(&coarse, cosmology);
-        let output: Vec<f32> =
-            self.network.forward([&input]).try_into_vec_as().map_err(|error| Error::Failed(error.to_string()))?;
-        let row = |method: &str, psi: Vec<_>| {
-            let Scores { density_error, psi_error, power_error } = truth.score(&psi);
-            EvaluationRow {
-                method: method.into(),
-                run_id: run.id.clone(),
-                snapshot: snapshot as i64,
-                a: fine.a,
-                density_error,
-                psi_error,
-                power_error,
+impl Evaluation {
+    pub fn extend(&mut self, other: Self) {
+        self.scores.extend(other.scores);
+        self.spectra.extend(other.spectra);
+        self.pdf.extend(other.pdf);
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Method {
+    Model,
+    /// The envelope network for evolution, before training.
+    Prior,
+    Interpolation(Baseline),
+    Linear,
+    /// Linear in a, between the supervised neighbours.
+    Time,
+}
+
+impl Method {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Prior => "prior",
+            Self::Interpolation(baseline) => baseline.name(),
+            Self::Linear => "linear",
+            Self::Time => "time",
+        }
+    }
+}
+
+impl Exam {
+    pub fn score(&self, model: &Model, dataset: &str) -> Evaluation {
+        let (train, cosmology, truth) = (&model.card.train, &self.run.case.settings.cosmology, &*self.truth);
+        let mut others = Vec::new();
+        let sources = match (train.task, &self.start) {
+            (Task::Evolution, Some(start)) => {
+                others.push(Method::Linear);
+                others.extend((train.network == Architecture::Envelope).then_some(Method::Prior));
+                [start.clone(), start.clone()]
+            }
+            _ => {
+                others.extend(Baseline::ALL.map(Method::Interpolation));
+                let later = moment_later(truth, train.physics_gap, cosmology);
+                [truth, &later].map(|fine| Arc::new(train.coarsening(truth.grid.n).apply(fine)))
             }
         };
-        let mut rows = vec![
-            row("model", input.lift(&coarse, &output, n, cosmology)),
-            row("prior", input.lift(&coarse, &vec![0.0; output.len()], n, cosmology)),
-        ];
-        rows.extend(Baseline::ALL.map(|baseline| row(baseline.name(), baseline.interpolate(&coarse, n, cosmology))));
-        Ok(rows)
+        others.extend(self.neighbours.iter().map(|_| Method::Time));
+        let [now, later] = [(0, truth.a), (1, truth.a + train.physics_gap)].map(|(index, a)| Question {
+            source: &sources[index],
+            a,
+            grid: truth.grid,
+            cosmology,
+        });
+        let (run_id, snapshot, reference) = (&self.run.id, self.snapshot as i64, Truth::new(truth, cosmology));
+        let pdf = |method: &str, psi: &[_]| {
+            let row = |(density, share)| EvaluationPdfRow {
+                method: method.into(),
+                run_id: run_id.clone(),
+                snapshot,
+                density,
+                share,
+            };
+            density_pdf(psi).into_iter().map(row).collect()
+        };
+        let evaluate = |method: Method, estimate: Snapshot<f32>, seconds: Option<f64>| {
+            let pair =
+                [&estimate, &self.estimate(method, model, later)].map(|fields| Fields::of(fields, &Device::flex()));
+            let residual =
+                |form| Residual { form, cosmology, frees_phase: true }.between(&pair[0], &pair[1]).into_scalar();
+            let (scores, method) = (reference.score(&estimate.psi), method.name());
+            let shells = scores.shells.iter().map(|shell| EvaluationSpectrumRow {
+                method: method.into(),
+                run_id: run_id.clone(),
+                snapshot,
+                k: shell.k,
+                power_ratio: shell.power_ratio,
+                correlation: shell.correlation,
+            });
+            let row = EvaluationRow {
+                method: method.into(),
+                dataset: dataset.into(),
+                run_id: run_id.clone(),
+                snapshot,
+                a: truth.a,
+                density_error: scores.density_error,
+                psi_error: scores.psi_error,
+                power_error: scores.power_error,
+                mass_error: scores.mass_error,
+                sp_residual: residual(Physics::Sp),
+                kdk_residual: residual(Physics::Kdk),
+                seconds,
+            };
+            Evaluation { scores: vec![row], spectra: shells.collect(), pdf: pdf(method, &estimate.psi) }
+        };
+        // The model is timed alone. The rest run two at a time, which bounds their memory.
+        let began = Instant::now();
+        let answer = model.answer(now);
+        let seconds = began.elapsed().as_secs_f64();
+        let mut all = Evaluation { pdf: pdf("truth", &truth.psi), ..Evaluation::default() };
+        let score_other = |&method: &Method| evaluate(method, self.estimate(method, model, now), None);
+        let (own, first) = rayon::join(|| evaluate(Method::Model, answer, Some(seconds)), || score_other(&others[0]));
+        let rest = others[1..].chunks(2).flat_map(|two| two.par_iter().map(score_other).collect::<Vec<_>>());
+        [own, first].into_iter().chain(rest).for_each(|rows| all.extend(rows));
+        all
+    }
+
+    fn estimate(&self, method: Method, model: &Model, question: Question) -> Snapshot<f32> {
+        let Question { source, a, grid, cosmology } = question;
+        match method {
+            Method::Model => model.answer(question),
+            Method::Prior => model.fields(&model.weights.zeros_like(), question).into_snapshot(),
+            Method::Interpolation(baseline) => {
+                baseline.interpolate(source, model.card.train.coarsening(grid.n), cosmology)
+            }
+            Method::Linear => Linear::snapshot(source, a, cosmology),
+            Method::Time => {
+                let [before, after] = self.neighbours.as_ref().expect("the method is listed only with them");
+                let along = ((a - before.a) / (after.a - before.a)) as f32;
+                let psi = izip!(&before.psi, &after.psi).map(|(z0, z1)| z0 + (z1 - z0) * along).collect();
+                let potential =
+                    izip!(&before.potential, &after.potential).map(|(v0, v1)| v0 + (v1 - v0) * along).collect();
+                Snapshot { grid, a, psi, potential }
+            }
+        }
     }
 }

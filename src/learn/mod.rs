@@ -1,21 +1,40 @@
 //! Networks that learn from snapshots. This is the only module that uses Burn.
 //!
-//! `schedule` says which snapshot each step sees, `replay` holds the recent ones, `example` turns
-//! one into a network's input and target, `trainer` takes the steps, and `evaluate` scores the result.
+//! `schedule` says which snapshot each step sees, `replay` holds the recent ones, and a `lesson`
+//! turns one into a `network`'s input and target. The `trainer` steps on the network's data loss
+//! and a `physics` loss. A trained `model` answers questions, and `evaluate` scores its answers.
+//!
+//! The two kinds of network, `envelope` and `paper`, are made of `layers`, and those of `ops`.
 
+mod card;
+mod envelope;
 mod evaluate;
-mod example;
 mod folder;
+mod layers;
+mod lesson;
+mod model;
 mod network;
+mod ops;
+mod paper;
+mod physics;
+mod predict;
 mod replay;
 mod schedule;
 mod settings;
+mod split;
 mod trainer;
+mod weights;
+mod winograd;
 
-pub use evaluate::Evaluator;
-pub use example::Example;
-pub use folder::{Card, ModelFolder};
+pub use card::Card;
+pub use evaluate::{Evaluation, Exam};
+pub use folder::ModelFolder;
+pub use lesson::{Lesson, Material, Sample};
+pub use model::Model;
+pub use paper::Scaling;
+pub use predict::{Prediction, Request};
 pub use replay::{Key, Replay};
-pub use schedule::{Draw, Schedule, Split};
-pub use settings::Train;
+pub use schedule::{Draw, Schedule};
+pub use settings::{Architecture, Task, Train};
+pub use split::{Part, Split};
 pub use trainer::{Trainer, step_seconds};

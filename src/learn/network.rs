@@ -1,105 +1,87 @@
-//! The envelope network: residual blocks of periodic convolutions on the coarse grid.
+//! What every network does, whatever its task.
 
-use burn::module::{Module, Param, ParamId};
 use burn::prelude::*;
-use burn::store::{ModuleSnapshot, SafetensorsStore};
-use burn::tensor::activation::relu;
-use burn::tensor::module::conv3d;
-use burn::tensor::ops::ConvOptions;
-use rand::RngExt;
 
-use super::example::{INPUTS, Input, OUTPUTS};
-use crate::random;
+use super::ops::{tensor, values};
+use super::weights::{Layout, Weights};
+use crate::cosmology::Cosmology;
+use crate::field::{Complex, Grid, Snapshot};
 
-const BLOCKS: usize = 2;
-/// Sets this generator apart from that of the samples.
-const WEIGHTS: u64 = 0;
-
-#[derive(Module, Debug)]
-pub struct Network {
-    stem: Convolution,
-    blocks: Vec<Block>,
-    head: Convolution,
+/// Asks for the fields at `a` on `grid`, from a coarse snapshot or from initial conditions.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub source: &'a Snapshot<f32>,
+    pub a: f64,
+    pub grid: Grid,
+    pub cosmology: &'a Cosmology,
 }
 
-#[derive(Module, Debug)]
-struct Block {
-    first: Convolution,
-    second: Convolution,
+/// A question in a network's own terms.
+pub struct Input {
+    /// Of the answer.
+    pub grid: Grid,
+    pub a: f64,
+    pub cosmology: Cosmology,
+    /// `[side, side, side, channels]`.
+    pub channels: Vec<f32>,
+    pub side: usize,
+    /// Values that hold for the whole volume.
+    pub numbers: Vec<f32>,
+    /// What the network's output corrects, on the answer's grid.
+    pub base: Vec<f32>,
 }
 
-/// 3 × 3 × 3, with periodic padding.
-#[derive(Module, Debug)]
-struct Convolution {
-    weight: Param<Tensor<5>>,
-    bias: Param<Tensor<1>>,
+pub struct Example {
+    pub input: Input,
+    pub target: Vec<f32>,
 }
 
-impl Network {
-    /// The head starts at zero, so the untrained network is exactly its prior.
-    pub fn new(channels: usize, seed: u64) -> Self {
-        let device = &Device::flex().autodiff();
-        // Burn's own generator and parameter ids differ between processes, and a resume needs neither to.
-        let mut layer = 0;
-        let mut convolution = |from: usize, to: usize, gain: f32| {
-            layer += 1;
-            let mut random = random::keyed(&[WEIGHTS, seed, layer]);
-            let bound = gain * (3.0 / (27 * from) as f32).sqrt();
-            let weights: Vec<f32> = (0..27 * from * to).map(|_| bound * random.random_range(-1.0..1.0)).collect();
-            let weight = Tensor::from_data(TensorData::new(weights, [to, from, 3, 3, 3]), device);
-            Convolution {
-                weight: Param::initialized(ParamId::from(2 * layer), weight.require_grad()),
-                bias: Param::initialized(ParamId::from(2 * layer + 1), Tensor::zeros([to], device).require_grad()),
-            }
-        };
-        Self {
-            stem: convolution(INPUTS, channels, 1.0),
-            blocks: (0..BLOCKS)
-                .map(|_| Block {
-                    first: convolution(channels, channels, 1.0),
-                    second: convolution(channels, channels, 0.3),
-                })
-                .collect(),
-            head: convolution(channels, OUTPUTS, 0.0),
-        }
+/// The layers and the scaling, without the weights.
+pub trait Network: Send + Sync {
+    fn layout(&self) -> &Layout;
+
+    /// An input for [`Self::answers`].
+    fn input(&self, question: Question) -> Input;
+
+    /// The side of the point samples of the answer that training looks at, if the answer's is `n`.
+    fn truth_side(&self, n: usize) -> usize;
+
+    fn example(&self, question: Question, truth: &Snapshot<f32>) -> Example;
+
+    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1>;
+
+    fn answers(&self, weights: &Weights, batch: &[&Input]) -> Vec<Fields>;
+}
+
+/// A snapshot as tensors.
+#[derive(Clone)]
+pub struct Fields {
+    pub grid: Grid,
+    pub a: f64,
+    /// `[2, x, y, z]`: the real and the imaginary part.
+    pub psi: Tensor<4>,
+    /// `[1, x, y, z]`.
+    pub potential: Tensor<4>,
+}
+
+impl Fields {
+    pub fn of(snapshot: &Snapshot<f32>, device: &Device) -> Self {
+        let (Snapshot { grid, a, psi, potential }, n) = (snapshot, snapshot.grid.n);
+        let parts = psi.iter().map(|z| z.re).chain(psi.iter().map(|z| z.im)).collect();
+        let potential = tensor(potential.clone(), [1, n, n, n], device);
+        Self { grid: *grid, a: *a, psi: tensor(parts, [2, n, n, n], device), potential }
     }
 
-    /// `[batch, OUTPUTS, x, y, z]`. The path past the blocks is linear, as most of de-aliasing is.
-    pub fn forward<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) -> Tensor<5> {
-        let inputs: Vec<_> = inputs.into_iter().collect();
-        let input =
-            stack(inputs.iter().map(|input| &input.channels[..]), INPUTS, inputs[0].grid.n, &self.stem.bias.device());
-        let mut hidden = self.stem.forward(input);
-        for block in &self.blocks {
-            hidden = hidden.clone() + block.second.forward(relu(block.first.forward(hidden)));
-        }
-        self.head.forward(hidden)
-    }
-
-    pub fn to_safetensors(&self) -> Result<Vec<u8>, String> {
-        // Without metadata, whose order would differ from one save to the next.
-        let mut store = SafetensorsStore::from_bytes(None).clear_metadata();
-        self.save_into(&mut store).and_then(|()| store.get_bytes()).map_err(|error| error.to_string())
-    }
-
-    pub fn load_safetensors(&mut self, bytes: Vec<u8>) -> Result<(), String> {
-        self.load_from(&mut SafetensorsStore::from_bytes(Some(bytes))).map(drop).map_err(|error| error.to_string())
+    pub fn into_snapshot(self) -> Snapshot<f32> {
+        let parts = values(self.psi);
+        let (re, im) = parts.split_at(self.grid.cells());
+        let psi = re.iter().zip(im).map(|(&re, &im)| Complex::new(re, im)).collect();
+        Snapshot { grid: self.grid, a: self.a, psi, potential: values(self.potential) }
     }
 }
 
-impl Convolution {
-    fn forward(&self, input: Tensor<5>) -> Tensor<5> {
-        let wrap = |x: Tensor<5>, axis: usize| {
-            let n = x.dims()[axis];
-            Tensor::cat(vec![x.clone().narrow(axis, n - 1, 1), x.clone(), x.narrow(axis, 0, 1)], axis)
-        };
-        let padded = [4, 3, 2].into_iter().fold(input, wrap);
-        conv3d(padded, self.weight.val(), Some(self.bias.val()), ConvOptions::new([1; 3], [0; 3], [1; 3], 1))
-    }
-}
-
-/// `[batch, channels, n, n, n]`.
-pub fn stack<'a>(samples: impl Iterator<Item = &'a [f32]>, channels: usize, n: usize, device: &Device) -> Tensor<5> {
-    let samples: Vec<_> = samples.collect();
-    Tensor::from_data(TensorData::new(samples.concat(), [samples.len(), channels, n, n, n]), device)
+/// `[samples, side, side, side, channels]`.
+pub fn stack<'a>(samples: impl IntoIterator<Item = &'a [f32]>, side: usize, device: &Device) -> Tensor<5> {
+    let samples: Vec<_> = samples.into_iter().collect();
+    tensor(samples.concat(), [samples.len(), side, side, side, samples[0].len() / side.pow(3)], device)
 }

@@ -1,13 +1,13 @@
-//! Which runs are trained on, and which snapshot each step sees. All of it follows from the plan
-//! alone, so streaming, resuming and training from disk give the same weights.
-
-use std::ops::Range;
+//! Which snapshot each step sees. It follows from the plan alone, so streaming, resuming and
+//! training from disk give the same weights.
 
 use itertools::Itertools;
 use rand::RngExt;
 
+use super::lesson::Lesson;
 use super::replay::Key;
-use super::settings::Train;
+use super::settings::{Task, Train};
+use super::split::{Part, Split};
 use crate::augment::Symmetry;
 use crate::dataset::Run;
 use crate::error::{Error, Result};
@@ -21,41 +21,13 @@ const REUSE: usize = 32;
 /// Sets this generator apart from that of the first weights.
 const SAMPLES: u64 = 1;
 
-/// Positions in the list of runs, by the split key of their seeds.
-#[derive(Clone, Debug)]
-pub struct Split {
-    pub training: Vec<usize>,
-    pub validation: Vec<usize>,
-    pub held_out: Vec<usize>,
-}
-
-impl Split {
-    pub fn new(runs: &[Run], train: &Train) -> Result<Self> {
-        let within = |keys: Range<f64>| runs.iter().positions(|run| keys.contains(&run.split_key())).collect_vec();
-        let reserved = train.holdout + train.validation;
-        let split = Self {
-            held_out: within(0.0..train.holdout),
-            validation: within(train.holdout..reserved),
-            training: within(reserved..1.0),
-        };
-        let seeds = runs.iter().map(|run| run.realization.seed).dedup().count();
-        if split.training.is_empty() {
-            let fix = "add seeds, or lower `holdout` and `validation`";
-            return Err(Error::setting("train.holdout", format!("none of the {seeds} seeds is left to train on"), fix));
-        }
-        if split.held_out.is_empty() && train.holdout > 0.0 {
-            let fix = "add seeds, raise `holdout`, or set `holdout = 0` to train without scores";
-            return Err(Error::setting("train.holdout", format!("none of the {seeds} seeds is held out"), fix));
-        }
-        Ok(split)
-    }
-}
-
 /// One sample of a batch.
 #[derive(Clone, Copy)]
 pub struct Draw {
     pub key: Key,
     pub symmetry: Symmetry,
+    /// Where in the range of scale factors evolution's physics loss is taken, from 0 to 1.
+    pub moment: f64,
 }
 
 /// Training runs are let in one by one, and batches are drawn from a window of the latest. If the
@@ -64,7 +36,8 @@ pub struct Draw {
 #[derive(Clone)]
 pub struct Schedule {
     train: Train,
-    training: Vec<usize>,
+    pub split: Split,
+    pub training: Vec<usize>,
     side: usize,
     window: usize,
     /// How many runs are let in, counting each pass, and over how many steps.
@@ -73,19 +46,23 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(runs: &[Run], split: &Split, train: &Train) -> Result<Self> {
-        let (grid, count) = (runs[0].case.settings.simulation.full_grid(), split.training.len());
-        let snapshots = split.training.iter().map(|&run| runs[run].case.scale_factors.len()).max().unwrap_or(1);
-        let run_bytes = snapshots * Snapshot::<f32>::bytes(grid);
-        let fitting = (train.replay_mib << 20) / run_bytes;
+    /// Checks that `train` can learn from `runs`, and says how it will.
+    pub fn new(train: &Train, runs: &[Run]) -> Result<Self> {
+        runs.iter().try_for_each(|run| train.check_case(&run.case, &runs[0].case))?;
+        let split = Split::new(train);
+        split.check(runs)?;
+        let (grid, training) = (runs[0].case.settings.simulation.full_grid(), split.runs(Part::Training, runs));
+        let (count, cases) = (training.len(), training.iter().map(|&run| &runs[run]).unique_by(|run| &run.case.name));
+        let snapshots = cases.map(|run| split.snapshots(Part::Training, run, usize::MAX).count()).max().unwrap_or(1);
+        let held = snapshots + usize::from(train.task == Task::Evolution);
+        let run_bytes = held * Snapshot::<f32>::bytes(grid.with_side(Lesson::kept_side(train, grid.n)));
+        // Crops are read afresh each time, so they need no room.
+        let fitting = if train.crop.is_some() { count } else { (train.replay_mib << 20) / run_bytes };
         if fitting < count.min(2 * LEAST_WINDOW) && !runs[0].case.settings.store.keep_snapshots {
             let problem = "snapshots are not kept, and the replay buffer is too small to mix runs";
             let needed = (count.min(2 * LEAST_WINDOW) * run_bytes).div_ceil(1 << 20);
-            return Err(Error::setting(
-                "train.replay_mib",
-                problem,
-                format!("raise it to {needed} or more, or keep the snapshots"),
-            ));
+            let fix = format!("raise it to {needed} or more, or keep the snapshots");
+            return Err(Error::setting("train.replay_mib", problem, fix));
         }
         let (window, admissions, ramp) = if fitting >= count {
             (count, count, train.steps.div_ceil(5))
@@ -94,7 +71,7 @@ impl Schedule {
             let passes = (train.steps * train.batch / (count * snapshots * REUSE)).max(1);
             ((fitting / 2).max(LEAST_WINDOW).min(count), passes * count, train.steps)
         };
-        Ok(Self { train: train.clone(), training: split.training.clone(), side: grid.n, window, admissions, ramp })
+        Ok(Self { train: train.clone(), split, training, side: grid.n, window, admissions, ramp })
     }
 
     /// The runs that `step` draws from, counted from 0. `extra` later ones stand in where all the
@@ -104,21 +81,27 @@ impl Schedule {
         (admitted.saturating_sub(self.window)..admitted + extra).map(|turn| self.training[turn % self.training.len()])
     }
 
-    /// The samples of `step`, from its [`Self::runs`] and how many snapshots each has; `None` if
+    /// The samples of `step`, from its [`Self::runs`] and the training snapshots of each; `None` if
     /// there are none.
-    pub fn batch(&self, step: usize, runs: &[(usize, usize)]) -> Option<Vec<Draw>> {
-        let runs = runs.iter().filter(|(_, snapshots)| *snapshots > 0).collect_vec();
+    pub fn batch(&self, step: usize, runs: &[(usize, &[usize])]) -> Option<Vec<Draw>> {
+        let runs = runs.iter().filter(|(_, snapshots)| !snapshots.is_empty()).collect_vec();
         let draw = |sample: usize| {
             let mut random = random::keyed(&[SAMPLES, self.train.seed, step as u64, sample as u64]);
             let (run, snapshots) = *runs[random.random_range(0..runs.len())];
-            let key = Key { run, snapshot: random.random_range(0..snapshots) };
-            Draw { key, symmetry: Symmetry::draw(&mut random, self.side) }
+            let key = Key { run, snapshot: snapshots[random.random_range(0..snapshots.len())] };
+            let symmetry = Symmetry::draw(&mut random, self.side);
+            let symmetry = match (self.train.augment, self.train.crop) {
+                (true, _) => symmetry,
+                (false, Some(_)) => symmetry.only_shift(),
+                (false, None) => Symmetry::IDENTITY,
+            };
+            Draw { key, symmetry, moment: random.random() }
         };
         (!runs.is_empty()).then(|| (0..self.train.batch).map(draw).collect())
     }
 
-    /// Whether the validation loss is taken after `step`: ten times, and only once every run has
-    /// been let in, since it must not wait for runs that training holds back.
+    /// Whether the validation losses are taken after `step`: ten times, and only once every run has
+    /// been let in, since they must not wait for runs that training holds back.
     pub fn validates_after(&self, step: usize) -> bool {
         let done = step + 1;
         let all_admitted = self.admissions * done >= self.training.len() * self.ramp;

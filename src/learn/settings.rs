@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::augment::Downsample;
 use crate::dataset::Case;
 use crate::error::{Error, Result, check_range};
+use crate::field::{Coarsening, Downsample};
 
 /// What to learn, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,24 +17,48 @@ pub struct Train {
     pub task: Task,
     /// The kind of network, as in `network = "envelope"`.
     pub network: Architecture,
-    /// The fine grid's side over the coarse one's, as in `factor = 4`.
+    /// The full grid's side over that of the coarse input, or of the grid that an envelope network
+    /// for evolution works on, as in `factor = 4`.
     pub factor: usize,
     /// How the coarse fields are made, as in `downsample = "sample"`.
     pub downsample: Downsample,
-    /// The loss added to the data loss, as in `physics = "none"`.
-    pub physics: Physics,
     /// The network's width, as in `channels = 32`.
     pub channels: usize,
+    /// An envelope network's residual blocks, as in `blocks = 3`.
+    pub blocks: usize,
+    /// The loss added to the data loss, as in `physics = "sp"`.
+    pub physics: Physics,
+    /// The norm of the physics loss's gradient over the data loss's, as in `physics_weight = 0.02`.
+    pub physics_weight: f64,
+    /// Steps on the data loss alone, as in `physics_start = 500`.
+    pub physics_start: usize,
+    /// Steps over which the physics weight then rises from zero, as in `physics_ramp = 1000`.
+    pub physics_ramp: usize,
+    /// The Δa between the two predictions that a physics loss compares, as in `physics_gap = 1e-5`.
+    pub physics_gap: f64,
     /// Samples in each step, as in `batch = 2`.
     pub batch: usize,
     /// Optimiser steps, as in `steps = 2000`.
     pub steps: usize,
-    /// The peak of Adam's learning rate, as in `learning_rate = 0.003`.
-    pub learning_rate: f64,
-    /// The share of seeds kept for the final scores, as in `holdout = 0.2`.
+    /// The peak of Adam's learning rate, as in `learning_rate = 0.001`. Left out, it is 0.001 for
+    /// an envelope network and 0.0003 for the paper's.
+    pub learning_rate: Option<f64>,
+    /// How the learning rate changes, as in `schedule = "constant"`.
+    pub schedule: Decay,
+    /// The largest norm of a step's gradient, as in `clip = 1.0`.
+    pub clip: f64,
+    /// Whether each sample is turned, mirrored, shifted and given a phase, as in `augment = false`.
+    pub augment: bool,
+    /// Trains the paper's super-resolution network on sub-cubes of this fine side, as in `crop = 32`.
+    pub crop: Option<usize>,
+    /// Whether whole seeds or single snapshots are held out, as in `split = "time"`.
+    pub split: SplitBy,
+    /// The share kept for the final scores, as in `holdout = 0.2`.
     pub holdout: f64,
-    /// The share of seeds that picks the checkpoint, as in `validation = 0.1`.
+    /// The share that picks the checkpoint, as in `validation = 0.1`.
     pub validation: f64,
+    /// The validation loss that picks it, as in `keep_best = "physics"`.
+    pub keep_best: Loss,
     /// Seeds the first weights and the order of samples, as in `seed = 0`.
     pub seed: u64,
     /// Memory for recent snapshots in MiB, as in `replay_mib = 1024`.
@@ -45,44 +69,87 @@ pub struct Train {
     pub wait_seconds: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Task {
     /// From coarse ψ and V to fine ones.
-    #[default]
     SuperResolution,
+    /// From the initial conditions to ψ and V at a later scale factor.
+    Evolution,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Architecture {
     /// Periodic convolutions that correct a physical prior for the envelope.
-    #[default]
     Envelope,
+    /// The Cosmo-SPINN paper's networks, which work on Re ψ, Im ψ and V.
+    Paper,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Physics {
     /// The data loss alone.
-    #[default]
     None,
+    /// The residuals of Schrödinger's and Poisson's equations.
+    Sp,
+    /// The distance from one kick–drift–kick step.
+    Kdk,
+    /// The paper's form of `sp`, with a forward difference.
+    SpFirstOrder,
+    /// The paper's form of `kdk`, with each exponential cut after its linear term.
+    KdkFirstOrder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decay {
+    /// A short linear rise, then half a cosine down to zero.
+    Cosine,
+    Constant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SplitBy {
+    Seed,
+    /// Every run is trained on, at some of its scale factors.
+    Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Loss {
+    Data,
+    Physics,
 }
 
 impl Default for Train {
     fn default() -> Self {
         Self {
-            task: Task::default(),
-            network: Architecture::default(),
+            task: Task::SuperResolution,
+            network: Architecture::Envelope,
             factor: 4,
             downsample: Downsample::default(),
-            physics: Physics::default(),
             channels: 32,
+            blocks: 3,
+            physics: Physics::None,
+            physics_weight: 0.3,
+            physics_start: 0,
+            physics_ramp: 0,
+            physics_gap: 1e-5,
             batch: 2,
             steps: 2000,
-            learning_rate: 3e-3,
+            learning_rate: None,
+            schedule: Decay::Cosine,
+            clip: 1.0,
+            augment: true,
+            crop: None,
+            split: SplitBy::Seed,
             holdout: 0.2,
             validation: 0.1,
+            keep_best: Loss::Data,
             seed: 0,
             replay_mib: 1024,
             dataset: None,
@@ -91,56 +158,119 @@ impl Default for Train {
     }
 }
 
+fn require(holds: bool, key: &str, problem: impl ToString, fix: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::setting(key, problem.to_string(), fix)) }
+}
+
 impl Train {
+    pub fn has_physics(&self) -> bool {
+        self.physics != Physics::None
+    }
+
+    pub fn peak_rate(&self) -> f64 {
+        self.learning_rate.unwrap_or(if self.network == Architecture::Paper { 3e-4 } else { 1e-3 })
+    }
+
+    /// The learning rate of `step`, counted from 0.
+    pub fn rate(&self, step: usize) -> f64 {
+        let share = (step as f64 + 0.5) / self.steps as f64;
+        self.peak_rate()
+            * match self.schedule {
+                Decay::Cosine => (share / 0.03).min(1.0) * (std::f64::consts::FRAC_PI_2 * share).cos().powi(2),
+                Decay::Constant => 1.0,
+            }
+    }
+
+    /// The physics weight α of `step`, counted from 0.
+    pub fn alpha(&self, step: usize) -> f64 {
+        let since = (step + 1).saturating_sub(self.physics_start) * usize::from(self.has_physics());
+        self.physics_weight * (since as f64 / self.physics_ramp.max(1) as f64).min(1.0)
+    }
+
+    /// From a fine grid of side `n`.
+    pub fn coarsening(&self, n: usize) -> Coarsening {
+        Coarsening { method: self.downsample, fine: n, coarse: n / self.factor }
+    }
+
     pub fn validate(&self) -> Result<()> {
-        if ![2, 4, 8].contains(&self.factor) {
-            return Err(Error::setting(
-                "train.factor",
-                format!("expected 2, 4 or 8, found {}", self.factor),
-                "use one of those",
-            ));
-        }
-        // Burn sums a wider layer's gradient in an order that depends on the threads.
-        check_range("train.channels", self.channels, 1..=384, "give a width such as 32")?;
+        let found = format!("expected 2, 4 or 8, found {}", self.factor);
+        require([2, 4, 8].contains(&self.factor), "train.factor", found, "use one of those")?;
+        check_range("train.channels", self.channels, 1..=1024, "give a width such as 32")?;
+        check_range("train.blocks", self.blocks, 0..=64, "give a count such as 3")?;
         check_range("train.batch", self.batch, 1..=4096, "give a batch such as 2")?;
         check_range("train.steps", self.steps, 1..=10_000_000, "give a count such as 2000")?;
-        check_range("train.learning_rate", self.learning_rate, 1e-9..=1.0, "give a rate such as 0.003")?;
+        check_range("train.learning_rate", self.peak_rate(), 1e-9..=1.0, "give a rate such as 0.001")?;
+        check_range("train.clip", self.clip, 1e-9..=1e30, "give a norm such as 1.0")?;
+        check_range("train.physics_weight", self.physics_weight, 1e-9..=1e3, "give a weight such as 0.3")?;
+        let between = "give a gap such as 1e-5: rounding spoils a smaller one, and the time step a larger";
+        check_range("train.physics_gap", self.physics_gap, 1e-6..=1e-4, between)?;
         check_range("train.holdout", self.holdout, 0.0..=0.9, "give a share such as 0.2")?;
         check_range("train.validation", self.validation, 0.0..=0.95 - self.holdout, "leave some seeds to train on")?;
         check_range("train.replay_mib", self.replay_mib, 1..=1 << 24, "give MiB, such as 1024")?;
-        check_range("train.wait_seconds", self.wait_seconds, 0.0..=1e9, "give seconds, such as 3600")
+        check_range("train.wait_seconds", self.wait_seconds, 0.0..=1e9, "give seconds, such as 3600")?;
+        if self.has_physics() {
+            check_range("train.physics_start", self.physics_start, 0..=self.steps - 1, "start before the last step")?;
+        }
+        let has_loss = self.keep_best == Loss::Data || self.has_physics();
+        require(has_loss, "train.keep_best", "there is no physics loss to pick by", "set `physics`, or remove this")?;
+        let downsamples = self.task == Task::SuperResolution || self.downsample == Downsample::Sample;
+        require(downsamples, "train.downsample", "evolution has no coarse input", "remove this setting")?;
+        let Some(crop) = self.crop else { return Ok(()) };
+        let is_local = self.task == Task::SuperResolution && self.network == Architecture::Paper;
+        let problem = "only the paper's super-resolution network can learn from a sub-cube";
+        require(is_local, "train.crop", problem, "remove `crop`, or set `network = \"paper\"`")?;
+        let is_spectral = self.has_physics() || self.downsample == Downsample::Spectral;
+        let problem = "physics losses and spectral downsampling need the whole periodic volume";
+        require(!is_spectral, "train.crop", problem, "remove `crop`, or those settings")?;
+        let problem = format!("expected a multiple of the factor, {}, found {crop}", self.factor);
+        require(crop > 0 && crop.is_multiple_of(self.factor), "train.crop", problem, "give a side such as 32")
     }
 
     /// Refuses a case that this network cannot learn from beside `first`.
     pub fn check_case(&self, case: &Case, first: &Case) -> Result<()> {
-        let (n, store) = (case.settings.simulation.grid, &case.settings.store);
-        if n != first.settings.simulation.grid {
-            let problem =
-                format!("the runs have grids of {} and {n}, and a model has one", first.settings.simulation.grid);
-            return Err(Error::setting("train", problem, "train on runs of one grid"));
-        }
-        if !n.is_multiple_of(2 * self.factor) || n < 4 * self.factor {
-            let problem =
-                format!("expected the grid over the factor to be even and at least 4, found {n}/{}", self.factor);
-            return Err(Error::setting("train.factor", problem, "use a smaller factor, or a grid such as 64"));
-        }
-        if !store.has_wavefunction() {
-            return Err(Error::setting("store.fields", "training needs `psi` and `potential`", "store both"));
-        }
-        if self.dataset.is_some() && !store.keep_snapshots {
-            return Err(Error::setting(
-                "train.dataset",
-                "that folder kept no snapshots",
-                "make it again without `store.keep_snapshots = false`",
-            ));
-        }
-        Ok(())
+        let (n, store, own) = (case.settings.simulation.grid, &case.settings.store, first.settings.simulation.grid);
+        let problem = format!("the runs have grids of {own} and {n}, and a model has one");
+        require(n == own, "train", problem, "train on runs of one grid")?;
+        self.check_grid(n)?;
+        let problem = format!("expected at most the grid's side, {n}");
+        require(self.crop.unwrap_or(0) <= n, "train.crop", problem, "give a smaller side")?;
+        require(store.has_wavefunction(), "store.fields", "training needs `psi` and `potential`", "store both")?;
+        let readers = [
+            ("train.dataset", self.dataset.is_some()),
+            ("train.crop", self.crop.is_some()),
+            ("train.split", self.split == SplitBy::Time),
+        ];
+        readers.into_iter().try_for_each(|(key, reads)| {
+            let fix = "simulate without `store.keep_snapshots = false`";
+            require(store.keep_snapshots || !reads, key, "this reads snapshots back, and the runs keep none", fix)
+        })
     }
 
-    /// Memory that training needs on a grid of side `n`, apart from the replay buffer.
+    /// Refuses a full grid that the network's own grids do not divide.
+    pub fn check_grid(&self, n: usize) -> Result<()> {
+        if (self.task, self.network) == (Task::Evolution, Architecture::Paper) {
+            let problem = format!("the U-Net halves its grid twice, and {n} is no multiple of 4");
+            return require(n.is_multiple_of(4), "train.network", problem, "use a grid such as 64");
+        }
+        let problem = format!("expected the grid over the factor to be even and at least 4, found {n}/{}", self.factor);
+        let divides = n.is_multiple_of(2 * self.factor) && n >= 4 * self.factor;
+        require(divides, "train.factor", problem, "use a smaller factor, or a grid such as 64")
+    }
+
+    /// Memory that training and scoring need on a grid of side `n`, apart from the replay buffer.
     pub fn memory(&self, n: usize) -> f64 {
-        // Some forty activations and gradients of the network's width, and the fields being scored.
-        let activations = 40 * size_of::<f32>() * self.batch * (self.channels + 16);
-        activations as f64 * ((n / self.factor + 2) as f64).powi(3) + 64.0 * (n as f64).powi(3)
+        let (cells, c) = (|side: usize| (side as f64).powi(3), self.channels as f64);
+        // The values that a sample holds for the backward pass, and the parameters over c².
+        let (sample, parameters) = match (self.network, self.task) {
+            (Architecture::Paper, Task::SuperResolution) => ((8.0 * c + 60.0) * cells(self.crop.unwrap_or(n)), 650.0),
+            (Architecture::Paper, Task::Evolution) => ((18.0 * c + 60.0) * cells(n), 4300.0),
+            (Architecture::Envelope, _) => {
+                let layers = 2.0 * self.blocks as f64;
+                (((layers + 4.0) * c + 400.0) * cells(n / self.factor), 27.0 * layers)
+            }
+        };
+        let pair = if self.has_physics() { 2.0 * sample + 90.0 * cells(n) } else { sample };
+        let scoring = if self.holdout > 0.0 { 90.0 * cells(n) } else { 0.0 };
+        4.0 * ((self.batch as f64 * pair).max(scoring) + 9.0 * parameters * c * c)
     }
 }

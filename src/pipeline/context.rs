@@ -15,7 +15,7 @@ pub struct Context {
     pub plan: Plan,
     pub output: Dataset,
     pub progress: Progress,
-    stop: CancellationToken,
+    pub stop: CancellationToken,
     first_failure: Mutex<Option<Error>>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use tokio::sync::mpsc;
 
@@ -11,26 +12,32 @@ use super::library::Library;
 use crate::augment::Symmetry;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
-use crate::learn::{Example, Key, Replay, Schedule, Split, Train};
+use crate::learn::{Card, Draw, Key, Lesson, Material, Part, Replay, Sample, Scaling, Schedule, Task, Train};
 
-/// The most snapshots that a validation looks at.
-const VALIDATION_SIZE: usize = 32;
+/// Stands for a run's initial conditions in the replay buffer.
+const START: usize = usize::MAX;
 
 /// One optimiser step's samples, and those to validate on after it.
 pub struct Batch {
-    pub examples: Vec<Example>,
-    pub validation: Option<Arc<[Example]>>,
+    pub samples: Vec<Sample>,
+    pub validation: Option<Arc<[Sample]>>,
 }
 
 pub struct Feed<'a> {
     context: &'a Context,
     train: &'a Train,
     library: &'a Library<'a>,
-    split: &'a Split,
+    schedule: &'a Schedule,
     inbox: mpsc::Receiver<Delivery>,
     replay: Replay,
-    /// How many snapshots each run has, once it has ended.
-    ended: Vec<Option<usize>>,
+    /// For each run that has ended, how many snapshots it has, and those to train on.
+    ended: Vec<Option<(usize, Vec<usize>)>>,
+}
+
+fn nothing_to_learn() -> Error {
+    let problem = "every training run became unresolved before its first snapshot";
+    let fix = "use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds";
+    Error::setting("simulation.grid", problem, fix)
 }
 
 impl<'a> Feed<'a> {
@@ -38,126 +45,142 @@ impl<'a> Feed<'a> {
         context: &'a Context,
         train: &'a Train,
         library: &'a Library<'a>,
-        split: &'a Split,
+        schedule: &'a Schedule,
         inbox: mpsc::Receiver<Delivery>,
     ) -> Self {
-        Self {
-            context,
-            train,
-            library,
-            split,
-            inbox,
-            replay: Replay::new(train.replay_mib << 20),
-            ended: vec![None; library.runs.len()],
-        }
+        let side = Lesson::kept_side(train, library.runs[0].case.settings.simulation.grid);
+        let (replay, ended) = (Replay::new(train.replay_mib << 20, side), vec![None; library.runs.len()]);
+        Self { context, train, library, schedule, inbox, replay, ended }
     }
 
-    pub async fn run(mut self, schedule: &Schedule, first_step: usize, trainer: mpsc::Sender<Batch>) -> Result<()> {
-        let mut validation_set = None;
+    /// From both ends of the first training run that has a snapshot.
+    pub async fn scaling(&mut self) -> Result<Scaling> {
+        for &run in &self.schedule.training {
+            let ends = self.end_of(run).await?.1.iter().copied().minmax().into_option();
+            let Some((first, last)) = ends else { continue };
+            let mut snapshots = Vec::new();
+            for snapshot in [first, last] {
+                let draw = Draw { key: Key { run, snapshot }, symmetry: Symmetry::IDENTITY, moment: 0.0 };
+                let Material { truth, start, .. } = self.material(draw, None).await?;
+                snapshots.extend(start.into_iter().chain([truth]));
+            }
+            return compute(move || Ok(Scaling::fit(snapshots.iter().map(Arc::as_ref)))).await;
+        }
+        Err(nothing_to_learn())
+    }
+
+    pub async fn run(mut self, card: &Card, first_step: usize, trainer: mpsc::Sender<Batch>) -> Result<()> {
+        let (lesson, mut validation_set) = (Lesson::new(card), None);
         for step in first_step..self.train.steps {
-            let examples = self.batch(schedule, step).await?;
-            let validates = schedule.validates_after(step);
+            let draws = self.draws(step).await?;
+            let samples = self.prepare(&lesson, &draws, (self.train.alpha(step) > 0.0).then_some(card)).await?;
+            let validates = self.schedule.validates_after(step);
             if validates && validation_set.is_none() {
-                validation_set = Some(self.validation_set().await?);
+                let draws = self.validation_draws(lesson.validation_size()).await?;
+                let physics = self.train.has_physics().then_some(card);
+                validation_set = Some(Arc::<[_]>::from(self.prepare(&lesson, &draws, physics).await?));
             }
             let validation = validation_set.clone().filter(|set| validates && !set.is_empty());
-            self.context
-                .unless_stopped(trainer.send(Batch { examples, validation }))
-                .await?
-                .map_err(|_| Error::Stopped)?;
+            let sent = self.context.unless_stopped(trainer.send(Batch { samples, validation })).await?;
+            sent.map_err(|_| Error::Stopped)?;
         }
         Ok(())
     }
 
     /// Takes deliveries only until `run` has ended. The rest wait, and hold the solver back.
-    async fn snapshots_of(&mut self, run: usize) -> Result<usize> {
-        loop {
-            if let Some(snapshots) = self.ended[run] {
-                return Ok(snapshots);
-            }
+    async fn end_of(&mut self, run: usize) -> Result<&(usize, Vec<usize>)> {
+        while self.ended[run].is_none() {
+            let to_train_on =
+                |run: usize, made| self.schedule.split.snapshots(Part::Training, &self.library.runs[run], made);
             match self.context.unless_stopped(self.inbox.recv()).await?.ok_or(Error::Stopped)? {
-                Delivery::Ended { run, snapshots } => self.ended[run] = Some(snapshots),
+                Delivery::Ended { run, snapshots } => {
+                    self.ended[run] = Some((snapshots, to_train_on(run, snapshots).collect()))
+                }
                 Delivery::Snapshot(key, snapshot, _room) => {
-                    if self.split.training.binary_search(&key.run).is_ok() {
+                    if self.train.crop.is_none() && to_train_on(key.run, key.snapshot + 1).contains(&key.snapshot) {
                         self.replay.insert(key, snapshot);
                     }
                 }
             }
         }
+        Ok(self.ended[run].as_ref().expect("the loop has ended"))
     }
 
-    async fn batch(&mut self, schedule: &Schedule, step: usize) -> Result<Vec<Example>> {
-        for extra in 0..self.split.training.len() {
-            let mut window = Vec::new();
-            for run in schedule.runs(step, extra) {
-                window.push((run, self.snapshots_of(run).await?));
+    async fn draws(&mut self, step: usize) -> Result<Vec<Draw>> {
+        for extra in 0..self.schedule.training.len() {
+            for run in self.schedule.runs(step, extra) {
+                self.end_of(run).await?;
             }
-            let Some(draws) = schedule.batch(step, &window) else { continue };
-            let mut examples = Vec::new();
-            // A few at a time, so that a large batch does not hold its snapshots past the buffer's bound.
-            for draws in draws.chunks(4) {
-                let mut samples = Vec::new();
-                for draw in draws {
-                    samples.push((self.fetch(draw.key).await?, draw.key.run, draw.symmetry));
-                }
-                examples.extend(self.prepare(samples).await?);
+            let window =
+                self.schedule.runs(step, extra).filter_map(|run| Some((run, &self.ended[run].as_ref()?.1[..])));
+            if let Some(draws) = self.schedule.batch(step, &window.collect_vec()) {
+                return Ok(draws);
             }
-            return Ok(examples);
         }
-        let problem = "every training run became unresolved before its first snapshot";
-        Err(Error::setting(
-            "simulation.grid",
-            problem,
-            "use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds",
-        ))
+        Err(nothing_to_learn())
+    }
+
+    /// Spread evenly over the validation runs and their scale factors.
+    async fn validation_draws(&mut self, most: usize) -> Result<Vec<Draw>> {
+        let (split, runs, mut keys) = (&self.schedule.split, self.library.runs, Vec::new());
+        for run in split.runs(Part::Validation, runs) {
+            let made = self.end_of(run).await?.0;
+            keys.extend(split.snapshots(Part::Validation, &runs[run], made).map(|snapshot| Key { run, snapshot }));
+        }
+        let count = keys.len().min(most);
+        let moment = |i| (i as f64 + 0.5) / count as f64;
+        Ok((0..count)
+            .map(|i| Draw { key: keys[i * keys.len() / count], symmetry: Symmetry::IDENTITY, moment: moment(i) })
+            .collect())
+    }
+
+    /// With inputs for the physics loss too, over the scale factors of the card if one is given.
+    async fn prepare(&mut self, lesson: &Lesson, draws: &[Draw], physics: Option<&Card>) -> Result<Vec<Sample>> {
+        let mut samples = Vec::new();
+        // A few at a time, so that a large batch does not hold its snapshots past the buffer's bound.
+        for draws in draws.chunks(rayon::current_num_threads().max(4)) {
+            let (lesson, mut materials) = (lesson.clone(), Vec::new());
+            for &draw in draws {
+                materials.push(self.material(draw, physics).await?);
+            }
+            let make = move || Ok(materials.par_iter().map(|material| lesson.sample(material)).collect::<Vec<_>>());
+            samples.extend(compute(make).await?);
+        }
+        Ok(samples)
+    }
+
+    async fn material(&mut self, Draw { key, symmetry, moment }: Draw, physics: Option<&Card>) -> Result<Material> {
+        let (truth, symmetry) = match self.train.crop {
+            Some(side) => {
+                let (corner, symmetry) = symmetry.split(side);
+                (self.library.crop(key.run, key.snapshot, corner, side).await?, symmetry)
+            }
+            None => (self.fetch(key).await?, symmetry),
+        };
+        let start = match self.train.task {
+            Task::Evolution => Some(self.fetch(Key { snapshot: START, ..key }).await?),
+            Task::SuperResolution => None,
+        };
+        let moment = physics.map(|&Card { scale_factors: [first, last], .. }| first + moment * (last - first));
+        Ok(Material { truth, start, cosmology: self.library.runs[key.run].case.settings.cosmology, symmetry, moment })
     }
 
     async fn fetch(&mut self, key: Key) -> Result<Arc<Snapshot<f32>>> {
-        let mut wanted = self.replay.get(key);
-        if wanted.is_none() {
-            let snapshots = if self.library.simulates() {
-                0..self.snapshots_of(key.run).await?
-            } else {
-                key.snapshot..key.snapshot + 1
-            };
-            let keep = async |snapshot, fields: Arc<Snapshot<f32>>| {
-                wanted = wanted.take().or_else(|| (snapshot == key.snapshot).then(|| fields.clone()));
-                self.replay.insert(Key { snapshot, ..key }, fields);
-                Ok(())
-            };
-            self.library.each(key.run, snapshots, keep).await?;
+        if let Some(held) = self.replay.get(key) {
+            return Ok(held);
         }
+        if key.snapshot == START {
+            return Ok(self.replay.insert(key, self.library.start(key.run).await?));
+        }
+        // The solver passes the run's other snapshots anyway.
+        let others = if self.library.simulates() { self.end_of(key.run).await?.1.clone() } else { Vec::new() };
+        let mut wanted = None;
+        let keep = async |snapshot, fields| {
+            let kept = self.replay.insert(Key { snapshot, ..key }, fields);
+            wanted = wanted.take().or((snapshot == key.snapshot).then_some(kept));
+            Ok(())
+        };
+        self.library.each(key.run, others.into_iter().merge([key.snapshot]).dedup(), keep).await?;
         Ok(wanted.expect("it was among those fetched"))
-    }
-
-    async fn prepare(&self, samples: Vec<(Arc<Snapshot<f32>>, usize, Symmetry)>) -> Result<Vec<Example>> {
-        let with_cosmology =
-            |(fine, run, symmetry): (_, usize, _)| (fine, self.library.runs[run].case.settings.cosmology, symmetry);
-        let (samples, factor): (Vec<_>, _) = (samples.into_iter().map(with_cosmology).collect(), self.train.factor);
-        compute(move || {
-            Ok(samples
-                .par_iter()
-                .map(|(fine, cosmology, symmetry)| Example::new(fine, symmetry, factor, cosmology))
-                .collect())
-        })
-        .await
-    }
-
-    /// Snapshots spread evenly over the validation runs and their scale factors.
-    async fn validation_set(&mut self) -> Result<Arc<[Example]>> {
-        let (split, mut keys, mut examples) = (self.split, Vec::new(), Vec::new());
-        for &run in &split.validation {
-            keys.extend((0..self.snapshots_of(run).await?).map(|snapshot| Key { run, snapshot }));
-        }
-        let count = keys.len().min(VALIDATION_SIZE);
-        let chosen: Vec<_> = (0..count).map(|i| keys[i * keys.len() / count]).collect();
-        for keys in chosen.chunk_by(|a, b| a.run == b.run) {
-            let run = keys[0].run;
-            let keep = async |_, fine| {
-                self.prepare(vec![(fine, run, Symmetry::IDENTITY)]).await.map(|made| examples.extend(made))
-            };
-            self.library.each(run, keys.iter().map(|key| key.snapshot), keep).await?;
-        }
-        Ok(examples.into())
     }
 }

@@ -2,66 +2,98 @@
 
 use std::sync::Arc;
 
-use super::context::{Context, Lent, compute};
+use tokio_util::sync::CancellationToken;
+
+use super::context::{Lent, compute};
 use super::simulate::PATIENCE;
-use crate::dataset::{Dataset, Producer, Run};
+use crate::catalog::SnapshotRow;
+use crate::dataset::{Dataset, Producer, Run, Source};
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
 
 pub struct Library<'a> {
-    context: &'a Context,
+    pub stop: CancellationToken,
     pub dataset: Dataset,
     pub runs: &'a [Run],
 }
 
-impl<'a> Library<'a> {
-    pub fn new(context: &'a Context, dataset: Dataset, runs: &'a [Run]) -> Self {
-        Self { context, dataset, runs }
-    }
+fn lost(run: &Run, index: usize) -> Error {
+    Error::Failed(format!("snapshot {index} of {} is not in the catalog; `psistream verify` finds the damage", run.id))
+}
 
+fn row(rows: &[SnapshotRow], run: &Run, index: usize) -> Result<SnapshotRow> {
+    rows.get(index).cloned().ok_or_else(|| lost(run, index))
+}
+
+impl Library<'_> {
     /// Whether getting one snapshot of a run costs about as much as getting all.
     pub fn simulates(&self) -> bool {
         !self.runs[0].case.settings.store.keep_snapshots
     }
 
+    async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.ok_or(Error::Stopped)?
+    }
+
+    /// Does `work` with a run and the dataset, on the rayon pool.
+    pub async fn with<T: Send + 'static>(
+        &self,
+        run: usize,
+        work: impl FnOnce(&Dataset, &Run) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (run, dataset) = (self.runs[run].clone(), self.dataset.clone());
+        self.unless_stopped(compute(move || work(&dataset, &run))).await
+    }
+
+    /// A run's initial conditions.
+    pub async fn start(&self, run: usize) -> Result<Arc<Snapshot<f32>>> {
+        self.with(run, Dataset::start).await.map(Arc::new)
+    }
+
+    /// The sub-cube with this `corner` and `side`.
+    pub async fn crop(&self, run: usize, index: usize, corner: [usize; 3], side: usize) -> Result<Arc<Snapshot<f32>>> {
+        let read = move |dataset: &Dataset, run: &Run| {
+            dataset.crop(run, &row(&dataset.snapshots(run)?, run, index)?, corner, side)
+        };
+        self.with(run, read).await.map(Arc::new)
+    }
+
+    pub async fn one(&self, run: usize, index: usize) -> Result<Arc<Snapshot<f32>>> {
+        let mut found = None;
+        let keep = async |_, snapshot| {
+            found = Some(snapshot);
+            Ok(())
+        };
+        self.each(run, [index], keep).await?;
+        Ok(found.expect("it was visited"))
+    }
+
     /// Hands `visit` the `snapshots` of a run, in rising order and one at a time.
     pub async fn each(
         &self,
-        run: usize,
+        position: usize,
         snapshots: impl IntoIterator<Item = usize>,
         mut visit: impl AsyncFnMut(usize, Arc<Snapshot<f32>>) -> Result<()>,
     ) -> Result<()> {
-        let (run, mut producer) = (&self.runs[run], None);
-        let lost = |index| {
-            Error::Failed(format!(
-                "snapshot {index} of {} is not in the catalog; `psistream verify` finds the damage",
-                run.id
-            ))
-        };
+        let (run, mut producer) = (&self.runs[position], None);
         let rows = if self.simulates() { Vec::new() } else { self.dataset.snapshots(run)? };
         for index in snapshots {
-            let (own, dataset) = (run.clone(), self.dataset.clone());
             let frame = if self.simulates() {
-                let source = self.context.plan.source(run);
+                let begin = |_: &Dataset, run: &Run| Producer::new(run.clone(), &Source::of(&run.case)?, None);
                 let producer = match &mut producer {
                     Some(producer) => producer,
-                    None => producer.insert(Lent::new(compute(move || Producer::new(own, &source, None)).await?)),
+                    None => producer.insert(Lent::new(self.with(position, begin).await?)),
                 };
                 while !producer.has_reached(index) && !producer.has_stopped() {
-                    self.context
-                        .unless_stopped(producer.compute(move |producer| producer.advance(index, PATIENCE)))
-                        .await??;
+                    self.unless_stopped(producer.compute(move |producer| producer.advance(index, PATIENCE))).await?;
                 }
-                producer.compute(move |producer| producer.take(index)).await?.ok_or_else(|| lost(index))?.frame
+                producer.compute(move |producer| producer.take(index)).await?.ok_or_else(|| lost(run, index))?.frame
             } else {
-                let row = rows.get(index).cloned().ok_or_else(|| lost(index))?;
-                self.context.unless_stopped(compute(move || dataset.read(&own, &row))).await??
+                let row = row(&rows, run, index)?;
+                self.with(position, move |dataset, run| dataset.read(run, &row)).await?
             };
-            visit(
-                index,
-                Arc::new(frame.into_snapshot(run.case.settings.simulation.full_grid(), run.case.scale_factors[index])),
-            )
-            .await?;
+            let snapshot = frame.into_snapshot(run.case.settings.simulation.full_grid(), run.case.scale_factors[index]);
+            visit(index, Arc::new(snapshot)).await?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@
 //! tokio's blocking threads. A stage that fails records its cause and asks the others to stop.
 
 mod context;
+mod evaluate;
 mod feed;
 mod follow;
 mod library;
@@ -26,11 +27,12 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Plan};
 use crate::dataset::{Claim, Dataset, Outcome};
 use crate::error::{Error, Result};
-use crate::learn::{Card, ModelFolder, Train};
+use crate::learn::{Card, ModelFolder, Schedule, Train};
 use context::Context;
+pub use evaluate::{Marks, MethodMeans, Race, evaluate};
 use library::Library;
 pub use progress::{Progress, Stage};
-pub use summary::{MethodScore, Presence, Rerun, Summary};
+pub use summary::{Presence, Rerun, Summary};
 
 /// This process's share of the runs: every `count`-th, from the `index`-th.
 #[derive(Clone, Copy, Debug)]
@@ -66,30 +68,37 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
     };
     // Everything that can refuse the job comes before the first write.
     output.extended(&plan.manifest)?;
-    let lessons = plan.train.as_ref().map(|train| config::schedule(train, &runs)).transpose()?;
+    let schedule = plan.train.as_ref().map(|train| Schedule::new(train, &runs)).transpose()?;
     let outcomes = dataset.survey(&runs)?;
     config::check_fits(plan, &runs, &outcomes, output)?;
     // Training beside its own dataset must leave that dataset's record alone.
     let is_guest = plan.runs.is_empty() && output.try_manifest()?.is_some_and(|manifest| !manifest.cases.is_empty());
     let _writing = output.adopt(&plan.manifest, (!is_guest).then_some(&plan.record))?;
 
-    let (Some(train), Some((split, schedule))) = (&plan.train, lessons) else {
+    let (Some(train), Some(schedule)) = (&plan.train, schedule) else {
         let outcomes = context.guard(simulate::all(context, &runs, outcomes, None)).await;
         return Ok(Summary::new(&runs, &context.verdict(outcomes)?, &output.path));
     };
-    let busy = || Error::Failed(format!("another process is training in {}", output.path.display()));
-    let _claim = Claim::take(output, "_model")?.ok_or_else(busy)?;
-    let model = ModelFolder::open(&output.path, &Card::new(train, &runs, &split))?;
-    let library = Library::new(context, dataset, &runs);
+    let _claim = claim_model(output)?;
+    let (model, card) = ModelFolder::open(&output.path, Card::new(train, &runs))?;
+    let library = Library { stop: context.stop.clone(), dataset, runs: &runs };
     let (deliveries, inbox) = mpsc::channel(1);
-    let (outcomes, trained) = tokio::join!(
+    let (outcomes, card) = tokio::join!(
         context.guard(supply(context, train, &library, outcomes, deliveries)),
-        context.guard(train::learn(context, train, &library, (&split, &schedule), &model, inbox)),
+        context.guard(train::learn(context, train, &library, &schedule, (&model, card), inbox)),
     );
-    let outcomes = context.verdict(trained.and(outcomes))?;
-    let scores = train::evaluate(context, train, &library, &split, &outcomes, &model).await?;
-    let held_out: Vec<_> = split.held_out.iter().map(|&run| (&runs[run], outcomes[run])).collect();
-    Ok(Summary::new(&runs, &outcomes, &library.dataset.path).with_model(model.weights(), &held_out, &scores))
+    let (outcomes, mut card) = context.verdict(outcomes.zip(card))?;
+    if card.reached.is_none() {
+        card.record_reach(&runs, &outcomes);
+        model.save_card(&card)?;
+    }
+    let marks = evaluate::finish(&model, &library, &outcomes, &context.progress).await?;
+    Ok(Summary { model: Some((model.weights(), marks)), ..Summary::new(&runs, &outcomes, &library.dataset.path) })
+}
+
+fn claim_model(output: &Dataset) -> Result<Claim> {
+    let busy = || Error::Failed(format!("another process is training or evaluating in {}", output.path.display()));
+    Claim::take(output, "_model")?.ok_or_else(busy)
 }
 
 async fn supply(

@@ -1,11 +1,11 @@
-//! What a pipeline made. The runs that go unresolved are those with the most power, so nothing
-//! here averages over a scale factor that some run did not reach.
+//! What a pipeline made, and which of its runs need a finer grid.
 
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::catalog::{EvaluationRow, Status};
+use super::Marks;
+use crate::catalog::Status;
 use crate::dataset::{Outcome, Run};
 use crate::solver::side_to_reach;
 
@@ -20,11 +20,8 @@ pub struct Summary {
     pub reruns: Vec<Rerun>,
     /// Whether a run ended early for want of a finer grid.
     pub stopped_unresolved: bool,
-    pub weights: Option<PathBuf>,
-    pub held_out_runs: usize,
-    pub scores: Vec<MethodScore>,
-    /// Held-out snapshots that `scores` leaves out, since another run lacks their scale factor.
-    pub unscored: usize,
+    /// The file of its weights, and its scores.
+    pub model: Option<(PathBuf, Marks)>,
 }
 
 /// How many of a case's runs are resolved over a stretch of its scale factors.
@@ -41,12 +38,6 @@ pub struct Rerun {
     pub resolved_until: f64,
     /// A grid that should hold it to the last snapshot.
     pub grid: usize,
-}
-
-pub struct MethodScore {
-    pub method: String,
-    /// The mean density, ψ and power errors.
-    pub errors: [f64; 3],
 }
 
 impl Summary {
@@ -87,30 +78,7 @@ impl Summary {
             presence,
             reruns: unresolved().map(rerun).collect(),
             stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.scale_factors.len()),
-            weights: None,
-            held_out_runs: 0,
-            scores: Vec::new(),
-            unscored: 0,
-        }
-    }
-
-    pub(super) fn with_model(self, weights: PathBuf, held_out: &[(&Run, Outcome)], rows: &[EvaluationRow]) -> Self {
-        let first_missing = |(run, outcome): &(&Run, Outcome)| run.case.scale_factors.get(outcome.snapshots).copied();
-        let limit = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
-        let mean = |method: &String| {
-            let rows = rows.iter().filter(|row| row.method == *method && row.a < limit).collect_vec();
-            let mean =
-                |error: fn(&EvaluationRow) -> f64| rows.iter().copied().map(error).sum::<f64>() / rows.len() as f64;
-            let errors = [mean(|row| row.density_error), mean(|row| row.psi_error), mean(|row| row.power_error)];
-            (!rows.is_empty()).then(|| MethodScore { method: method.clone(), errors })
-        };
-        let scores = rows.iter().map(|row| &row.method).unique().filter_map(mean);
-        Self {
-            weights: Some(weights),
-            held_out_runs: held_out.len(),
-            scores: scores.sorted_by(|a, b| a.errors[0].total_cmp(&b.errors[0])).collect(),
-            unscored: rows.iter().filter(|row| row.a >= limit).unique_by(|row| (&row.run_id, row.snapshot)).count(),
-            ..self
+            model: None,
         }
     }
 }

@@ -1,38 +1,40 @@
-//! The trainer and evaluation stages.
+//! The trainer's stage.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::mpsc;
 
 use super::Delivery;
-use super::context::{Context, Lent, compute, on_disk};
+use super::context::{Context, Lent, compute};
 use super::feed::{Batch, Feed};
 use super::library::Library;
-use crate::catalog::EvaluationRow;
-use crate::dataset::Outcome;
 use crate::error::{Error, Result};
-use crate::learn::{Evaluator, ModelFolder, Schedule, Split, Train, Trainer};
+use crate::learn::{Architecture, Card, Lesson, ModelFolder, Schedule, Train, Trainer};
 
-/// Trains the model unless that is done.
+/// Trains the model unless that is done. Returns its card, with the scaling filled in.
 pub async fn learn(
     context: &Context,
     train: &Train,
     library: &Library<'_>,
-    (split, schedule): (&Split, &Schedule),
-    model: &ModelFolder,
+    schedule: &Schedule,
+    (model, mut card): (&ModelFolder, Card),
     inbox: mpsc::Receiver<Delivery>,
-) -> Result<()> {
+) -> Result<Card> {
     if model.is_trained()? {
-        return Ok(());
+        return Ok(card);
     }
-    let (settings, folder) = (train.clone(), model.clone());
-    let trainer = compute(move || Trainer::new(&settings, folder)).await?;
+    let mut feed = Feed::new(context, train, library, schedule, inbox);
+    if train.network == Architecture::Paper && card.scaling.is_none() {
+        card.scaling = Some(feed.scaling().await?);
+        model.save_card(&card)?;
+    }
+    let (lesson, folder) = (Lesson::new(&card), model.clone());
+    let trainer = compute(move || Trainer::new(lesson, folder)).await?;
     let (batches, queue) = mpsc::channel(2);
-    let feed = Feed::new(context, train, library, split, inbox).run(schedule, trainer.steps_done(), batches);
+    let feed = feed.run(&card, trainer.steps_done(), batches);
     let (fed, trained) =
         tokio::join!(context.guard(feed), context.guard(steps(context, train, Lent::new(trainer), queue)));
-    fed.and(trained).ok_or(Error::Stopped)
+    fed.and(trained).map(|()| card).ok_or(Error::Stopped)
 }
 
 async fn steps(
@@ -45,15 +47,17 @@ async fn steps(
     let (mut saved, mut recent_loss) = (Instant::now(), None);
     while let Ok(Some(batch)) = context.unless_stopped(batches.recv()).await {
         let step = move |trainer: &mut Trainer| {
-            let loss = trainer.step(&batch.examples)?;
-            batch.validation.map_or(Ok(()), |examples| trainer.validate(&examples)).map(|()| loss)
+            let row = trainer.step(&batch.samples)?;
+            batch.validation.iter().for_each(|samples| trainer.validate(samples));
+            Ok(row)
         };
-        let loss = trainer.compute(step).await?;
+        let row = trainer.compute(step).await?;
         if recent_loss.is_none() {
             tracing::info!("training has begun");
         }
-        let recent_loss = recent_loss.insert(0.95 * recent_loss.unwrap_or(loss) + 0.05 * loss);
-        stage.set_note(format!("error {:.2} of the prior's", (0.5 * *recent_loss).exp()));
+        let loss = recent_loss.insert(0.95 * recent_loss.unwrap_or(row.data_loss) + 0.05 * row.data_loss);
+        let physics = row.physics_loss.map_or(String::new(), |loss| format!(", physics {loss:.2e}"));
+        stage.set_note(format!("loss {loss:.2e}{physics}"));
         stage.advance();
         if saved.elapsed().as_secs_f64() > context.plan.restart_seconds {
             trainer.on_disk(|trainer| trainer.checkpoint()).await?;
@@ -65,33 +69,4 @@ async fn steps(
         done if done < train.steps => trainer.on_disk(|trainer| trainer.checkpoint()).await.and(Err(Error::Stopped)),
         _ => trainer.on_disk(|trainer| trainer.finish()).await,
     }
-}
-
-/// Scores every held-out snapshot, unless that is done.
-pub async fn evaluate(
-    context: &Context,
-    train: &Train,
-    library: &Library<'_>,
-    split: &Split,
-    outcomes: &[Outcome],
-    model: &ModelFolder,
-) -> Result<Vec<EvaluationRow>> {
-    let mut rows = model.scores()?;
-    let total = split.held_out.iter().map(|&run| outcomes[run].snapshots).sum();
-    if !rows.is_empty() || total == 0 {
-        return Ok(rows);
-    }
-    let stage = context.progress.add("evaluate", "snapshots", 0, total);
-    let evaluator = Arc::new(Evaluator::load(train, model)?);
-    for &run in &split.held_out {
-        let score = async |snapshot, fine: Arc<_>| {
-            let (evaluator, run) = (evaluator.clone(), library.runs[run].clone());
-            rows.extend(compute(move || evaluator.score(&run, snapshot, &fine)).await?);
-            stage.advance();
-            Ok(())
-        };
-        library.each(run, 0..outcomes[run].snapshots, score).await?;
-    }
-    let model = model.clone();
-    on_disk(move || model.save(&rows).map(|()| rows)).await
 }

@@ -179,6 +179,15 @@ impl<T: Real> Solver<T> {
     }
 }
 
+/// `snapshot` after one kick–drift–kick step over a small `gap` in a.
+pub fn moment_later(snapshot: &Snapshot<f32>, gap: f64, cosmology: &Cosmology) -> Snapshot<f32> {
+    let settings =
+        Simulation { steps: Some(1), ..Simulation::new(snapshot.grid.box_size, snapshot.grid.n, Vec::new()) };
+    let mut solver = Solver::new(snapshot.psi.clone(), snapshot.a, *cosmology, &settings);
+    solver.step_towards(snapshot.a + gap);
+    solver.snapshot().0
+}
+
 /// A side that should hold to `end` a run which `side` held to `resolved_until`. The fastest
 /// flows need a side that grows about as a^1.5, and somewhat faster once halos form.
 pub fn side_to_reach(side: usize, resolved_until: f64, end: f64) -> usize {

@@ -138,12 +138,27 @@ impl Group {
 
     /// Reads a snapshot, which must have the `checksum` that [`Self::write`] gave.
     pub fn read(&self, snapshot: usize, checksum: &str) -> Result<Frame> {
+        self.read_with(snapshot, checksum, self.grid.n, Shard::read)
+    }
+
+    /// The periodic sub-cube with this `corner` and `side`, checked as far as it is read.
+    pub fn crop(&self, snapshot: usize, checksum: &str, corner: [usize; 3], side: usize) -> Result<Frame> {
+        self.read_with(snapshot, checksum, side, |shard, file, cube| shard.crop(file, corner, side, cube))
+    }
+
+    fn read_with(
+        &self,
+        snapshot: usize,
+        checksum: &str,
+        side: usize,
+        read: impl Fn(Shard, &File, &mut [u8]) -> std::io::Result<Vec<u32>>,
+    ) -> Result<Frame> {
         let (mut arrays, mut checksums) = (Vec::new(), Vec::new());
         for variable in self.storage.variables() {
             let (path, shard) = self.shard(variable, snapshot);
             let file = durable::unless_absent(File::open(&path)).at(&path)?.ok_or("it is missing").at(&path)?;
-            let mut values = Values::zeros(self.precision, self.grid.cells() * shard.cell / self.precision.bytes());
-            checksums.push(shard.read(&file, values.bytes_mut()).at(&path)?);
+            let mut values = Values::zeros(self.precision, side.pow(3) * shard.cell / self.precision.bytes());
+            checksums.push(read(shard, &file, values.bytes_mut()).at(&path)?);
             arrays.push(values);
         }
         if digest(&checksums) != checksum {

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use npyz::npz::{NpzArchive, NpzWriter};
 use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+use num_traits::AsPrimitive;
 
 use super::{Frame, Storage, Values};
 use crate::durable::{Commit, Writing};
 use crate::error::{Error, Result};
-use crate::field::{Complex, Grid, Precision, Real, complex, widen};
+use crate::field::{Complex, Grid, Precision, Real, complex, sum_cells, widen};
 
 /// What a file's header promises.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,37 +23,82 @@ pub struct Header {
 
 /// Reads only the header.
 pub fn inspect(path: &Path) -> Result<Header> {
-    open(path, |header, _| Ok(header))
+    open(path, "psi", |header, _| Ok(header))
 }
 
 fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
 }
 
-/// Refuses an `.npz` that gives another scale factor or box than it would be used with.
-pub fn check_labels(path: &Path, a: f64, grid: Grid) -> Result<()> {
-    let Some(mut archive) = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten() else { return Ok(()) };
-    for (name, expected) in [("a", a), ("box_mpc_h", grid.box_size)] {
-        let scalar = archive.by_name(name).ok().flatten().filter(|array| array.len() == 1);
-        let found = scalar.and_then(|array| array.into_vec::<f64>().ok()?.pop());
-        if let Some(found) = found.filter(|found| (found / expected - 1.0).abs() > 1e-4) {
-            let problem =
-                format!("{} says that its {name} is {found}, but it would be used at {expected}", path.display());
-            return Err(Error::input(problem, "make the settings agree with the file, where a = 1/(1 + redshift)"));
-        }
+/// Those of `names` that an `.npz` has, each as one number of any type.
+pub fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&'static str, f64)>> {
+    fn first<V: npyz::Deserialize + AsPrimitive<f64>>(array: NpyFile<impl Read>) -> Option<f64> {
+        Some(array.data::<V>().ok()?.next()?.ok()?.as_())
     }
-    Ok(())
+    let Some(mut archive) = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten() else {
+        return Ok(Vec::new());
+    };
+    let mut read = |name: &'static str| {
+        let array = archive.by_name(name).transpose()?;
+        let value = array.ok().filter(|array| array.len() == 1).and_then(|array| match kind(array.header())? {
+            (TypeChar::Float, 8) => first::<f64>(array),
+            (TypeChar::Float, 4) => first::<f32>(array),
+            (TypeChar::Int, 8) => first::<i64>(array),
+            (TypeChar::Int, 4) => first::<i32>(array),
+            _ => None,
+        });
+        let problem =
+            || Error::input(format!("`{name}` in {} is not one finite number", path.display()), "save it as a float");
+        Some(value.filter(|value| value.is_finite()).map(|value| (name, value)).ok_or_else(problem))
+    };
+    names.iter().filter_map(|name| read(name)).collect()
 }
 
 /// ψ on `grid`, rescaled to unit mean density.
 pub fn read_wavefunction<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex<T>>> {
-    let mut psi = open(path, |header, array| {
+    let mut psi = read_unscaled(path, grid)?;
+    crate::analysis::normalise(&mut psi, grid);
+    Ok(psi)
+}
+
+/// ψ on `grid`, in the file's own units.
+pub fn read_unscaled<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex<T>>> {
+    let psi = read_array(path, "psi", grid)?;
+    let mean = sum_cells(grid, |cell| [widen(psi[cell]).norm_sqr()])[0] / grid.cells() as f64;
+    // Outside this range, single precision would have lost digits before the rescaling.
+    if !(1e-60..1e60).contains(&mean) {
+        let problem = format!("{}: the mean of |ψ|² is {mean:e}", path.display());
+        let fix = "give a wavefunction with no NaN or infinity, and a mean |ψ|² from 1e-60 to 1e60";
+        return Err(Error::input(problem, fix));
+    }
+    Ok(psi)
+}
+
+/// V on `grid`, with its mean taken out.
+pub fn read_potential(path: &Path, grid: Grid) -> Result<Vec<f32>> {
+    let fix = "save the real `potential` beside `psi` with `numpy.savez`, since a coarse ψ does not fix it";
+    if !is_archive(path) {
+        return Err(Error::input(format!("{} can hold only one array", path.display()), fix));
+    }
+    let values = read_array::<f64>(path, "potential", grid).map_err(|error| match error {
+        Error::Input { problem, .. } => Error::input(problem, fix),
+        other => other,
+    })?;
+    if !values.iter().all(|z| z.re.abs() < 1e15 && z.im == 0.0) {
+        return Err(Error::input(format!("`potential` in {} is not real and finite", path.display()), fix));
+    }
+    let mean = values.iter().map(|z| z.re).sum::<f64>() / values.len() as f64;
+    Ok(values.iter().map(|z| (z.re - mean) as f32).collect())
+}
+
+fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Complex<T>>> {
+    open(path, name, |header, array| {
         if header.n != grid.n {
             return Err(invalid(format!("it holds {}³ values, not {}³", header.n, grid.n)));
         }
         let fortran = array.order() == Order::Fortran;
-        let mut psi = Vec::with_capacity(grid.cells());
-        let mut push = |z: Complex<f64>| psi.push(complex::<T>(z));
+        let mut values = Vec::with_capacity(grid.cells());
+        let mut push = |z: Complex<f64>| values.push(complex::<T>(z));
         match (header.is_complex, header.precision) {
             (true, Precision::F32) => each(array, |z: Complex<f32>| push(widen(z))),
             (true, Precision::F64) => each(array, push),
@@ -61,21 +107,11 @@ pub fn read_wavefunction<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex
         }?;
         if fortran {
             for (x, y, z) in itertools::iproduct!(0..grid.n, 0..grid.n, 0..grid.n).filter(|(x, _, z)| x < z) {
-                psi.swap(grid.cell([x, y, z]), grid.cell([z, y, x]));
+                values.swap(grid.cell([x, y, z]), grid.cell([z, y, x]));
             }
         }
-        Ok(psi)
-    })?;
-    let mean = crate::analysis::normalise(&mut psi, grid);
-    // Outside this range, single precision would have lost digits before the rescaling.
-    if !(1e-60..1e60).contains(&mean) {
-        let problem = format!("{}: the mean of |ψ|² is {mean:e}", path.display());
-        return Err(Error::input(
-            problem,
-            "give a wavefunction with no NaN or infinity, and a mean |ψ|² from 1e-60 to 1e60",
-        ));
-    }
-    Ok(psi)
+        Ok(values)
+    })
 }
 
 fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)) -> io::Result<()> {
@@ -88,7 +124,11 @@ fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)
     source.read(&mut [0]).map(drop)
 }
 
-fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Read>>) -> io::Result<R>) -> Result<R> {
+fn open<R>(
+    path: &Path,
+    name: &str,
+    read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Read>>) -> io::Result<R>,
+) -> Result<R> {
     let array = |source: &mut dyn Read, size: u64| {
         let mut source = BufReader::with_capacity(1 << 16, source);
         let raw = NpyHeader::from_reader(&mut source)?;
@@ -98,8 +138,8 @@ fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Rea
         if is_archive(path) {
             let mut archive = NpzArchive::new(BufReader::new(file))?;
             let names: Vec<_> = archive.array_names().take(8).map(String::from).collect();
-            let entry = archive.zip_archive().by_name("psi.npy");
-            let mut entry = entry.map_err(|_| invalid(format!("it holds {names:?}, and no `psi`")))?;
+            let entry = archive.zip_archive().by_name(&format!("{name}.npy"));
+            let mut entry = entry.map_err(|_| invalid(format!("it holds {names:?}, and no `{name}`")))?;
             let size = entry.size();
             array(&mut entry, size)
         } else {
@@ -109,16 +149,20 @@ fn open<R>(path: &Path, read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Rea
     });
     result.map_err(|cause| {
         let fix = "give a cubic complex array on the run's grid, saved by `numpy.save`, or by `numpy.savez` as `psi`";
-        Error::input(format!("cannot read a wavefunction from {}: {cause}", path.display()), fix)
+        let array = if name == "psi" { "a wavefunction" } else { name };
+        Error::input(format!("cannot read {array} from {}: {cause}", path.display()), fix)
     })
 }
 
-fn understand(header: &NpyHeader, file_size: u64) -> io::Result<Header> {
-    let kind = match header.dtype() {
+fn kind(header: &NpyHeader) -> Option<(TypeChar, u64)> {
+    match header.dtype() {
         DType::Plain(kind) => Some((kind.type_char(), kind.size_field())),
         _ => None,
-    };
-    let (is_complex, precision, size) = match kind {
+    }
+}
+
+fn understand(header: &NpyHeader, file_size: u64) -> io::Result<Header> {
+    let (is_complex, precision, size) = match kind(header) {
         Some((TypeChar::Complex, 8)) => (true, Precision::F32, 8),
         Some((TypeChar::Complex, 16)) => (true, Precision::F64, 16),
         Some((TypeChar::Float, 4)) => (false, Precision::F32, 4),
@@ -138,6 +182,13 @@ fn understand(header: &NpyHeader, file_size: u64) -> io::Result<Header> {
 
 fn invalid(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+pub fn refuse_existing(out: &Path) -> Result<()> {
+    match out.exists() {
+        true => Err(Error::input(format!("{} already exists", out.display()), "remove it, or give another `--out`")),
+        false => Ok(()),
+    }
 }
 
 /// Writes a frame's arrays, and each of `scalars` as an array of no dimensions.

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 const _: () = assert!(cfg!(target_endian = "little"), "fields are stored as they lie in memory");
@@ -84,26 +85,11 @@ impl Shard {
 
     /// Checks every byte, and returns the chunks' checksums.
     pub fn read(self, file: &File, field: &mut [u8]) -> io::Result<Vec<u32>> {
-        let (count, row, chunk_len) = self.sizes();
-        let mut index = vec![0; 16 * count.pow(3) + 4];
-        let end = file.metadata()?.len().checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
-        file.read_exact_at(&mut index, end)?;
-        let index = unseal(&index).ok_or_else(|| damaged("it is truncated, or its index fails its checksum"))?.0;
-        let index: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(index);
+        let ((count, row, _), index) = (self.sizes(), self.index(file)?);
         let read_slab = |(slab, entries): (&mut [u8], &[[u64; 2]])| {
-            let mut stored = Vec::new();
-            let read_chunk = |(within, &[offset, len]): (usize, &[u64; 2])| {
-                if offset.saturating_add(len) > end {
-                    return Err(damaged("a chunk is missing"));
-                }
-                stored.resize(len as usize, 0);
-                file.read_exact_at(&mut stored, offset)?;
-                let (chunk, checksum) = unseal(&stored).ok_or_else(|| damaged("a chunk fails its checksum"))?;
-                let unpacked = self.compressed.then(|| zstd::bulk::decompress(chunk, chunk_len)).transpose()?;
-                let chunk = unpacked.as_deref().unwrap_or(chunk);
-                if chunk.len() != chunk_len {
-                    return Err(damaged("a chunk has the wrong size"));
-                }
+            let mut chunk = Vec::new();
+            let read_chunk = |(within, &entry): (usize, &[u64; 2])| {
+                let checksum = self.chunk(file, entry, &mut chunk)?;
                 for (start, bytes) in self.rows(within).zip(chunk.chunks_exact(row)) {
                     slab[start..start + row].copy_from_slice(bytes);
                 }
@@ -113,6 +99,55 @@ impl Shard {
         };
         let slabs = field.par_chunks_exact_mut(field.len() / count).zip(index.par_chunks_exact(count * count));
         Ok(slabs.map(read_slab).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    /// Reads and checks only the chunks of the periodic sub-cube with this `corner` and `side`.
+    /// Returns the checksums that all the chunks claim.
+    pub fn crop(self, file: &File, corner: [usize; 3], side: usize, cube: &mut [u8]) -> io::Result<Vec<u32>> {
+        let (count, edge, index) = (self.sizes().0, Self::chunk_side(self.n), self.index(file)?);
+        // Along each axis and for each chunk: the positions in the sub-cube and in that chunk.
+        let [xs, ys, zs] = corner.map(|first| {
+            (0..side)
+                .map(|i| (i, (first + i) % self.n))
+                .map(|(i, node)| (node / edge, (i, node % edge)))
+                .into_group_map()
+        });
+        let mut chunk = Vec::new();
+        for ((x, xs), (y, ys), (z, zs)) in itertools::iproduct!(&xs, &ys, &zs) {
+            self.chunk(file, index[(x * count + y) * count + z], &mut chunk)?;
+            for (x, y, z) in itertools::iproduct!(xs, ys, zs) {
+                let (to, from) = ((x.0 * side + y.0) * side + z.0, (x.1 * edge + y.1) * edge + z.1);
+                cube[to * self.cell..][..self.cell].copy_from_slice(&chunk[from * self.cell..][..self.cell]);
+            }
+        }
+        let claimed = |&[offset, len]: &[u64; 2]| {
+            let mut checksum = [0; 4];
+            file.read_exact_at(&mut checksum, (offset + len).saturating_sub(4)).map(|()| u32::from_le_bytes(checksum))
+        };
+        index.iter().map(claimed).collect()
+    }
+
+    /// The offset and the length of each chunk, all within the file.
+    fn index(self, file: &File) -> io::Result<Vec<[u64; 2]>> {
+        let mut index = vec![0; 16 * self.sizes().0.pow(3) + 4];
+        let end = file.metadata()?.len().checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
+        file.read_exact_at(&mut index, end)?;
+        let index = unseal(&index).ok_or_else(|| damaged("it is truncated, or its index fails its checksum"))?.0;
+        let index: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(index);
+        let is_whole = index.iter().all(|&[offset, len]| offset.saturating_add(len) <= end);
+        if is_whole { Ok(index) } else { Err(damaged("a chunk is missing")) }
+    }
+
+    /// Reads one chunk's cells into `chunk`, and returns its checksum.
+    fn chunk(self, file: &File, [offset, len]: [u64; 2], chunk: &mut Vec<u8>) -> io::Result<u32> {
+        chunk.resize(len as usize, 0);
+        file.read_exact_at(chunk, offset)?;
+        let (stored, checksum) = unseal(chunk).ok_or_else(|| damaged("a chunk fails its checksum"))?;
+        match self.compressed {
+            true => *chunk = zstd::bulk::decompress(stored, self.sizes().2)?,
+            false => chunk.truncate(stored.len()),
+        }
+        if chunk.len() == self.sizes().2 { Ok(checksum) } else { Err(damaged("a chunk has the wrong size")) }
     }
 }
 

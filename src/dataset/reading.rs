@@ -1,0 +1,76 @@
+//! Finding and reading the snapshots of a dataset.
+
+use itertools::Itertools;
+
+use super::{Dataset, Run, Source};
+use crate::analysis::Gravity;
+use crate::catalog::SnapshotRow;
+use crate::error::{Error, Result};
+use crate::field::{Grid, Snapshot};
+use crate::store::Frame;
+
+impl Dataset {
+    pub fn run(&self, id: &str) -> Result<Run> {
+        let runs = self.manifest()?.runs();
+        runs.iter().find(|run| run.id == id).cloned().ok_or_else(|| {
+            let known = runs.iter().take(3).map(|run| &run.id).join(", ");
+            let fix = format!("give a `run_id` of the runs table, such as {known}");
+            Error::input(format!("{} has no run {id:?}", self.path.display()), fix)
+        })
+    }
+
+    /// The committed snapshots of `run`, in order.
+    pub fn snapshots(&self, run: &Run) -> Result<Vec<SnapshotRow>> {
+        self.catalog.read(&run.id).map_err(|error| self.damaged(error))
+    }
+
+    pub fn snapshot_at(&self, run: &Run, a: f64) -> Result<SnapshotRow> {
+        let rows = self.snapshots(run)?.into_iter();
+        let nearest = rows.sorted_by(|x, y| (x.a - a).abs().total_cmp(&(y.a - a).abs())).collect_vec();
+        nearest.first().filter(|row| (row.a / a - 1.0).abs() < 1e-5).cloned().ok_or_else(|| {
+            let fix = match nearest.iter().take(3).map(|row| row.a).join(", ") {
+                none if none.is_empty() => "give a run that has snapshots".into(),
+                some => format!("give one that it has; the nearest are {some}"),
+            };
+            Error::input(format!("{} has no snapshot at a = {a}", run.id), fix)
+        })
+    }
+
+    /// Every byte is checked; fill values are never returned.
+    pub fn read(&self, run: &Run, row: &SnapshotRow) -> Result<Frame> {
+        self.group(run).read(row.snapshot as usize, self.checksum(row)?).map_err(|error| self.damaged(error))
+    }
+
+    fn checksum<'a>(&self, row: &'a SnapshotRow) -> Result<&'a str> {
+        row.checksum.as_deref().ok_or_else(|| {
+            let problem = format!("{} was made without keeping its snapshots", self.path.display());
+            Error::input(problem, "run it again into another folder, without `store.keep_snapshots = false`")
+        })
+    }
+
+    pub fn wavefunction(&self, run: &Run, row: &SnapshotRow) -> Result<Snapshot<f32>> {
+        if !run.case.settings.store.has_wavefunction() {
+            return Err(Error::input(format!("{} lacks `psi` or `potential`", run.id), "give a run that stores both"));
+        }
+        Ok(self.read(run, row)?.into_snapshot(run.case.settings.simulation.full_grid(), row.a))
+    }
+
+    /// The sub-cube with this `corner` and `side`, which may wrap. Only its chunks are read.
+    pub fn crop(&self, run: &Run, row: &SnapshotRow, corner: [usize; 3], side: usize) -> Result<Snapshot<f32>> {
+        let group = self.group(run);
+        let frame = group.crop(row.snapshot as usize, self.checksum(row)?, corner, side);
+        let grid = Grid::new(side, side as f64 * group.grid.spacing());
+        Ok(frame.map_err(|error| self.damaged(error))?.into_snapshot(grid, row.a))
+    }
+
+    /// A run's initial conditions: its first snapshot if that is they, and otherwise made again.
+    pub fn start(&self, run: &Run) -> Result<Snapshot<f32>> {
+        let (case, grid) = (&run.case, run.case.settings.simulation.full_grid());
+        if case.stores_start() && case.settings.store.keep_snapshots {
+            return self.wavefunction(run, &self.snapshot_at(run, case.start())?);
+        }
+        let psi = Source::of(case)?.wavefunction(run)?;
+        let potential = Gravity::with_potential(&psi, grid, &case.settings.cosmology).1;
+        Ok(Snapshot { grid, a: case.start(), psi, potential })
+    }
+}

@@ -1,0 +1,90 @@
+//! From a fine grid to a coarse one.
+
+use std::f64::consts::TAU;
+use std::ops::{AddAssign, Mul};
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Complex, Nyquist, Snapshot, resample, resample_real};
+
+/// How a fine snapshot becomes a coarse one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Downsample {
+    /// Every n-th node.
+    #[default]
+    Sample,
+    /// The mean of each block of n³ nodes.
+    Mean,
+    /// The Fourier modes below the coarse grid's Nyquist wavenumber.
+    Spectral,
+}
+
+/// A downsampling between two grids, by their sides.
+#[derive(Clone, Copy, Debug)]
+pub struct Coarsening {
+    pub method: Downsample,
+    pub fine: usize,
+    pub coarse: usize,
+}
+
+impl Coarsening {
+    pub fn factor(self) -> usize {
+        self.fine / self.coarse
+    }
+
+    /// Fine nodes, along one axis, that a coarse value is the mean of.
+    fn block(self) -> usize {
+        if self.method == Downsample::Mean { self.factor() } else { 1 }
+    }
+
+    /// How many fine cells further on a coarse value is centred than its node.
+    pub fn offset(self) -> f64 {
+        (self.block() - 1) as f64 / 2.0
+    }
+
+    /// What the offset does to the integer wavenumber `k` along one axis.
+    pub fn shift(self, k: i64) -> Complex<f64> {
+        Complex::cis(TAU * k as f64 * self.offset() / self.fine as f64)
+    }
+
+    /// What the averaging does to it, the offset included.
+    pub fn window(self, k: i64) -> Complex<f64> {
+        let term = |node: usize| Complex::cis(TAU * k as f64 * node as f64 / self.fine as f64);
+        (0..self.block()).map(term).sum::<Complex<f64>>() / self.block() as f64
+    }
+
+    pub fn apply(self, fine: &Snapshot<f32>) -> Snapshot<f32> {
+        let potential = match self.method {
+            Downsample::Spectral => resample_real(&fine.potential, self.fine, self.coarse),
+            Downsample::Sample | Downsample::Mean => self.block_means(&fine.potential),
+        };
+        Snapshot { grid: fine.grid.with_side(self.coarse), a: fine.a, psi: self.apply_to(&fine.psi), potential }
+    }
+
+    pub fn apply_to(self, psi: &[Complex<f32>]) -> Vec<Complex<f32>> {
+        match self.method {
+            Downsample::Spectral => resample(psi, self.fine, self.coarse, Nyquist::Drop),
+            Downsample::Sample | Downsample::Mean => self.block_means(psi),
+        }
+    }
+
+    fn block_means<V>(self, field: &[V]) -> Vec<V>
+    where
+        V: Copy + Default + Send + Sync + AddAssign + Mul<f32, Output = V>,
+    {
+        let (Self { fine, coarse, .. }, factor, block) = (self, self.factor(), self.block());
+        let (mut means, weight) = (vec![V::default(); coarse.pow(3)], (block as f32).powi(-3));
+        means.par_chunks_mut(coarse).enumerate().with_min_len(256).for_each(|(row, means)| {
+            for (x, y) in itertools::iproduct!(0..block, 0..block) {
+                let first = ((row / coarse * factor + x) * fine + row % coarse * factor + y) * fine;
+                for (mean, nodes) in means.iter_mut().zip(field[first..].chunks(factor)) {
+                    nodes[..block].iter().for_each(|&value| *mean += value * weight);
+                }
+            }
+        });
+        means
+    }
+}

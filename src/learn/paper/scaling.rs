@@ -1,0 +1,47 @@
+//! Between fields and the channels of the paper's networks: y = 2(asinh f − μ)/σ − 1.
+
+use burn::prelude::*;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::field::Snapshot;
+use crate::learn::network::{Fields, Input};
+
+/// For Re ψ, Im ψ and V.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scaling {
+    pub mu: [f32; 3],
+    pub sigma: [f32; 3],
+}
+
+impl Scaling {
+    /// Maps the range of `snapshots` onto [−1, 1]. The two parts of ψ share that of ±|ψ|, which no
+    /// global phase changes.
+    pub fn fit<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot<f32>>) -> Self {
+        let (mut density, mut low, mut high) = (1f32, -1e-6f32, 1e-6f32);
+        for Snapshot { psi, potential, .. } in snapshots {
+            density = psi.iter().fold(density, |most, z| most.max(z.norm_sqr()));
+            (low, high) = potential.iter().fold((low, high), |(low, high), &v| (low.min(v), high.max(v)));
+        }
+        let [amplitude, low, high] = [density.sqrt(), low, high].map(f32::asinh);
+        Self { mu: [-amplitude, -amplitude, low], sigma: [2.0 * amplitude, 2.0 * amplitude, high - low] }
+    }
+
+    /// `[x, y, z, 3]`.
+    pub fn scale(&self, snapshot: &Snapshot<f32>) -> Vec<f32> {
+        // The library's asinh takes four times as long, to keep digits near zero that y does not have.
+        let asinh = |f: f32| (f.abs() + (f * f + 1.0).sqrt()).ln().copysign(f);
+        let scale = |f: f32, field: usize| 2.0 * (asinh(f) - self.mu[field]) / self.sigma[field] - 1.0;
+        let nodes = snapshot.psi.par_iter().zip(&snapshot.potential).with_min_len(1 << 14);
+        nodes.map(|(z, &v)| [scale(z.re, 0), scale(z.im, 1), scale(v, 2)]).collect::<Vec<_>>().into_flattened()
+    }
+
+    /// From one sample's `[1, x, y, z, 3]`.
+    pub fn unscale(&self, channels: Tensor<5>, input: &Input) -> Fields {
+        let [re, im, potential] = [0, 1, 2].map(|field| {
+            let (y, half) = (channels.clone().narrow(4, field, 1).squeeze_dim::<4>(4), self.sigma[field] / 2.0);
+            (y * half + (half + self.mu[field])).sinh()
+        });
+        Fields { grid: input.grid, a: input.a, psi: Tensor::cat(vec![re, im], 0), potential }
+    }
+}

@@ -1,0 +1,201 @@
+//! How far two snapshots, a moment apart, are from obeying the equations.
+//!
+//! With Ĥψ = −(λ/2)∇²ψ + (a/λ)Vψ and spectral derivatives:
+//!
+//! ```text
+//! sp     i(ψ₁ − ψ₀)/Δτ − (Ĥψ₀ + Ĥψ₁)/2    and    ∇²V − (3/2) Ωm H₀² δ
+//! kdk    ψ₁ − step(ψ₀)
+//! ```
+//!
+//! Each mean square is divided by that of its own terms, so a field that stands still scores one.
+
+use burn::prelude::*;
+
+use super::network::Fields;
+use super::ops::{Filter, mean};
+use super::settings::Physics;
+use crate::cosmology::Cosmology;
+use crate::field::{Complex, Grid};
+
+/// A physics loss for one universe.
+#[derive(Clone, Copy)]
+pub struct Residual<'a> {
+    pub form: Physics,
+    pub cosmology: &'a Cosmology,
+    /// Whether a drift of the global phase, which nothing observes, goes unpunished.
+    pub frees_phase: bool,
+}
+
+impl Residual<'_> {
+    pub fn between(self, first: &Fields, second: &Fields) -> Tensor<1> {
+        match self.form {
+            Physics::None => Tensor::zeros([1], &first.psi.device()),
+            Physics::Sp => self.schrodinger(first, second, &[first, second]) + self.poisson(first),
+            Physics::SpFirstOrder => self.schrodinger(first, second, &[first]) + self.poisson(first),
+            Physics::Kdk | Physics::KdkFirstOrder => {
+                let stepped = self.step(first, second.a);
+                self.relative(
+                    second.psi.clone() - stepped.clone(),
+                    stepped - first.psi.clone(),
+                    Some(times_i(&first.psi)),
+                )
+            }
+        }
+    }
+
+    /// With Ĥψ averaged over `ends`.
+    fn schrodinger(self, first: &Fields, second: &Fields, ends: &[&Fields]) -> Tensor<1> {
+        let (lambda, share) = (self.cosmology.lambda(), 1.0 / ends.len() as f64);
+        let sum =
+            |term: &dyn Fn(&Fields) -> Tensor<4>| ends[1..].iter().fold(term(ends[0]), |sum, end| sum + term(end));
+        let psi = sum(&|end| end.psi.clone());
+        let energy = laplacian(first.grid, -share * lambda / 2.0).apply(psi.clone())
+            + sum(&|end| end.psi.clone() * (end.potential.clone() * (share * end.a / lambda)));
+        let change = times_i(&(second.psi.clone() - first.psi.clone())) / self.cosmology.tau(first.a, second.a);
+        self.relative(change - energy.clone(), energy, Some(psi))
+    }
+
+    fn poisson(self, fields: &Fields) -> Tensor<1> {
+        let implied = laplacian(fields.grid, self.cosmology.poisson().recip()).apply(fields.potential.clone());
+        let contrast = contrast(&fields.psi);
+        self.relative(implied - contrast.clone(), contrast, None)
+    }
+
+    /// Kick, drift, kick, with V from |ψ|² as in the solver. The first-order form cuts each
+    /// exponential after its linear term.
+    fn step(self, start: &Fields, end: f64) -> Tensor<4> {
+        let (grid, lambda, dtau) = (start.grid, self.cosmology.lambda(), self.cosmology.tau(start.a, end));
+        let is_exact = self.form == Physics::Kdk;
+        let kick = |psi: Tensor<4>, a: f64| {
+            let angle = potential(contrast(&psi), grid, self.cosmology) * (-dtau / 2.0 * a / lambda);
+            match is_exact {
+                true => times_i(&psi) * angle.clone().sin() + psi * angle.cos(),
+                false => times_i(&psi) * angle + psi,
+            }
+        };
+        let (psi, turn) = (kick(start.psi.clone(), start.a), -dtau * lambda / 2.0);
+        let drifted = if is_exact {
+            Filter::to(grid.n)
+                .gain(|k| Complex::cis(turn * (k as f64 * grid.fundamental()).powi(2)))
+                .complex()
+                .apply(psi)
+        } else {
+            times_i(&laplacian(grid, -turn).apply(psi.clone())) + psi
+        };
+        kick(drifted, end)
+    }
+
+    /// ⟨residual²⟩/⟨scale²⟩, with no gradient through the divisor. A change of the global phase
+    /// would move the residual along `phase_direction`.
+    fn relative(self, residual: Tensor<4>, scale: Tensor<4>, phase_direction: Option<Tensor<4>>) -> Tensor<1> {
+        let dot = |a: &Tensor<4>, b: &Tensor<4>| mean(a.clone() * b.clone()).sum();
+        let residual = match phase_direction.filter(|_| self.frees_phase) {
+            Some(along) => {
+                // The best share leaves the loss stationary, so it needs no gradient either.
+                let (fixed, fixed_along) = (residual.clone().detach(), along.clone().detach());
+                residual - along * (dot(&fixed, &fixed_along) / dot(&fixed_along, &fixed_along)).unsqueeze()
+            }
+            None => residual,
+        };
+        let scale = scale.detach();
+        mean(residual.square()).sum() / (dot(&scale, &scale) + 1e-30)
+    }
+}
+
+/// V, from δ.
+pub fn potential(contrast: Tensor<4>, grid: Grid, cosmology: &Cosmology) -> Tensor<4> {
+    Filter::to(grid.n).laplacian(-1, cosmology.poisson() / grid.fundamental().powi(2)).apply(contrast)
+}
+
+fn laplacian(grid: Grid, scale: f64) -> Filter {
+    Filter::to(grid.n).laplacian(1, scale * grid.fundamental().powi(2))
+}
+
+fn contrast(psi: &Tensor<4>) -> Tensor<4> {
+    psi.clone().square().sum_dim(0) - 1.0
+}
+
+fn times_i(psi: &Tensor<4>) -> Tensor<4> {
+    Tensor::cat(vec![-psi.clone().narrow(0, 1, 1), psi.clone().narrow(0, 0, 1)], 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cosmology::Spectrum;
+    use crate::field::Snapshot;
+    use crate::initial::{Initial, Realization};
+    use crate::learn::ops::tests::noise;
+    use crate::solver::{Simulation, Solver, moment_later};
+
+    const FORMS: [Physics; 4] = [Physics::Sp, Physics::Kdk, Physics::SpFirstOrder, Physics::KdkFirstOrder];
+
+    fn universe() -> (Snapshot<f32>, Cosmology) {
+        let (cosmology, initial) = (Cosmology::default(), Initial::default());
+        let (settings, realization) = (Simulation::new(2.0, 24, Vec::new()), Realization { seed: 1, inverted: false });
+        let psi = initial.wavefunction(&Spectrum::builtin(cosmology), realization, settings.full_grid(), &cosmology);
+        let mut solver = Solver::new(psi.unwrap(), initial.scale_factor(), cosmology, &settings);
+        while solver.state().a < 0.02 {
+            solver.step_towards(0.02);
+        }
+        (solver.snapshot().0, cosmology)
+    }
+
+    fn loss(form: Physics, cosmology: &Cosmology, frees_phase: bool, pair: [&Snapshot<f32>; 2]) -> f64 {
+        let [first, second] = pair.map(|snapshot| Fields::of(snapshot, &Device::flex()));
+        Residual { form, cosmology, frees_phase }.between(&first, &second).into_scalar()
+    }
+
+    #[test]
+    fn true_data_scores_almost_nothing_and_a_wrong_sign_or_factor_does_not() {
+        let (first, cosmology) = universe();
+        for (form, gap) in itertools::iproduct!(FORMS, [2e-6, 1e-5]) {
+            let second = moment_later(&first, gap, &cosmology);
+            let score = |cosmology: Cosmology, pair: [&Snapshot<f32>; 2]| loss(form, &cosmology, false, pair);
+            let bound = if FORMS[..2].contains(&form) { 1e-6 } else { 1e-4 };
+            let on_truth = score(cosmology, [&first, &second]);
+            assert!(on_truth < bound, "{form:?} {gap}: {on_truth}");
+            let backwards = [Snapshot { a: first.a, ..second.clone() }, Snapshot { a: second.a, ..first.clone() }];
+            assert!(score(cosmology, [&backwards[0], &backwards[1]]) > 1.0);
+            assert!(score(Cosmology { axion_mass_ev: 1.25e-22, ..cosmology }, [&first, &second]) > 1e-2);
+            assert!(score(Cosmology { omega_m: 0.54, ..cosmology }, [&first, &second]) > 1e-2);
+        }
+    }
+
+    #[test]
+    fn a_free_global_phase_costs_nothing() {
+        let (first, cosmology) = universe();
+        let mut second = moment_later(&first, 1e-5, &cosmology);
+        second.psi.iter_mut().for_each(|z| *z *= Complex::cis(1e-3));
+        for form in [Physics::Sp, Physics::Kdk] {
+            let [fixed, free] = [false, true].map(|frees_phase| loss(form, &cosmology, frees_phase, [&first, &second]));
+            assert!(fixed > 0.01 && free < 1e-5, "{form:?}: {fixed} {free}");
+        }
+    }
+
+    /// At true data the loss is |J·error|², and the divisor's change is of higher order.
+    #[test]
+    fn gradients_match_finite_differences() {
+        let (first, cosmology) = universe();
+        let truth =
+            [moment_later(&first, 1e-4, &cosmology), first].map(|snapshot| Fields::of(&snapshot, &Device::flex()));
+        let smooth = |parts, seed| Filter::to(24).apply(noise([parts, 6, 6, 6], seed));
+        for (form, frees_phase, moved) in itertools::iproduct!(FORMS, [false, true], 0..4) {
+            let direction = if moved % 2 == 0 { smooth(2, 1) * 1e-4 } else { smooth(1, 1) * 0.1 };
+            let loss = |amount: Tensor<1>| {
+                let mut pair = truth.clone();
+                let Fields { psi, potential, .. } = &mut pair[moved / 2];
+                let field = if moved % 2 == 0 { psi } else { potential };
+                *field = field.clone() + direction.clone() * amount.unsqueeze();
+                Residual { form, cosmology: &cosmology, frees_phase }.between(&pair[1], &pair[0])
+            };
+            let at = |amount: f32| Tensor::<1>::from_floats([amount], &Device::flex());
+            let amount = at(1.0).autodiff().require_grad();
+            let total = loss(amount.clone()) + amount.clone() * 0.0;
+            let slope: f64 = amount.grad(&total.backward()).unwrap().into_scalar();
+            let difference: f64 = (loss(at(1.5)) - loss(at(0.5))).into_scalar();
+            assert!((slope - difference).abs() <= 0.01 * difference.abs(), "{form:?} {moved}: {slope} {difference}");
+            assert!(moved % 2 == 1 || slope > 0.0);
+        }
+    }
+}
