@@ -87,11 +87,12 @@ class Evolution(nn.Module):
 
 def seconds_per_step(args: argparse.Namespace, layout: torch.memory_format) -> float:
     network, factor = (SuperResolution, 4) if args.task == "super-resolution" else (Evolution, 1)
-    model = network(args.channels).to(args.device, memory_format=layout)
+    model = network(args.channels).to(args.device).to(memory_format=layout)
     forward = torch.compile(model) if args.compile else model
     optimiser = torch.optim.Adam(model.parameters(), 1e-4)
-    cube = lambda n: torch.randn(args.batch, 3, n, n, n, device=args.device).to(memory_format=layout)
-    source, target, s = cube(args.grid), cube(args.grid * factor), torch.rand(args.batch, device=args.device)
+    shapes = [(args.batch, 3, n, n, n) for n in (args.grid, args.grid * factor)]
+    source, target = (torch.randn(shape, device=args.device).to(memory_format=layout) for shape in shapes)
+    s = torch.rand(args.batch, device=args.device)
     times = []
     for _ in range(1 + args.steps):
         began = time.perf_counter()

@@ -9,6 +9,7 @@ import argparse
 import json
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ CASES = {
 }
 
 
-def train(folder: str, case: Case, steps: int, holdout: float = 0) -> Finished:
+def train(folder: str, case: Case, steps: int, holdout: float = 0, devices: Sequence[str] = ()) -> Finished:
     """The dataset is made by the first call, and kept."""
     file = pipeline(folder, grid=case.side * case.factor, seeds=[0, 1], scale_factors=[A, A + 1e-3, A + 2e-3])
     out = Path(folder, "out")
@@ -56,7 +57,7 @@ def train(folder: str, case: Case, steps: int, holdout: float = 0) -> Finished:
     settings = {"task": case.task, "network": "paper", "channels": case.channels, "batch": case.batch}
     settings |= {"steps": steps, "holdout": holdout, "validation": 0}
     flags = [flag for key, value in settings.items() for flag in ("--set", f"train.{key}={json.dumps(value)}")]
-    return Finished(out, *timed("run", file, "--out", out, *flags))
+    return Finished(out, *timed("run", file, "--out", out, *flags, *devices))
 
 
 def ours(folder: str, case: Case, infer: bool) -> tuple[float, int]:
@@ -67,8 +68,8 @@ def ours(folder: str, case: Case, infer: bool) -> tuple[float, int]:
     return (long.seconds - short.seconds) / case.steps, long.peak_bytes
 
 
-def peer(case: Case, mode: str, infer: bool) -> tuple[float, int]:
-    flags = ["--grid", case.side, "--channels", case.channels, "--steps", min(3, case.steps // 2)]
+def peer(case: Case, mode: str, infer: bool, device: str = "cpu") -> tuple[float, int]:
+    flags = ["--grid", case.side, "--channels", case.channels, "--steps", min(3, case.steps // 2), "--device", device]
     flags += ["--infer"] if infer else ["--batch", case.batch]
     flags += [] if mode == "f32" else [f"--{mode}"]
     _, peak, output = measured(sys.executable, Path(__file__).with_name("torch_peer.py"), case.task, *flags)
@@ -96,7 +97,7 @@ def output_gap(folder: str, case: Case) -> tuple[int, float]:
 
     network = (torch_peer.SuperResolution if stride > 1 else torch_peer.Evolution)(case.channels)
     network.load_state_dict(load_file(out / "model/weights.safetensors"))
-    first, last = card["scale_factors"]
+    first, last = card["condition_range"]
     s = torch.tensor([2 * np.log(a / first) / np.log(last / first) - 1], dtype=torch.float32)
     with torch.no_grad():
         expected = network(scaled(fields), s)

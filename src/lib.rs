@@ -10,15 +10,15 @@
 //! |---|---|
 //! | [`cli`] | verbs, progress, exit codes |
 //! | [`pipeline`] | stages and the bounded channels between them |
-//! | [`config`] | TOML to a validated plan, and its cost |
-//! | [`learn`] | network, loss, replay, trainer, evaluation |
+//! | [`config`], [`report`] | TOML to a validated plan, and its cost; pictures and the HTML page |
+//! | [`learn`] | operators, networks, losses, replay, trainer, evaluation |
 //! | [`dataset`] | runs as a whole: commit, resume, claim, verify, import |
 //! | [`store`], [`catalog`], [`augment`] | Zarr and NumPy files; Parquet and SQL; symmetries |
 //! | [`initial`], [`solver`] | the first wavefunction; time stepping |
 //! | [`analysis`] | spectra, diagnostics, errors, the envelope and the baselines |
-//! | [`field`], [`cosmology`] | grids and transforms; background and linear spectra |
+//! | [`field`], [`cosmology`] | grids, transforms and downsampling; background and linear spectra |
 //!
-//! Below them all lie errors, keyed random numbers, hashes and durable files.
+//! Below them all lie errors, the choice of device, keyed random numbers, hashes and durable files.
 
 pub mod analysis;
 pub mod augment;
@@ -28,6 +28,7 @@ pub mod cli;
 pub mod config;
 pub mod cosmology;
 pub mod dataset;
+pub mod device;
 mod durable;
 pub mod error;
 pub mod field;
@@ -36,6 +37,7 @@ pub mod initial;
 pub mod learn;
 pub mod pipeline;
 mod random;
+pub mod report;
 pub mod solver;
 pub mod store;
 

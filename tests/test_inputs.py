@@ -60,6 +60,8 @@ def test_bundled_pipelines_work_outside_the_repository(tmp_path):
     psistream("run", "mass-sweep.toml", *small, cwd=tmp_path)
     psistream("run", "ensemble.toml", *small, cwd=tmp_path)
     psistream("run", "from-disk.toml", "--set", "train.steps=2", cwd=tmp_path)
+    for name in set(names) - {"mass-sweep", "ensemble", "from-disk"}:
+        assert "training takes" in psistream("plan", f"{name}.toml", cwd=tmp_path).stdout
     assert "60 runs" in psistream("plan", "quickstart.toml", cwd=tmp_path).stdout
     (tmp_path / "quickstart.toml").write_text("# mine")
     psistream("init", "quickstart", cwd=tmp_path, code=2)
@@ -184,3 +186,27 @@ def test_an_archive_is_held_to_its_checksum_and_its_own_scale_factor(job):
     data[9000] ^= 1
     archive.write_bytes(data)
     assert "checksum" in job.run(code=2).stderr
+
+
+def test_a_device_that_is_not_built_in_is_refused(job):
+    for device in ("cuda", "wgpu"):
+        assert f"--features {device}" in job.refusal("--device", device)
+
+
+def test_every_verb_has_an_example_and_a_completion():
+    verbs = [
+        "run",
+        "plan",
+        "init",
+        "query",
+        "verify",
+        "evaluate",
+        "predict",
+        "report",
+        "export",
+        "import",
+        "completions",
+    ]
+    script = psistream("completions", "bash").stdout
+    assert all(f"psistream {verb} " in psistream(verb, "--help").stdout.split("Examples:")[1] for verb in verbs)
+    assert all(verb in script for verb in verbs) and "--extrapolate" in script

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+import torch
+from safetensors.torch import load_file
 
 import oracle
+import torch_peer
 from product import START, TRAINING, Job, psistream
 
 COARSE = np.s_[::4, ::4, ::4]
@@ -142,60 +144,8 @@ def test_spectra_and_distributions_match_numpy(trained):
     assert np.allclose(own("evaluation_pdf").share, counts[counts > 0] / 32**3, atol=1e-4)
 
 
-class Network:
-    """The paper's layers on `[channels, x, y, z]`, as PyTorch defines them."""
-
-    def __init__(self, weights):
-        self.weights = weights
-
-    def conv(self, name, x, stride=1):
-        weight, n = self.weights[f"{name}.weight"], x.shape[1]
-        if weight.shape[2] == 4:
-            spread = np.zeros((len(x), *[2 * n + 3] * 3))
-            spread[:, 2:-2:2, 2:-2:2, 2:-2:2] = x
-            x, weight = spread, np.flip(weight, (2, 3, 4)).swapaxes(0, 1)
-        elif weight.shape[2] == 3:
-            x = np.pad(x, [(0, 0)] + [(1, 1)] * 3)
-        windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (1, 2, 3))
-        out = np.einsum("oiabc,ixyzabc->oxyz", weight, windows[:, ::stride, ::stride, ::stride], optimize=True)
-        return out + self.weights[f"{name}.bias"][:, None, None, None]
-
-    def blocks(self, x, *names):
-        for name in names:
-            skip = self.conv(f"{name}.skip", x) if f"{name}.skip.bias" in self.weights else x
-            x = np.maximum(self.conv(f"{name}.second", leaky(self.conv(f"{name}.first", x))) + skip, 0)
-        return x
-
-    def stem(self, fields, s):
-        angles = s * np.pi * 2.0 ** np.arange(8)
-        code = np.r_[np.sin(angles), np.cos(angles)]
-        for name in ("stem.hidden", "stem.out"):
-            code = leaky(self.weights[f"{name}.weight"] @ code + self.weights[f"{name}.bias"])
-        return self.conv("stem.conv", np.r_[fields, code[:, None, None, None] + 0 * fields[0]])
-
-    def super_resolution(self, fields, s):
-        x = self.blocks(self.stem(fields, s), "body.0", "body.1")
-        for first in (2, 5):
-            x = self.blocks(self.conv(f"body.{first}", x), f"body.{first + 1}", f"body.{first + 2}")
-        nodes, fine = np.arange(fields.shape[1]), (np.arange(x.shape[1]) + 0.5) / 4 - 0.5
-        for axis in (1, 2, 3):
-            fields = np.apply_along_axis(lambda line: np.interp(fine, nodes, line), axis, fields)
-        return fields + self.conv("body.8", x)
-
-    def evolution(self, fields, s):
-        fine = self.blocks(leaky(self.stem(fields, s)), "fine")
-        middle = self.blocks(self.conv("middle.0", fine, 2), "middle.1")
-        coarse = self.blocks(self.conv("coarse.0", middle, 2), "coarse.1", "coarse.2", "coarse.3")
-        risen = self.conv("rise.1", self.blocks(np.r_[self.conv("coarse.4", coarse), middle], "rise.0"))
-        return fields + self.conv("head.2", self.blocks(np.r_[risen, fine], "head.0", "head.1"))
-
-
-def leaky(x):
-    return np.maximum(x, 0.2 * x)
-
-
 @pytest.mark.parametrize("task", ["super-resolution", "evolution"])
-def test_the_papers_weights_mean_what_they_would_in_pytorch(job, task):
+def test_the_papers_weights_give_the_same_answer_in_pytorch(job, task):
     simulation = {"grid": 16, "scale_factors": [START, 0.015, 0.02]}
     job.write(TRAINING, simulation=simulation, train={"task": task, "network": "paper", "channels": 3}).run()
     card, is_evolution = json.loads((job.out / "model/model.json").read_text()), task == "evolution"
@@ -205,7 +155,12 @@ def test_the_papers_weights_mean_what_they_would_in_pytorch(job, task):
         return 2 * (np.arcsinh([arrays["psi"].real, arrays["psi"].imag, arrays["potential"]]) - mu) / sigma - 1
 
     source = exported(job, job.folder, START) if is_evolution else coarsened(exported(job, job.folder, 0.015))
-    a, (first, last) = 0.017 if is_evolution else 0.015, card["scale_factors"]
-    forward = getattr(Network(load_file(job.out / "model/weights.safetensors")), task.replace("-", "_"))
-    expected = forward(scaled(source), 2 * np.log(a / first) / np.log(last / first) - 1)
+    a, (first, last) = 0.017 if is_evolution else 0.015, card["condition_range"]
+    network = (torch_peer.Evolution if is_evolution else torch_peer.SuperResolution)(3).double()
+    network.load_state_dict(load_file(job.out / "model/weights.safetensors"))
+    fields, s = scaled(source), torch.tensor([2 * np.log(a / first) / np.log(last / first) - 1])
+    expected = network(torch.tensor(fields)[None], s)[0].detach().numpy()
+    if is_evolution:
+        # The peer has the gain for one realization.
+        expected = fields + (expected - fields) * card["output_gain"] / 0.1
     assert np.abs(scaled(predict(job, job.folder, source, "--a", a)) - expected).max() < 1e-4

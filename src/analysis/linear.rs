@@ -27,8 +27,7 @@ impl Linear {
         let (grid, mut fft) = (start.grid, Fft3::new(start.grid.n));
         let first = [contrast(&start.psi).0, unwrapped(start, cosmology)].map(|field| fft.forward_real(&field));
 
-        let nodes = (0..=STEPS).map(|step| start.a * (a / start.a).powf(step as f64 / STEPS as f64));
-        let steps = nodes.tuple_windows().map(|(a0, a1)| ((a0 * a1).sqrt(), cosmology.tau(a0, a1))).collect_vec();
+        let steps = steps(start.a, a, cosmology);
         let transfer = |square: usize| transfer(square as f64 * grid.fundamental().powi(2), &steps, cosmology);
         let transfers: Vec<_> = (0..=3 * (grid.n / 2).pow(2)).into_par_iter().map(transfer).collect();
         let [contrast, phase] = [0, 1].map(|to| {
@@ -48,6 +47,21 @@ impl Linear {
         normalise(&mut psi, grid);
         Snapshot { grid, a, psi, potential }
     }
+}
+
+/// For each wavenumber, what δ is multiplied by between two scale factors if it starts in the growing mode.
+pub fn growth(start: f64, end: f64, cosmology: &Cosmology) -> impl Fn(f64) -> f64 {
+    let (steps, phase) = (steps(start, end, cosmology), cosmology.growing_phase(start));
+    move |k| {
+        let [[of_contrast, _], [of_phase, _]] = transfer(k * k, &steps, cosmology);
+        of_contrast + of_phase * phase(k * k)
+    }
+}
+
+/// The mean scale factor and the super-comoving time of each.
+fn steps(start: f64, end: f64, cosmology: &Cosmology) -> Vec<(f64, f64)> {
+    let nodes = (0..=STEPS).map(|step| start * (end / start).powf(step as f64 / STEPS as f64));
+    nodes.tuple_windows().map(|(a0, a1)| ((a0 * a1).sqrt(), cosmology.tau(a0, a1))).collect()
 }
 
 /// What a unit δ and a unit θ become, as (δ, θ). Each step is exact for its mean scale factor.

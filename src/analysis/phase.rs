@@ -3,10 +3,12 @@
 //! Bulk flows wind the phase by several turns between coarse nodes, but they follow from the density.
 //! What is left once they are taken out changes by less than π from node to node, and so unwraps.
 
-use itertools::{iproduct, izip};
+use std::f32::consts::TAU;
+
+use itertools::izip;
 
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Fft3, Snapshot, widen};
+use crate::field::{Complex, Fft3, Snapshot};
 
 /// The phase that the density implies: −βV in linear theory, and beyond it the inflow
 /// (3/2)(ρ^⅔ − 1) of spherical collapse (Bernardeau 1992) in place of δ.
@@ -22,15 +24,18 @@ pub fn expected(density: &[f32], snapshot: &Snapshot<f32>, cosmology: &Cosmology
 pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
     let (grid, mut fft) = (snapshot.grid, Fft3::new(snapshot.grid.n));
     let mut phase = expected(&snapshot.psi.iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
-    let rest =
-        |phase: &[f32]| izip!(&snapshot.psi, phase).map(|(z, &phase)| z * Complex::cis(-phase)).collect::<Vec<_>>();
+    let angles: Vec<_> = snapshot.psi.iter().map(|z| z.arg()).collect();
+    let rest = |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
     // The field whose differences best fit the wrapped ones (Ghiglia & Romero 1994).
     let (turns, mut divergence) = (rest(&phase), vec![0.0; grid.cells()]);
-    for (cell, axis) in iproduct!(0..grid.cells(), 0..3) {
-        let next = grid.neighbour(cell, axis);
-        let turn = (turns[next] * turns[cell].conj()).arg();
-        divergence[cell] += turn;
-        divergence[next] -= turn;
+    for step in [1, grid.n, grid.n * grid.n] {
+        for (turns, divergence) in izip!(turns.chunks(step * grid.n), divergence.chunks_mut(step * grid.n)) {
+            for (cell, next) in (step..turns.len()).chain(0..step).enumerate() {
+                let turn = wrap(turns[next] - turns[cell]);
+                divergence[cell] += turn;
+                divergence[next] -= turn;
+            }
+        }
     }
     let second: Vec<_> =
         (0..=grid.n / 2).map(|k| 2.0 * (std::f64::consts::TAU * k as f64 / grid.n as f64).cos() - 2.0).collect();
@@ -41,9 +46,14 @@ pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
     izip!(&mut phase, fft.inverse_real(fitted)).for_each(|(phase, fitted)| *phase += fitted);
     // The fit lacks the global phase, and is inexact around vortices.
     let turns = rest(&phase);
-    let global = turns.iter().map(|&z| widen(z)).sum::<Complex<f64>>().arg() as f32;
-    let back = Complex::cis(-global);
-    izip!(phase, turns).map(|(phase, z)| phase + global + (z * back).arg()).collect()
+    let mean = turns.iter().map(|turn| f64::from(wrap(turn - turns[0]))).sum::<f64>() / turns.len() as f64;
+    let global = wrap(turns[0] + mean as f32);
+    izip!(phase, turns).map(|(phase, turn)| phase + global + wrap(turn - global)).collect()
+}
+
+/// Into ±π.
+fn wrap(angle: f32) -> f32 {
+    angle - TAU * (angle / TAU + 0.5f32.copysign(angle)) as i32 as f32
 }
 
 #[cfg(test)]

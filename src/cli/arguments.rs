@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::device::{Device, Devices};
 use crate::field::Downsample;
 use crate::pipeline::Shard;
 
@@ -29,6 +30,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Verb {
     /// Simulate, store and train as a pipeline file says; running it again resumes
+    #[command(after_help = examples(&["run quickstart.toml", "run ensemble.toml --set simulation.grid=256 --shard 0/4 --out out/large"]))]
     Run {
         #[command(flatten)]
         pipeline: PipelineFile,
@@ -38,11 +40,11 @@ pub enum Verb {
         /// Make only share I of N of the runs, counted from 0; all shares use one folder
         #[arg(long, value_name = "I/N", value_parser = shard)]
         shard: Option<Shard>,
-        /// Where to compute
-        #[arg(long, default_value = "cpu")]
-        device: Device,
+        #[command(flatten)]
+        devices: DeviceFlags,
     },
     /// Say what a pipeline will cost and how far its grid will hold, without running it
+    #[command(after_help = examples(&["plan ensemble.toml --set simulation.grid=256"]))]
     Plan {
         #[command(flatten)]
         pipeline: PipelineFile,
@@ -51,9 +53,11 @@ pub enum Verb {
         json: bool,
     },
     /// Write a bundled pipeline into this folder, or list them
+    #[command(after_help = examples(&["init mass-sweep"]))]
     Init { name: Option<String> },
     /// Answer SQL over a folder's tables, or list the tables and their columns
     #[cfg(feature = "sql")]
+    #[command(after_help = examples(&["query out/quickstart \"SELECT status, count(*) FROM runs GROUP BY 1\""]))]
     Query {
         folder: PathBuf,
         sql: Option<String>,
@@ -61,8 +65,10 @@ pub enum Verb {
         format: Format,
     },
     /// Check every committed snapshot and row; `run` then remakes what is damaged
+    #[command(after_help = examples(&["verify out/ensemble"]))]
     Verify { folder: PathBuf },
     /// Score a model and the baselines on every snapshot that it has not seen
+    #[command(after_help = examples(&["evaluate out/quickstart", "evaluate out/quickstart --dataset out/other-seeds"]))]
     Evaluate {
         /// The output folder of a pipeline with [train]
         folder: PathBuf,
@@ -72,11 +78,18 @@ pub enum Verb {
         /// Allow a scale factor, box, grid or cosmology outside the training set
         #[arg(long)]
         extrapolate: bool,
+        #[command(flatten)]
+        devices: DeviceFlags,
     },
     /// Super-resolve or evolve one field; without a model, interpolate it
     #[command(allow_missing_positional = true)]
+    #[command(after_help = examples(&["predict out/quickstart coarse.npz --a 0.055 --out fine.npz", "predict out/quickstart out/quickstart --run seed-0001 --a 0.055 --out fine.npz", "predict coarse.npz --factor 4 --out fine.npz"]))]
     Predict(Predict),
+    /// Write report.html, with pictures of the dataset and the model
+    #[command(after_help = examples(&["report out/quickstart"]))]
+    Report { folder: PathBuf },
     /// Write one snapshot to an .npz file
+    #[command(after_help = examples(&["export out/quickstart --run seed-0000 --a 0.06 --out snapshot.npz"]))]
     Export {
         folder: PathBuf,
         /// A run_id of the runs table
@@ -89,12 +102,16 @@ pub enum Verb {
         out: PathBuf,
     },
     /// Make a dataset from another code's .npy or .npz wavefunctions
+    #[command(after_help = examples(&["import manifest.toml --out out/imported"]))]
     Import {
         /// A TOML file with the cosmology, the box, and each file's run and scale factor
         manifest: PathBuf,
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
+    /// Print a script that completes these commands in your shell
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/psistream"]))]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -132,11 +149,35 @@ pub struct Predict {
     /// Allow a scale factor, box, grid or cosmology outside the training set
     #[arg(long)]
     pub extrapolate: bool,
+    /// Where the model runs
+    #[arg(long, default_value = "cpu")]
+    pub device: Device,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Device {
-    Cpu,
+#[derive(Args)]
+pub struct DeviceFlags {
+    /// Where to compute
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// Where to simulate, if not there
+    #[arg(long, value_name = "DEVICE")]
+    solver_device: Option<Device>,
+}
+
+impl From<DeviceFlags> for Devices {
+    fn from(DeviceFlags { device, solver_device }: DeviceFlags) -> Self {
+        Self { solver: solver_device.unwrap_or(device), trainer: device }
+    }
+}
+
+impl ValueEnum for Device {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Cpu, Self::Cuda, Self::Wgpu]
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        Some(self.name().into())
+    }
 }
 
 #[cfg(feature = "sql")]
@@ -145,6 +186,10 @@ pub enum Format {
     Table,
     Csv,
     Json,
+}
+
+fn examples(commands: &[&str]) -> String {
+    commands.iter().fold("Examples:".into(), |text, command| format!("{text}\n  psistream {command}"))
 }
 
 fn shard(text: &str) -> Result<Shard, String> {

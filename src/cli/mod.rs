@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Cost, Plan};
 use crate::dataset::{self, Dataset};
+use crate::device::Devices;
 use crate::error::{Error, Result};
 use crate::learn::{ModelFolder, Request};
 use crate::pipeline::{self, Progress, Shard, Summary};
@@ -60,7 +61,7 @@ fn print(text: impl AsRef<[u8]>) -> Result<Exit> {
 fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result<Exit> {
     rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).into()).build_global().map_err(failed)?;
     match verb {
-        Verb::Run { pipeline, out, shard, device: arguments::Device::Cpu } => run(&pipeline, out, shard, display),
+        Verb::Run { pipeline, out, shard, devices } => run(&pipeline, out, shard, devices.into(), display),
         Verb::Plan { pipeline, json } => {
             let plan = Plan::load(&pipeline.file, &pipeline.set)?;
             let cost = rayon::scope(|_| Cost::of(&plan)).map_err(|error| plan.locate(error))?;
@@ -84,11 +85,12 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
             print(text::verdict(&verdict))?;
             Ok(if verdict.findings.is_empty() { Exit::Done } else { Exit::Failed })
         }
-        Verb::Evaluate { folder, dataset, extrapolate } => {
+        Verb::Evaluate { folder, dataset, extrapolate, devices } => {
             let work = async |progress, stop| {
-                pipeline::evaluate(&folder, dataset.as_deref(), extrapolate, &progress, stop).await
+                pipeline::evaluate(&folder, dataset.as_deref(), extrapolate, devices.into(), &progress, stop).await
             };
-            print(text::marks(&supervise(display, work)?))
+            let (marks, race) = supervise(display, work)?;
+            print(text::marks(&marks, race.as_ref()))
         }
         Verb::Predict(flags) => {
             let request = Request {
@@ -100,9 +102,17 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
                 factor: flags.factor.map(usize::from),
                 downsample: flags.downsample,
                 extrapolates: flags.extrapolate,
+                device: flags.device,
+                memory: config::memory_limit().unwrap_or(u64::MAX),
                 out: &flags.out,
             };
             print(text::prediction(&rayon::scope(|_| request.answer())?, &flags.out))
+        }
+        Verb::Report { folder } => report(&folder),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "psistream", &mut script);
+            print(script)
         }
         Verb::Export { folder, run, a, out } => {
             let a = dataset::export(&Dataset::at(&folder), &run, a, &out)?;
@@ -116,17 +126,32 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
     }
 }
 
-fn run(file: &PipelineFile, out: Option<PathBuf>, shard: Option<Shard>, display: &Display) -> Result<Exit> {
-    let (began, plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
-    let simulates = !plan.runs.is_empty();
+fn run(
+    file: &PipelineFile,
+    out: Option<PathBuf>,
+    shard: Option<Shard>,
+    devices: Devices,
+    display: &Display,
+) -> Result<Exit> {
+    let (began, mut plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
+    plan.devices = devices;
+    // Other shards may still be at work.
+    let (simulates, reports) = (!plan.runs.is_empty(), plan.reports && shard.is_none());
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
     let summary = supervise(display, async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;
     print(text::summary(&summary, began.elapsed()))?;
+    if reports {
+        report(&out)?;
+    }
     if simulates && summary.stopped_unresolved {
         tracing::warn!("{}", text::unresolved(&summary));
         return Ok(Exit::Unresolved);
     }
     Ok(Exit::Done)
+}
+
+fn report(folder: &Path) -> Result<Exit> {
+    print(format!("Report   {}\n", rayon::scope(|_| crate::report::write(folder))?.display()))
 }
 
 /// Runs stages to their end, draws their progress, and turns a signal into a request to stop.

@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use crate::config::{CaseScales, Cost, RunCost};
 use crate::dataset::Verdict;
-use crate::learn::Prediction;
-use crate::pipeline::{Marks, MethodMeans, Presence, Race, Rerun, Summary};
+use crate::learn::{Marks, MethodMeans, Prediction};
+use crate::pipeline::{Presence, Race, Rerun, Summary};
 
 /// Lists longer than this are cut short.
 const SHOWN: usize = 20;
@@ -48,7 +48,9 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
     ];
     if let Some((weights, scores)) = &summary.model {
         lines.push(format!("Model    {}", weights.display()));
-        lines.extend(Some(marks(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())));
+        lines.extend(
+            Some(marks(scores, None)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())),
+        );
     }
     if !reruns.is_empty() {
         lines.push(
@@ -68,7 +70,7 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
     lines.join("\n") + "\n"
 }
 
-pub fn marks(Marks { runs, snapshots, methods, left_out, race }: &Marks) -> String {
+pub fn marks(Marks { runs, snapshots, methods, left_out }: &Marks, race: Option<&Race>) -> String {
     let mut lines = Vec::new();
     if !methods.is_empty() {
         lines.push(format!("Mean errors on {} of {}", count(*snapshots, "held-out snapshot"), count(*runs, "run")));

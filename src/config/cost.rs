@@ -130,7 +130,7 @@ impl Cost {
             threads: rayon::current_num_threads(),
             seconds: runs.iter().map(|run| run.seconds).chain(training_seconds).sum(),
             training_seconds,
-            memory_bytes: memory(&plan.runs, plan.train.as_ref(), &all) as u64,
+            memory_bytes: memory(plan, &plan.runs, &all) as u64,
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
             files: runs.iter().map(|run| run.files).sum(),
             grid_needed,

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Cosmology;
 use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, Settings, Source};
+use crate::device::Devices;
 use crate::error::{Error, Result};
 use crate::initial::Initial;
 use crate::learn::{Schedule, Train};
@@ -24,7 +25,7 @@ use crate::store::{Storage, numpy};
 pub use bundled::{BUNDLED, init};
 pub use cost::{CaseScales, Cost, RunCost};
 use document::Document;
-pub use resources::{check_fits, queue_bytes, side_by_side};
+pub use resources::{check_fits, memory_limit, queue_bytes, side_by_side};
 pub use schemas::schemas;
 use sweep::Variant;
 
@@ -53,7 +54,13 @@ struct Pipeline {
     #[schemars(with = "Vec<BTreeMap<String, serde_json::Value>>")]
     case: Vec<toml::Table>,
     train: Option<Train>,
+    report: Option<Report>,
 }
+
+/// An empty `[report]` table ends the pipeline with `report.html`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Report {}
 
 /// All that a pipeline file asks for.
 pub struct Plan {
@@ -63,6 +70,9 @@ pub struct Plan {
     /// By the name of the case.
     sources: HashMap<String, Arc<Source>>,
     pub train: Option<Train>,
+    pub reports: bool,
+    /// From the command line, and not from the file.
+    pub devices: Devices,
     pub restart_seconds: f64,
     /// The file with every setting resolved.
     pub record: String,
@@ -107,12 +117,14 @@ impl Plan {
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
         record.retain(|key, _| !runs.is_empty() || !matches!(key, "cosmology" | "initial"));
-        let Pipeline { train, store, .. } = pipeline;
+        let Pipeline { train, store, report, .. } = pipeline;
         Ok(Self {
             manifest,
             runs,
             sources,
             train,
+            reports: report.is_some(),
+            devices: Devices::default(),
             restart_seconds: store.restart_seconds,
             record: record.to_string(),
             document,

@@ -6,10 +6,11 @@ use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Plan;
 use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
+use crate::device::Device;
 use crate::error::{At, Error, Result};
-use crate::field::Snapshot;
+use crate::field::{Precision, Snapshot};
 use crate::initial::Method;
-use crate::learn::{Lesson, Train};
+use crate::learn::Lesson;
 use crate::store::Field;
 
 /// The program itself, and the scratch space of its threads.
@@ -17,18 +18,20 @@ pub(super) const BASE_BYTES: f64 = 60e6;
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
 
-/// How many runs are solved at once: one for each thread, until one run can keep several busy.
-pub fn side_by_side(runs: &[Run]) -> usize {
+/// How many runs are solved at once: one for each thread, until one run can keep several busy. A GPU
+/// has two, so that it steps one while the other's snapshot is copied and measured.
+pub fn side_by_side(runs: &[Run], device: Device) -> usize {
     let largest = runs.iter().map(|run| run.case.settings.simulation.full_grid().cells()).max().unwrap_or(1);
     let threads = rayon::current_num_threads();
-    (threads * 128usize.pow(3) / largest).clamp(1, threads).min(runs.len().max(1))
+    let on_cores = (threads * 128usize.pow(3) / largest).clamp(1, threads);
+    on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
 }
 
 /// Room for snapshots on their way to the store and the trainer: one for each solver, and at least
 /// two where they are small, so that one can be made while the other is written.
-pub fn queue_bytes(runs: &[Run]) -> usize {
+pub fn queue_bytes(runs: &[Run], device: Device) -> usize {
     let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(0);
-    (largest * side_by_side(runs).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
+    (largest * side_by_side(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
 }
 
 /// One run's peak memory. The solver holds ψ and V̂, and a snapshot as much again while it is made.
@@ -44,20 +47,21 @@ pub(super) fn run_memory(case: &Case) -> f64 {
     (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
 }
 
-pub(super) fn memory(simulated: &[Run], train: Option<&Train>, all: &[Run]) -> f64 {
-    let solvers =
-        side_by_side(simulated) as f64 * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
+pub(super) fn memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
+    let solvers = side_by_side(simulated, plan.devices.solver) as f64
+        * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
     let snapshots = all.iter().map(|run| run.case.scale_factors.len() as f64).sum::<f64>();
-    let training = train.zip(all.first()).map_or(0.0, |(train, run)| {
+    let training = plan.train.as_ref().zip(all.first()).map_or(0.0, |(train, run)| {
         let grid = run.case.settings.simulation.full_grid();
         let kept = if train.crop.is_some() {
             0
         } else {
             Snapshot::<f32>::bytes(grid.with_side(Lesson::kept_side(train, grid.n)))
         };
-        train.memory(grid.n) + (snapshots * kept as f64).min((train.replay_mib << 20).max(kept) as f64)
+        let network = if plan.devices.trainer == Device::Cpu { train.memory(grid.n) } else { 0.0 };
+        network + (snapshots * kept as f64).min((train.replay_mib << 20).max(kept) as f64)
     });
-    BASE_BYTES + solvers + (queue_bytes(simulated) as f64).min(128e6) + training
+    BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
 }
 
 /// The bytes and the files of a run with so many `snapshots`.
@@ -74,7 +78,7 @@ pub(super) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
 }
 
 /// The machine's memory, or less where a container or a batch system sets a limit.
-fn memory_limit() -> Option<u64> {
+pub fn memory_limit() -> Option<u64> {
     let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
     system.refresh_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
@@ -82,15 +86,21 @@ fn memory_limit() -> Option<u64> {
     Some(confined.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
 }
 
-/// Refuses a job that this machine's memory or the output's disk cannot hold.
+/// Refuses a job that the devices, this machine's memory or the output's disk cannot hold.
 pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], output: &Dataset) -> Result<()> {
+    for Settings { simulation, .. } in plan.manifest.cases.iter().map(|entry| &entry.case.settings) {
+        plan.devices.solver.check(simulation.grid, simulation.precision)?;
+    }
+    if let Some(run) = runs.first().filter(|_| plan.train.is_some()) {
+        plan.devices.trainer.check(run.case.settings.simulation.grid, Precision::F32)?;
+    }
     let to_do = runs
         .iter()
         .zip(outcomes)
         .filter(|(_, outcome)| outcome.is_none() && !plan.runs.is_empty())
         .map(|(run, _)| run.clone())
         .collect_vec();
-    let needed = memory(&to_do, plan.train.as_ref(), runs) as u64;
+    let needed = memory(plan, &to_do, runs) as u64;
     if let Some(limit) = memory_limit().filter(|&limit| needed > limit) {
         let problem = format!(
             "this job needs about {} of memory, and this machine allows {}",

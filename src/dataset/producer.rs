@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Measured, Restart, Run, Settings, Source};
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::field::{Precision, Real};
 use crate::solver::{Solver, State};
@@ -50,11 +51,11 @@ fn start<T: Real>(run: &Run, source: &Source, restart: Option<Restart>) -> Resul
 }
 
 impl Producer {
-    pub fn new(run: Run, source: &Source, restart: Option<Restart>) -> Result<Self> {
+    pub fn new(run: Run, source: &Source, restart: Option<Restart>, device: Device) -> Result<Self> {
         let (began, earlier) = (Instant::now(), restart.as_ref().map_or(0.0, |restart| restart.tally.seconds));
         let solver = match run.case.settings.simulation.precision {
-            Precision::F32 => AnySolver::F32(start(&run, source, restart)?),
-            Precision::F64 => AnySolver::F64(start(&run, source, restart)?),
+            Precision::F32 => AnySolver::F32(start(&run, source, restart)?.on(device)),
+            Precision::F64 => AnySolver::F64(start(&run, source, restart)?.on(device)),
         };
         Ok(Self { run, solver, seconds: earlier + began.elapsed().as_secs_f64() })
     }

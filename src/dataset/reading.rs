@@ -2,12 +2,24 @@
 
 use itertools::Itertools;
 
-use super::{Dataset, Run, Source};
+use super::{Dataset, Run, Settings, Source};
 use crate::analysis::Gravity;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
 use crate::field::{Grid, Snapshot};
 use crate::store::Frame;
+
+impl Run {
+    /// Where the store rounds, V is solved for again, since ∇² would amplify its rounding.
+    pub fn snapshot(&self, frame: Frame, index: usize) -> Snapshot<f32> {
+        let Settings { cosmology, simulation, store, .. } = &self.case.settings;
+        let mut snapshot = frame.into_snapshot(simulation.full_grid(), self.case.scale_factors[index]);
+        if store.mantissa_bits.is_some() {
+            snapshot.potential = Gravity::with_potential(&snapshot.psi, snapshot.grid, cosmology).1;
+        }
+        snapshot
+    }
+}
 
 impl Dataset {
     pub fn run(&self, id: &str) -> Result<Run> {
@@ -52,7 +64,20 @@ impl Dataset {
         if !run.case.settings.store.has_wavefunction() {
             return Err(Error::input(format!("{} lacks `psi` or `potential`", run.id), "give a run that stores both"));
         }
-        Ok(self.read(run, row)?.into_snapshot(run.case.settings.simulation.full_grid(), row.a))
+        Ok(run.snapshot(self.read(run, row)?, row.snapshot as usize))
+    }
+
+    /// |ψ|²; `None` if neither it nor ψ is kept.
+    pub fn density(&self, run: &Run, row: &SnapshotRow) -> Result<Option<Vec<f32>>> {
+        let store = &run.case.settings.store;
+        let found = store.variables().find_position(|variable| ["psi", "density"].contains(&variable.name));
+        let Some((index, variable)) = found.filter(|_| store.keep_snapshots) else { return Ok(None) };
+        let values = self.read(run, row)?.0.swap_remove(index).into_vec::<f32>();
+        Ok(Some(if variable.is_complex {
+            values.chunks(2).map(|z| z[0] * z[0] + z[1] * z[1]).collect()
+        } else {
+            values
+        }))
     }
 
     /// The sub-cube with this `corner` and `side`, which may wrap. Only its chunks are read.

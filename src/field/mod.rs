@@ -5,6 +5,8 @@
 
 mod coarsen;
 mod fft;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod grid;
 mod linear;
 mod modes;

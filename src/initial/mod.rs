@@ -120,10 +120,8 @@ impl Initial {
     }
 }
 
-/// The phase that continuity asks for: θ̂ = a²H·f(k)·δ̂ / (λk²), with f(k) = f / (1 + (k/k_J)⁴).
+/// The phase of the growing mode with this δ.
 pub fn linear_phase<T: Real>(contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> Modes<T> {
-    let rate = cosmology.expansion_rate(a) * cosmology.growth_rate(a) / cosmology.lambda();
-    let jeans = (cosmology.jeans_wavenumber(a) / grid.fundamental()).powi(2);
-    let growing = contrast.scaled(|mode| 1.0 / (1.0 + (Modes::<T>::square(mode) as f64 / jeans).powi(2)));
-    growing.inverse_laplacian(grid, -rate)
+    let (phase, unit) = (cosmology.growing_phase(a), grid.fundamental().powi(2));
+    contrast.scaled(|mode| phase(Modes::<T>::square(mode) as f64 * unit))
 }

@@ -31,6 +31,8 @@ pub struct Card {
     pub reached: Option<f64>,
     /// For the paper's networks, from the first training run.
     pub scaling: Option<Scaling>,
+    /// For the paper's networks, the scale factors at which the condition s is −1 and 1.
+    condition_range: [f64; 2],
     /// What the paper's networks multiply their output by.
     output_gain: f32,
     training_seeds: Vec<u64>,
@@ -58,6 +60,8 @@ impl Card {
             cases.iter().map(|case| (case.physics(), case.settings.simulation.allow_unresolved)).collect_vec(),
             runs.iter().map(|run| &run.id).collect_vec(),
         ));
+        // The embedding has period 2 in s, so the two ends of the data must not lie at ±1.
+        let margin = if first < last { (last / first).powf(0.05) } else { std::f64::consts::E };
         let training_seeds = seeds(Part::Training);
         Self {
             format: MODEL_FORMAT,
@@ -66,6 +70,7 @@ impl Card {
             grid: cases[0].settings.simulation.grid,
             scale_factors: [first, last],
             reached: None,
+            condition_range: [first / margin, last * margin],
             scaling: None,
             output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
             training_seeds,
@@ -82,7 +87,7 @@ impl Card {
             Architecture::Envelope => Arc::new(Envelope::new(&self.train)),
             Architecture::Paper => {
                 let scaling = self.scaling.expect("it is fitted before the first step");
-                Arc::new(Paper::new(&self.train, scaling, self.scale_factors, self.output_gain))
+                Arc::new(Paper::new(&self.train, scaling, self.condition_range, self.output_gain))
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use burn::prelude::*;
 use itertools::izip;
 use rayon::prelude::*;
 
@@ -104,8 +103,8 @@ impl Exam {
             density_pdf(psi).into_iter().map(row).collect()
         };
         let evaluate = |method: Method, estimate: Snapshot<f32>, seconds: Option<f64>| {
-            let pair =
-                [&estimate, &self.estimate(method, model, later)].map(|fields| Fields::of(fields, &Device::flex()));
+            let pair = [&estimate, &self.estimate(method, model, later)]
+                .map(|fields| Fields::of(fields, &model.weights.device()));
             let residual =
                 |form| Residual { form, cosmology, frees_phase: true }.between(&pair[0], &pair[1]).into_scalar();
             let (scores, method) = (reference.score(&estimate.psi), method.name());

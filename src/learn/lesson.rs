@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::card::Card;
 use super::network::{Example, Input, Network, Question};
-use super::settings::{Architecture, Task, Train};
+use super::settings::{Architecture, MOST_GAP, Task, Train};
 use crate::augment::Symmetry;
 use crate::cosmology::Cosmology;
 use crate::field::{Downsample, Snapshot};
@@ -17,7 +17,7 @@ pub struct Material {
     pub start: Option<Arc<Snapshot<f32>>>,
     pub cosmology: Cosmology,
     pub symmetry: Symmetry,
-    /// The scale factor at which evolution's physics loss is taken, if a physics loss is.
+    /// The scale factor at which the physics loss is taken, if there is one.
     pub moment: Option<f64>,
 }
 
@@ -77,9 +77,10 @@ impl Lesson {
         let pair = |moment: f64| match self.train.task {
             Task::Evolution => [moment, moment + gap].map(|a| self.network.input(Question { a, ..question })),
             Task::SuperResolution => {
-                let later = coarse(&moment_later(truth, gap, cosmology));
-                [question, Question { source: &later, a: later.a, ..question }]
-                    .map(|question| self.network.input(question))
+                // As near to the moment as one step of the solver reaches.
+                let first = moment_later(truth, (moment - truth.a).clamp(-MOST_GAP, MOST_GAP), cosmology);
+                [coarse(&first), coarse(&moment_later(&first, gap, cosmology))]
+                    .map(|source| self.network.input(Question { source: &source, a: source.a, ..question }))
             }
         };
         Sample { example: self.network.example(question, &moved), pair: moment.map(pair) }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use burn::prelude::*;
 use itertools::Itertools;
 
 use super::card::Card;
 use super::folder::ModelFolder;
 use super::network::{Fields, Network, Question};
+use super::ops;
 use super::settings::Task;
 use super::weights::Weights;
 use crate::cosmology::Cosmology;
 use crate::dataset::Case;
+use crate::device::Device;
 use crate::error::{At, Error, Result};
-use crate::field::{Grid, Snapshot};
+use crate::field::{Grid, Precision, Snapshot};
 
 pub struct Model {
     pub card: Card,
@@ -27,10 +28,11 @@ fn is_close(a: f64, b: f64) -> bool {
 }
 
 impl Model {
-    pub fn load(folder: &ModelFolder) -> Result<Self> {
+    pub fn load(folder: &ModelFolder, device: Device) -> Result<Self> {
         let (card, path) = (folder.card()?, folder.weights());
+        device.check(card.grid, Precision::F32)?;
         let network = card.network();
-        let weights = network.layout().load(&std::fs::read(&path).at(&path)?, &Device::flex()).at(&path)?;
+        let weights = network.layout().load(&std::fs::read(&path).at(&path)?, &ops::on(device)).at(&path)?;
         Ok(Self { card, network, weights })
     }
 
@@ -72,7 +74,7 @@ impl Model {
     /// Refuses a scale factor outside those that nearly all of the training runs reached.
     pub fn check_scale_factor(&self, a: f64) -> Result<()> {
         let ([first, last], reached) = (self.card.scale_factors, self.card.reached.unwrap_or(0.0));
-        let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end > 0.0 || is_close(a, end);
+        let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end >= first || is_close(a, end);
         match (is_within(last), is_within(reached)) {
             (false, _) => Err(outside(format!("a is {a}, where training had {first} to {last}"))),
             (_, false) if reached < first => Err(outside(format!("under 95% of the training runs reached a = {a}"))),

@@ -13,6 +13,7 @@ use crate::analysis::envelope::Baseline;
 use crate::analysis::{Gravity, normalise};
 use crate::cosmology::Cosmology;
 use crate::dataset::{Case, Dataset, Labels};
+use crate::device::Device;
 use crate::error::{Error, Result, check_range};
 use crate::field::{Coarsening, Complex, Downsample, Grid, Snapshot};
 use crate::store::{Frame, Storage, numpy};
@@ -30,6 +31,9 @@ pub struct Request<'a> {
     pub factor: Option<usize>,
     pub downsample: Option<Downsample>,
     pub extrapolates: bool,
+    pub device: Device,
+    /// The bytes that this machine allows.
+    pub memory: u64,
     pub out: &'a Path,
 }
 
@@ -44,12 +48,18 @@ impl Request<'_> {
     pub fn answer(&self) -> Result<Prediction> {
         numpy::refuse_existing(self.out)?;
         let folder = self.folder.map(ModelFolder::at).filter(ModelFolder::exists);
-        let model = folder.as_ref().map(Model::load).transpose()?;
+        let model = folder.as_ref().map(|folder| Model::load(folder, self.device)).transpose()?;
         let (train, cases) = match (&model, self.folder) {
             (Some(_), _) if self.factor.is_some() || self.downsample.is_some() => {
                 return Err(Error::input("a model fixes its own factor and downsampling", "leave those flags out"));
             }
             (Some(model), _) => (model.card.train.clone(), model.card.cases.clone()),
+            (None, _) if self.device != Device::Cpu => {
+                return Err(Error::input(
+                    "there is no model, and interpolation runs on the CPU",
+                    "leave out `--device`",
+                ));
+            }
             (None, folder) => {
                 let manifest = folder.map(|folder| Dataset::at(folder).manifest()).transpose()?;
                 let cases = manifest.into_iter().flat_map(|manifest| manifest.cases).map(|entry| entry.case);
@@ -61,7 +71,7 @@ impl Request<'_> {
         let (side, a) = (source.grid.n, self.a.unwrap_or(source.a));
         check_range("--a", a, source.a * (1.0 - 1e-4)..=1.0, "give a scale factor, no earlier than the input's")?;
         let grid = source.grid.with_side(side * self.factor_for(model.as_ref(), &cases, side)?);
-        check_range("the answer's side", grid.n, 2..=2048, "give a smaller input")?;
+        self.check_fits(&train, grid.n)?;
         let how = Coarsening { method: train.downsample, fine: grid.n, coarse: side };
         if let Some(model) = &model {
             if !self.extrapolates {
@@ -69,7 +79,8 @@ impl Request<'_> {
             }
             train.check_grid(grid.n)?;
         }
-        let source = if train.task == Task::Evolution { source } else { self.in_our_units(source, how, &cosmology)? };
+        let is_ours = train.task == Task::Evolution || self.input.is_dir();
+        let source = if is_ours { source } else { self.in_our_units(source, how, &cosmology)? };
         let answer = match &model {
             Some(model) => model.answer(Question { source: &source, a, grid, cosmology: &cosmology }),
             None => Baseline::Prior.interpolate(&source, how, &cosmology),
@@ -80,6 +91,16 @@ impl Request<'_> {
         let (labels, storage) = (Labels::of(a, grid.box_size, &cosmology), Storage::default());
         numpy::write_npz(self.out, &Frame::new(answer, &storage, &cosmology), &storage, grid.n, &labels.0)?;
         Ok(Prediction { is_trained: model.is_some(), side: grid.n, a })
+    }
+
+    fn check_fits(&self, train: &Train, n: usize) -> Result<()> {
+        let [needed, limit] = [train.answer_memory(n) as u64, self.memory];
+        if needed <= limit {
+            return Ok(());
+        }
+        let [needed, limit] = [needed, limit].map(indicatif::DecimalBytes);
+        let problem = format!("a field of {n}³ needs about {needed} of memory here, and this machine allows {limit}");
+        Err(Error::input(problem, "give a smaller input or factor"))
     }
 
     fn factor_for(&self, model: Option<&Model>, cases: &[Case], side: usize) -> Result<usize> {
@@ -127,6 +148,7 @@ impl Request<'_> {
             let fix = "give the complex wavefunction, on an even grid with no prime factor above 7";
             return Err(Error::input(format!("{} holds {}³ {kind} values", path.display(), header.n), fix));
         }
+        self.check_fits(train, header.n)?;
         let mut labels = Labels::read(path)?;
         let given = self.labels.clone().into_iter().chain(self.a.filter(|_| !is_evolution).map(|a| ("a".into(), a)));
         given.into_iter().try_for_each(|(name, value)| labels.add(&name, value, path))?;

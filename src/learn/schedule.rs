@@ -26,7 +26,7 @@ const SAMPLES: u64 = 1;
 pub struct Draw {
     pub key: Key,
     pub symmetry: Symmetry,
-    /// Where in the range of scale factors evolution's physics loss is taken, from 0 to 1.
+    /// Where in the range of scale factors the physics loss is taken, from 0 to 1.
     pub moment: f64,
 }
 
@@ -38,6 +38,8 @@ pub struct Schedule {
     train: Train,
     pub split: Split,
     pub training: Vec<usize>,
+    /// Those that are made by the time of the first validation, and at least the first few.
+    pub validation: Vec<usize>,
     side: usize,
     window: usize,
     /// How many runs are let in, counting each pass, and over how many steps.
@@ -71,7 +73,11 @@ impl Schedule {
             let passes = (train.steps * train.batch / (count * snapshots * REUSE)).max(1);
             ((fitting / 2).max(LEAST_WINDOW).min(count), passes * count, train.steps)
         };
-        Ok(Self { train: train.clone(), split, training, side: grid.n, window, admissions, ramp })
+        let horizon =
+            training.get((admissions * train.steps.div_ceil(5)).div_ceil(ramp)).copied().unwrap_or(runs.len());
+        let mut validation = split.runs(Part::Validation, runs);
+        validation.truncate(validation.partition_point(|&run| run < horizon).max(LEAST_WINDOW));
+        Ok(Self { train: train.clone(), split, training, validation, side: grid.n, window, admissions, ramp })
     }
 
     /// The runs that `step` draws from, counted from 0. `extra` later ones stand in where all the
@@ -100,11 +106,9 @@ impl Schedule {
         (!runs.is_empty()).then(|| (0..self.train.batch).map(draw).collect())
     }
 
-    /// Whether the validation losses are taken after `step`: ten times, and only once every run has
-    /// been let in, since they must not wait for runs that training holds back.
+    /// Whether the validation losses are taken after `step`: at each tenth, from a fifth of the way on.
     pub fn validates_after(&self, step: usize) -> bool {
-        let done = step + 1;
-        let all_admitted = self.admissions * done >= self.training.len() * self.ramp;
-        all_admitted && (self.train.steps - done).is_multiple_of(self.train.steps.div_ceil(10))
+        let (done, steps) = (step + 1, self.train.steps);
+        5 * done >= steps && (steps - done).is_multiple_of(steps.div_ceil(10))
     }
 }

@@ -9,6 +9,11 @@ use crate::dataset::Case;
 use crate::error::{Error, Result, check_range};
 use crate::field::{Coarsening, Downsample};
 
+/// The largest Δa that one kick–drift–kick step spans with no error to speak of.
+pub const MOST_GAP: f64 = 1e-4;
+/// The paper's super-resolution answers in pieces once one layer's output would hold more values than this.
+pub const MOST_VALUES: usize = 1 << 29;
+
 /// What to learn, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -203,7 +208,7 @@ impl Train {
         check_range("train.clip", self.clip, 1e-9..=1e30, "give a norm such as 1.0")?;
         check_range("train.physics_weight", self.physics_weight, 1e-9..=1e3, "give a weight such as 0.3")?;
         let between = "give a gap such as 1e-5: rounding spoils a smaller one, and the time step a larger";
-        check_range("train.physics_gap", self.physics_gap, 1e-6..=1e-4, between)?;
+        check_range("train.physics_gap", self.physics_gap, 1e-6..=MOST_GAP, between)?;
         check_range("train.holdout", self.holdout, 0.0..=0.9, "give a share such as 0.2")?;
         check_range("train.validation", self.validation, 0.0..=0.95 - self.holdout, "leave some seeds to train on")?;
         check_range("train.replay_mib", self.replay_mib, 1..=1 << 24, "give MiB, such as 1024")?;
@@ -257,6 +262,17 @@ impl Train {
         require(divides, "train.factor", problem, "use a smaller factor, or a grid such as 64")
     }
 
+    /// Memory for one answer of side `n`: some twenty fields, and four outputs of the widest layer.
+    pub fn answer_memory(&self, n: usize) -> f64 {
+        let (cells, c) = ((n as f64).powi(3), self.channels as f64);
+        let layer = match (self.network, self.task) {
+            (Architecture::Paper, Task::SuperResolution) => (c * cells).min(MOST_VALUES as f64),
+            (Architecture::Paper, Task::Evolution) => 1.5 * c * cells,
+            (Architecture::Envelope, _) => c * cells / self.factor.pow(3) as f64,
+        };
+        4.0 * (20.0 * cells + 4.0 * layer)
+    }
+
     /// Memory that training and scoring need on a grid of side `n`, apart from the replay buffer.
     pub fn memory(&self, n: usize) -> f64 {
         let (cells, c) = (|side: usize| (side as f64).powi(3), self.channels as f64);
@@ -270,7 +286,7 @@ impl Train {
             }
         };
         let pair = if self.has_physics() { 2.0 * sample + 90.0 * cells(n) } else { sample };
-        let scoring = if self.holdout > 0.0 { 90.0 * cells(n) } else { 0.0 };
+        let scoring = if self.holdout > 0.0 { 50.0 * cells(n) + self.answer_memory(n) / 2.0 } else { 0.0 };
         4.0 * ((self.batch as f64 * pair).max(scoring) + 9.0 * parameters * c * c)
     }
 }

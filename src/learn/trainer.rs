@@ -12,7 +12,7 @@ use super::envelope::Envelope;
 use super::folder::ModelFolder;
 use super::lesson::{Lesson, Material, Sample};
 use super::network::Network;
-use super::ops::{Adam, norm};
+use super::ops::{self, Adam, norm};
 use super::paper::{Paper, Scaling};
 use super::physics::Residual;
 use super::settings::{Architecture, Loss, Task, Train};
@@ -112,8 +112,8 @@ pub fn step_seconds(train: &Train, n: usize) -> f64 {
 
 impl Trainer {
     /// Goes on from the folder's checkpoint, if it has one.
-    pub fn new(lesson: Lesson, folder: ModelFolder) -> Result<Self> {
-        let (network, device, path) = (lesson.network.clone(), &Device::flex(), folder.checkpoint());
+    pub fn new(lesson: Lesson, folder: ModelFolder, device: crate::device::Device) -> Result<Self> {
+        let (network, device, path) = (lesson.network.clone(), &ops::on(device), folder.checkpoint());
         let weights = network.layout().draw(lesson.train.seed, device);
         let mut trainer = Self {
             moments: [weights.zeros_like(), weights.zeros_like()],
@@ -159,6 +159,8 @@ impl Trainer {
             self.weights.0.push(weights);
             izip!(&mut self.moments, moments).for_each(|(all, moment)| all.0.push(moment));
         }
+        // The next step may run on another thread, and a GPU keeps a queue for each.
+        self.weights.device().sync().map_err(|error| Error::Failed(format!("the device failed: {error}")))?;
         self.progress.steps += 1;
         let row = TrainingRow {
             step: self.progress.steps as i64,
@@ -201,7 +203,9 @@ impl Trainer {
             (row.validation_loss, row.validation_physics_loss) = (Some(data), physics);
         }
         let loss = physics.filter(|_| self.lesson.train.keep_best == Loss::Physics).unwrap_or(data);
-        if loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
+        // Weights that a physics loss has not yet touched are not the ones that were asked for.
+        let counts = physics.is_none() || self.progress.steps > self.lesson.train.physics_start;
+        if counts && loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
             (self.best, self.progress.best) = (Some(self.weights.clone()), Some((self.progress.steps, loss)));
         }
     }

@@ -10,6 +10,7 @@ use super::Delivery;
 use super::context::{Context, compute};
 use super::library::Library;
 use crate::augment::Symmetry;
+use crate::dataset::split_key;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
 use crate::learn::{Card, Draw, Key, Lesson, Material, Part, Replay, Sample, Scaling, Schedule, Task, Train};
@@ -123,15 +124,18 @@ impl<'a> Feed<'a> {
     /// Spread evenly over the validation runs and their scale factors.
     async fn validation_draws(&mut self, most: usize) -> Result<Vec<Draw>> {
         let (split, runs, mut keys) = (&self.schedule.split, self.library.runs, Vec::new());
-        for run in split.runs(Part::Validation, runs) {
+        for &run in &self.schedule.validation {
             let made = self.end_of(run).await?.0;
             keys.extend(split.snapshots(Part::Validation, &runs[run], made).map(|snapshot| Key { run, snapshot }));
         }
         let count = keys.len().min(most);
-        let moment = |i| (i as f64 + 0.5) / count as f64;
-        Ok((0..count)
-            .map(|i| Draw { key: keys[i * keys.len() / count], symmetry: Symmetry::IDENTITY, moment: moment(i) })
-            .collect())
+        // An even stride could land on the same snapshot of every run.
+        let draw = |i: usize| {
+            let moment = (i as f64 + split_key(i as u64)) / count as f64;
+            let key = keys[if count == keys.len() { i } else { (moment * keys.len() as f64) as usize }];
+            Draw { key, symmetry: Symmetry::IDENTITY, moment }
+        };
+        Ok((0..count).map(draw).collect())
     }
 
     /// With inputs for the physics loss too, over the scale factors of the card if one is given.

@@ -8,11 +8,14 @@ use super::context::{Lent, compute};
 use super::simulate::PATIENCE;
 use crate::catalog::SnapshotRow;
 use crate::dataset::{Dataset, Producer, Run, Source};
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
 
 pub struct Library<'a> {
     pub stop: CancellationToken,
+    /// Where runs are simulated again.
+    pub device: Device,
     pub dataset: Dataset,
     pub runs: &'a [Run],
 }
@@ -79,7 +82,9 @@ impl Library<'_> {
         let rows = if self.simulates() { Vec::new() } else { self.dataset.snapshots(run)? };
         for index in snapshots {
             let frame = if self.simulates() {
-                let begin = |_: &Dataset, run: &Run| Producer::new(run.clone(), &Source::of(&run.case)?, None);
+                let device = self.device;
+                let begin =
+                    move |_: &Dataset, run: &Run| Producer::new(run.clone(), &Source::of(&run.case)?, None, device);
                 let producer = match &mut producer {
                     Some(producer) => producer,
                     None => producer.insert(Lent::new(self.with(position, begin).await?)),
@@ -92,7 +97,7 @@ impl Library<'_> {
                 let row = row(&rows, run, index)?;
                 self.with(position, move |dataset, run| dataset.read(run, &row)).await?
             };
-            let snapshot = frame.into_snapshot(run.case.settings.simulation.full_grid(), run.case.scale_factors[index]);
+            let snapshot = self.with(position, move |_, run| Ok(run.snapshot(frame, index))).await?;
             visit(index, Arc::new(snapshot)).await?;
         }
         Ok(())

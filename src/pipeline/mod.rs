@@ -29,7 +29,7 @@ use crate::dataset::{Claim, Dataset, Outcome};
 use crate::error::{Error, Result};
 use crate::learn::{Card, ModelFolder, Schedule, Train};
 use context::Context;
-pub use evaluate::{Marks, MethodMeans, Race, evaluate};
+pub use evaluate::{Race, evaluate};
 use library::Library;
 pub use progress::{Progress, Stage};
 pub use summary::{Presence, Rerun, Summary};
@@ -81,7 +81,7 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
     };
     let _claim = claim_model(output)?;
     let (model, card) = ModelFolder::open(&output.path, Card::new(train, &runs))?;
-    let library = Library { stop: context.stop.clone(), dataset, runs: &runs };
+    let library = Library { stop: context.stop.clone(), device: plan.devices.solver, dataset, runs: &runs };
     let (deliveries, inbox) = mpsc::channel(1);
     let (outcomes, card) = tokio::join!(
         context.guard(supply(context, train, &library, outcomes, deliveries)),
@@ -92,7 +92,7 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
         card.record_reach(&runs, &outcomes);
         model.save_card(&card)?;
     }
-    let marks = evaluate::finish(&model, &library, &outcomes, &context.progress).await?;
+    let marks = evaluate::finish(&model, plan.devices.trainer, &library, &outcomes, &context.progress).await?;
     Ok(Summary { model: Some((model.weights(), marks)), ..Summary::new(&runs, &outcomes, &library.dataset.path) })
 }
 

@@ -49,11 +49,11 @@ pub async fn all(
         .filter(|(_, outcome)| outcome.is_none())
         .map(|(run, _)| run.case.scale_factors.len())
         .sum();
-    let solvers = side_by_side(runs);
+    let solvers = side_by_side(runs, context.plan.devices.solver);
     let stages = Stages {
         context,
         solvers: Semaphore::new(solvers),
-        queue: Arc::new(Semaphore::new(queue_bytes(runs).div_ceil(1 << 10))),
+        queue: Arc::new(Semaphore::new(queue_bytes(runs, context.plan.devices.solver).div_ceil(1 << 10))),
         feed,
         simulated: context.progress.add("simulate", "runs", known.iter().flatten().count(), runs.len()),
         stored: context.progress.add("store", "snapshots", inherited, inherited + planned),
@@ -128,7 +128,8 @@ impl Stages<'_> {
             return send(Event::End(None)).await;
         };
         let (source, own, case) = (self.context.plan.source(run), run.clone(), &run.case);
-        let mut producer = Lent::new(compute(move || Producer::new(own, &source, restart)).await?);
+        let device = self.context.plan.devices.solver;
+        let mut producer = Lent::new(compute(move || Producer::new(own, &source, restart, device)).await?);
         let (last, mut saved, mut shown) = (case.scale_factors.len() - 1, Instant::now(), 0.0);
         for &snapshot in if work.is_empty() { std::slice::from_ref(&last) } else { &work } {
             while !producer.has_reached(snapshot) && !producer.has_stopped() {
@@ -191,10 +192,8 @@ impl Stages<'_> {
                     stored += 1;
                     self.stored.advance();
                     if self.feed.is_some() {
-                        let (key, case) = (Key { run: index, snapshot: measured.index }, &run.case);
-                        let snapshot = measured
-                            .frame
-                            .into_snapshot(case.settings.simulation.full_grid(), case.scale_factors[key.snapshot]);
+                        let (key, run) = (Key { run: index, snapshot: measured.index }, run.clone());
+                        let snapshot = compute(move || Ok(run.snapshot(measured.frame, key.snapshot))).await?;
                         self.deliver(Delivery::Snapshot(key, Arc::new(snapshot), room)).await;
                     }
                 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::Marks;
 use crate::catalog::Status;
 use crate::dataset::{Outcome, Run};
+use crate::learn::Marks;
 use crate::solver::side_to_reach;
 
 pub struct Summary {

@@ -28,8 +28,8 @@ pub async fn learn(
         card.scaling = Some(feed.scaling().await?);
         model.save_card(&card)?;
     }
-    let (lesson, folder) = (Lesson::new(&card), model.clone());
-    let trainer = compute(move || Trainer::new(lesson, folder)).await?;
+    let (lesson, folder, device) = (Lesson::new(&card), model.clone(), context.plan.devices.trainer);
+    let trainer = compute(move || Trainer::new(lesson, folder, device)).await?;
     let (batches, queue) = mpsc::channel(2);
     let feed = feed.run(&card, trainer.steps_done(), batches);
     let (fed, trained) =

@@ -5,10 +5,12 @@
 //! ```
 //!
 //! `control` chooses each step and its grid, `splitting` divides it into kicks and drifts, and
-//! `stepper` carries those out.
+//! `stepper` carries those out, or `gpu` in its place.
 
 mod control;
 mod forecast;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod kernels;
 mod settings;
 mod splitting;
@@ -20,17 +22,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{self, Diagnostics, History, Reach, UNRESOLVED_EDGE_MASS};
 use crate::cosmology::Cosmology;
+use crate::device::Device;
 use crate::field::{Complex, Fft3, Grid, Nyquist, Real, Snapshot};
 use control::{Conditions, Control};
 pub use forecast::{Flow, Forecast};
 pub use settings::{ListOr, Simulation};
 use splitting::{LEAPFROG, Splitting};
-use stepper::Stepper;
+use stepper::{Stepper, Stepping};
 
 pub struct Solver<T> {
     control: Control,
     fixed_steps: Option<u64>,
-    stepper: Stepper<T>,
+    stepper: Box<dyn Stepping<T>>,
     state: State,
 }
 
@@ -82,20 +85,33 @@ impl<T: Real> Solver<T> {
             side,
             resolved_until: a,
             unresolved: reach.edge_mass(full.n) > UNRESOLVED_EDGE_MASS,
-            energy: reach.kinetic_energy(full, &cosmology) + a * stepper.binding,
+            energy: reach.kinetic_energy(full, &cosmology) + a * stepper.potential().binding,
             max_potential: stepper.field(0.0).1,
             mass: 1.0,
             renormalised: 1.0,
             ..State::default()
         };
-        Self { control, fixed_steps: settings.steps, stepper, state }
+        Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state }
     }
 
     /// Goes on from a [`Self::restart_point`], exactly as the first solver would have.
     pub fn resume(psi: &[Complex<T>], state: State, cosmology: Cosmology, settings: &Simulation) -> Self {
         let control = Control::new(cosmology, settings);
         let stepper = Stepper::from_field(psi, control.full.with_side(state.side), cosmology);
-        Self { control, fixed_steps: settings.steps, stepper, state }
+        Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state }
+    }
+
+    /// Moves ψ to a `device` that has passed its check, where it stays between snapshots.
+    pub fn on(self, device: Device) -> Self {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = device.gpu() {
+            let (Control { full, cosmology, .. }, mut solver) = (self.control, self);
+            let (psi, grid) = (solver.stepper.field(0.0).0, full.with_side(solver.state.side));
+            solver.stepper = Box::new(gpu::GpuStepper::new(&gpu, &psi, grid, cosmology));
+            return solver;
+        }
+        assert_eq!(device, Device::Cpu);
+        self
     }
 
     pub fn restart_point(&mut self) -> (Vec<Complex<T>>, State) {
@@ -112,9 +128,10 @@ impl<T: Real> Solver<T> {
         let left = self.control.cosmology.tau(a, target);
         let (splitting, count) = match self.fixed_steps {
             Some(total) => (&LEAPFROG, total.saturating_sub(steps).max(1) as f64),
-            None => {
-                self.control.divide(left, &Conditions { a, side, max_potential, max_density: self.stepper.max_density })
-            }
+            None => self.control.divide(
+                left,
+                &Conditions { a, side, max_potential, max_density: self.stepper.potential().max_density },
+            ),
         };
         self.step(splitting, left / count);
         if count == 1.0 {
@@ -157,7 +174,7 @@ impl<T: Real> Solver<T> {
     fn defer_kick(&mut self, dtau: f64) {
         let a = self.state.a;
         self.state.pending_kick += a * dtau;
-        self.state.energy += self.stepper.binding * a * self.control.cosmology.expansion_rate(a) * dtau;
+        self.state.energy += self.stepper.potential().binding * a * self.control.cosmology.expansion_rate(a) * dtau;
     }
 
     /// The present state on the full grid. Taking it changes no later step.

@@ -14,15 +14,39 @@ use crate::cosmology::Cosmology;
 use crate::field::{Complex, Direction, Fft3, Grid, Modes, Nyquist, Real, Sweep, Tally, simd};
 
 pub struct Stepper<T> {
-    pub grid: Grid,
+    grid: Grid,
     cosmology: Cosmology,
     fft: Fft3<T>,
     drift: Drift<T>,
     green: Green<T>,
-    /// In real space, except between [`Self::kick_and_drift`] and [`Self::settle`].
+    /// In real space, except between a drift and what follows it.
     psi: Modes<T>,
     /// V, transformed along y and z.
     potential: Modes<T>,
+    seen: Potential,
+}
+
+/// What the solver asks of a device.
+pub trait Stepping<T>: Send {
+    /// ψ ← ψ·exp(−i·kick·V/λ), then ψ̂ ← scale·ψ̂·exp(−i·dtau·λk²/2). [`Self::settle`] or [`Self::grow`]
+    /// must follow.
+    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting;
+
+    /// Brings ψ back to real space and solves for its potential.
+    fn settle(&mut self);
+
+    /// Settles on a finer grid, by Fourier interpolation.
+    fn grow(&mut self, n: usize);
+
+    /// A copy of ψ after a further `kick`, and the largest |V|.
+    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64);
+
+    fn potential(&self) -> Potential;
+}
+
+/// What the last solve for V saw.
+#[derive(Clone, Copy, Default)]
+pub struct Potential {
     /// W = ⟨V|ψ|²⟩/2.
     pub binding: f64,
     pub max_density: f64,
@@ -47,8 +71,7 @@ impl<T: Real> Stepper<T> {
             green: Green::new(grid.n, cosmology.poisson() / grid.fundamental().powi(2)),
             psi,
             potential: Modes::real(grid.n),
-            binding: 0.0,
-            max_density: 1.0,
+            seen: Potential::default(),
         }
     }
 
@@ -60,7 +83,7 @@ impl<T: Real> Stepper<T> {
         stepper
     }
 
-    /// The stepper that [`Self::field`] was taken from, bit for bit.
+    /// The stepper that [`Stepping::field`] was taken from, bit for bit.
     pub fn from_field(psi: &[Complex<T>], grid: Grid, cosmology: Cosmology) -> Self {
         let mut stepper = Self::holding(Modes::complex(grid.n), grid, cosmology);
         let planes = stepper.psi.planes_mut().zip(psi.par_chunks_exact(grid.n * grid.n));
@@ -69,9 +92,24 @@ impl<T: Real> Stepper<T> {
         stepper
     }
 
-    /// ψ ← ψ·exp(−i·kick·V/λ), then ψ̂ ← scale·ψ̂·exp(−i·dtau·λk²/2). [`Self::settle`] or [`Self::grow`]
-    /// must follow.
-    pub fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting {
+    fn solve_poisson(&mut self, transform_psi: bool) {
+        let planes = self.psi.planes_mut().zip(self.potential.planes_mut());
+        let contrast = self.fft.planes(planes, |fft, real, (psi, potential)| {
+            if transform_psi {
+                fft.transform(psi, Direction::Inverse);
+            }
+            let largest = simd::contrast(psi, real);
+            fft.forward_real(real, potential);
+            Tally::of_max(largest)
+        });
+        let solved =
+            self.fft.columns(&mut self.potential, Sweep::ThereAndBack, |first, lines| self.green.apply(first, lines));
+        self.seen = Potential { binding: solved.sums[0], max_density: 1.0 + contrast.max };
+    }
+}
+
+impl<T: Real> Stepping<T> for Stepper<T> {
+    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting {
         let lambda = self.cosmology.lambda();
         let planes = self.psi.planes_mut().zip(self.potential.planes());
         let kicked = self.fft.planes(planes, |fft, real, (psi, potential)| {
@@ -87,29 +125,11 @@ impl<T: Real> Stepper<T> {
         Sighting { max_potential: kicked.max, varying_mass, edge_mass, mass: varying_mass + mean_mass }
     }
 
-    /// Brings ψ back to real space and solves for its potential.
-    pub fn settle(&mut self) {
+    fn settle(&mut self) {
         self.solve_poisson(true);
     }
 
-    fn solve_poisson(&mut self, transform_psi: bool) {
-        let planes = self.psi.planes_mut().zip(self.potential.planes_mut());
-        let contrast = self.fft.planes(planes, |fft, real, (psi, potential)| {
-            if transform_psi {
-                fft.transform(psi, Direction::Inverse);
-            }
-            let largest = simd::contrast(psi, real);
-            fft.forward_real(real, potential);
-            Tally::of_max(largest)
-        });
-        self.max_density = 1.0 + contrast.max;
-        let solved =
-            self.fft.columns(&mut self.potential, Sweep::ThereAndBack, |first, lines| self.green.apply(first, lines));
-        self.binding = solved.sums[0];
-    }
-
-    /// Settles on a finer grid, by Fourier interpolation.
-    pub fn grow(&mut self, n: usize) {
+    fn grow(&mut self, n: usize) {
         self.potential = Modes::real(0);
         let scale = T::of(1.0 / self.grid.n as f64);
         self.fft.columns(&mut self.psi, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
@@ -117,8 +137,7 @@ impl<T: Real> Stepper<T> {
         *self = Self::from_modes(finer, self.grid.box_size, self.cosmology);
     }
 
-    /// A copy of ψ after a further `kick`, and the largest |V|.
-    pub fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
+    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
         let (mut field, strength) = (bytemuck::zeroed_vec(self.grid.cells()), -kick / self.cosmology.lambda());
         let planes = field.par_chunks_exact_mut(self.grid.n.pow(2)).zip(self.psi.planes().zip(self.potential.planes()));
         let kicked = self.fft.planes(planes, |fft, real, (field, (psi, potential))| {
@@ -127,5 +146,9 @@ impl<T: Real> Stepper<T> {
             Tally::of_max(simd::rotate(field, real, strength))
         });
         (field, kicked.max)
+    }
+
+    fn potential(&self) -> Potential {
+        self.seen
     }
 }

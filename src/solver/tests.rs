@@ -128,7 +128,11 @@ fn the_soliton_is_stationary_and_turns_at_its_frequency() {
     for step in 0..150 {
         stepper.kick_and_drift(a * dtau * if step == 0 { 0.5 } else { 1.0 }, dtau, 1.0);
         stepper.settle();
-        assert!((stepper.max_density * mean - 1.0).abs() < 0.01, "step {step}: {}", stepper.max_density * mean);
+        assert!(
+            (stepper.potential().max_density * mean - 1.0).abs() < 0.01,
+            "step {step}: {}",
+            stepper.potential().max_density * mean
+        );
     }
     let centre = stepper.field(0.5 * a * dtau).0[grid.cell([48; 3])];
     // A periodic box raises the potential by Madelung's 2.837·M/L.

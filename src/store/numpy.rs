@@ -97,7 +97,11 @@ fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Comple
             return Err(invalid(format!("it holds {}³ values, not {}³", header.n, grid.n)));
         }
         let fortran = array.order() == Order::Fortran;
-        let mut values = Vec::with_capacity(grid.cells());
+        // An archive's directory may lie about the size as well as the header.
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(grid.cells())
+            .map_err(|_| invalid(format!("its {}³ values do not fit in memory", grid.n)))?;
         let mut push = |z: Complex<f64>| values.push(complex::<T>(z));
         match (header.is_complex, header.precision) {
             (true, Precision::F32) => each(array, |z: Complex<f32>| push(widen(z))),

@@ -2,27 +2,24 @@
 //!
 //! Resampling, ∇², ∇⁻² and the drift are all of this form.
 
-use std::f64::consts::TAU;
-
 use burn::backend::TensorMetadata;
 use burn::prelude::*;
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::bridge::{self, Buffer, Operator};
-use super::tensor;
-use crate::field::{Complex, Fft3, Modes, Nyquist, signed};
+use crate::field::{Complex, Fft3, Modes, Nyquist};
 
 /// Multiplies mode k by `scale·(−k²)^power·gain(kx)·gain(ky)·gain(kz)`, with k in fundamentals.
 /// A change of grid drops the smaller one's Nyquist planes, and a power drops the mean.
 #[derive(Clone, Debug)]
 pub struct Filter {
-    side: usize,
-    scale: f64,
-    power: i32,
+    pub(super) side: usize,
+    pub(super) scale: f64,
+    pub(super) power: i32,
     /// For k from `−len/2` up; empty if they are all one.
     gains: Vec<Complex<f64>>,
-    is_complex: bool,
+    pub(super) is_complex: bool,
 }
 
 impl Filter {
@@ -47,14 +44,24 @@ impl Filter {
     }
 
     pub fn apply(self, fields: Tensor<4>) -> Tensor<4> {
-        if bridge::is_on_cpu(&fields) { bridge::apply(self, [fields.into()]) } else { self.plain(fields) }
+        #[cfg(feature = "gpu")]
+        if !bridge::is_on_cpu(&fields) {
+            return self.on_gpu(fields);
+        }
+        bridge::apply(self, [fields.into()])
     }
 
-    fn along_axis(&self, k: i64) -> Complex<f64> {
+    /// The filter that takes a gradient back to a grid of this side.
+    pub(super) fn adjoint(&self, side: usize) -> Self {
+        let scale = self.scale * (self.side as f64 / side as f64).powi(3);
+        Self { side, scale, gains: self.gains.iter().map(Complex::conj).collect(), ..*self }
+    }
+
+    pub(super) fn along_axis(&self, k: i64) -> Complex<f64> {
         self.gains.get((k + self.gains.len() as i64 / 2) as usize).copied().unwrap_or(Complex::ONE)
     }
 
-    fn radial(&self, square: usize) -> f64 {
+    pub(super) fn radial(&self, square: usize) -> f64 {
         match (self.power, square) {
             (0, _) => self.scale,
             (_, 0) => 0.0,
@@ -92,42 +99,6 @@ impl Filter {
         };
         bridge::from_values(filtered, [count, side, side, side])
     }
-
-    /// Each axis's transform as a product with its matrix.
-    pub(super) fn plain(&self, fields: Tensor<4>) -> Tensor<4> {
-        let (n, device) = (fields.dims()[1], fields.device());
-        let least = n.min(self.side);
-        let modes = (0..least).map(|i| signed(i, least)).filter(|k| n == self.side || 2 * k != -(least as i64));
-        let modes = modes.collect_vec();
-        let wave = |k: i64, node: usize, n: usize| Complex::cis(TAU * (k * node as i64) as f64 / n as f64);
-        let there = iproduct!(0..n, &modes).map(|(node, &k)| wave(-k, node, n) * self.along_axis(k) / n as f64);
-        let back = iproduct!(&modes, 0..self.side).map(|(&k, node)| wave(k, node, self.side));
-        let radial = iproduct!(&modes, &modes, &modes).map(|(&x, &y, &z)| self.radial(Modes::<f32>::square([x, y, z])));
-        let radial =
-            tensor(radial.map(|gain| gain as f32).collect(), [1, modes.len(), modes.len(), modes.len()], &device);
-        let parts = match self.is_complex {
-            true => [0, 1].map(|part| fields.clone().narrow(0, part, 1)),
-            false => [fields.clone(), fields.zeros_like()],
-        };
-        let filtered = along_axes(parts, there.collect()).map(|part| part * radial.clone());
-        let [re, im] = along_axes(filtered, back.collect());
-        if self.is_complex { Tensor::cat(vec![re, im], 0) } else { re }
-    }
-}
-
-/// Multiplies the last axis by a complex matrix, and brings the next axis last, three times.
-fn along_axes(parts: [Tensor<4>; 2], matrix: Vec<Complex<f64>>) -> [Tensor<4>; 2] {
-    let (from, device) = (parts[0].dims()[3], parts[0].device());
-    let to = matrix.len() / from;
-    let [cos, sin] = [|z: &Complex<f64>| z.re as f32, |z: &Complex<f64>| z.im as f32]
-        .map(|part: fn(&Complex<f64>) -> f32| tensor(matrix.iter().map(part).collect(), [from, to], &device));
-    (0..3).fold(parts, |parts, _| {
-        let [count, x, y, _] = parts[0].dims();
-        let [re, im] = parts.map(|part| part.reshape([count * x * y, from]));
-        let real = re.clone().matmul(cos.clone()) - im.clone().matmul(sin.clone());
-        [real, re.matmul(sin.clone()) + im.matmul(cos.clone())]
-            .map(|part| part.reshape([count, x, y, to]).permute([0, 3, 1, 2]))
-    })
 }
 
 impl Operator<1> for Filter {
@@ -139,8 +110,6 @@ impl Operator<1> for Filter {
     }
 
     fn backward(&self, side: usize, gradient: Buffer, _: [bool; 1], _: Option<Buffer>) -> [Option<Buffer>; 1] {
-        let scale = self.scale * (self.side as f64 / side as f64).powi(3);
-        let adjoint = Self { side, scale, gains: self.gains.iter().map(Complex::conj).collect(), ..*self };
-        [Some(adjoint.run(&gradient))]
+        [Some(self.adjoint(side).run(&gradient))]
     }
 }

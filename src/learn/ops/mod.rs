@@ -1,12 +1,16 @@
 //! The operators that networks and losses are written in.
 //!
 //! Each has a path of its own on the CPU, and one `plain` composition of Burn's operations, which
-//! runs on other devices and is the oracle of its tests.
+//! is the oracle of its tests and, except for the filter's, its path on a GPU.
 
 mod adam;
 mod bridge;
 mod convolution;
 mod filter;
+#[cfg(feature = "gpu")]
+mod filter_gpu;
+#[cfg(test)]
+mod filter_plain;
 mod gate;
 #[cfg(test)]
 pub mod tests;
@@ -18,6 +22,16 @@ pub use adam::{Adam, norm};
 pub use convolution::{Activation, Convolution};
 pub use filter::Filter;
 pub use gate::gate;
+
+/// Burn's name for a device that has passed its check.
+pub fn on(device: crate::device::Device) -> Device {
+    #[cfg(feature = "gpu")]
+    if let Some(gpu) = device.gpu() {
+        return Device::new(gpu);
+    }
+    assert_eq!(device, crate::device::Device::Cpu);
+    Device::flex()
+}
 
 pub fn tensor<const D: usize>(values: Vec<f32>, shape: [usize; D], device: &Device) -> Tensor<D> {
     Tensor::from_data(TensorData::new(values, shape), device)

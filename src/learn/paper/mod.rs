@@ -10,15 +10,13 @@ use burn::prelude::*;
 use super::layers::Builder;
 use super::network::{Example, Fields, Input, Network, Question, stack};
 use super::ops::{Activation, Padding, mean};
-use super::settings::{Task, Train};
+use super::settings::{MOST_VALUES, Task, Train};
 use super::weights::{Layout, Weights};
 use crate::field::{Snapshot, trilinear};
 use bodies::Body;
 pub use scaling::Scaling;
 use stem::Stem;
 
-/// Super-resolution answers in pieces once one layer's output would hold more values than this.
-const MOST_VALUES: usize = 1 << 29;
 /// Coarse nodes that an answer depends on, to each side.
 const REACH: usize = 11;
 
@@ -28,7 +26,7 @@ pub struct Paper {
     body: Body,
     channels: usize,
     scaling: Scaling,
-    /// The first and the last scale factor of training.
+    /// The scale factors at which the condition is −1 and 1.
     range: [f64; 2],
     /// Multiplies the network's output.
     gain: f32,

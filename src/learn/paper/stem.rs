@@ -19,7 +19,7 @@ pub struct Stem {
 
 /// sin and cos of 2ʲπs, where s is ln a mapped from `range` onto [−1, 1].
 pub fn embed(a: f64, [first, last]: [f64; 2]) -> Vec<f32> {
-    let s = if first < last { 2.0 * (a / first).ln() / (last / first).ln() - 1.0 } else { (a / first).ln() };
+    let s = 2.0 * (a / first).ln() / (last / first).ln() - 1.0;
     let angles = (0..OCTAVES).map(|j| 2f64.powi(j) * PI * s);
     angles.clone().map(f64::sin).chain(angles.map(f64::cos)).map(|value| value as f32).collect()
 }

@@ -1,0 +1,55 @@
+//! Where computation runs.
+
+use crate::error::{Error, Result};
+use crate::field::Precision;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Device {
+    #[default]
+    Cpu,
+    Cuda,
+    Wgpu,
+}
+
+/// The solver and the trainer may differ, so that the cores simulate while a GPU trains.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Devices {
+    pub solver: Device,
+    pub trainer: Device,
+}
+
+impl Device {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
+        }
+    }
+
+    /// Refuses a device that is missing, or that cannot transform a grid of side `n` in `precision`.
+    pub fn check(self, n: usize, precision: Precision) -> Result<()> {
+        let is_built = match self {
+            Self::Cpu => return Ok(()),
+            Self::Cuda => cfg!(feature = "cuda"),
+            Self::Wgpu => cfg!(feature = "wgpu"),
+        };
+        #[cfg(feature = "gpu")]
+        if is_built {
+            return crate::field::gpu::check(self, n, precision);
+        }
+        let (name, _) = (self.name(), (n, precision, is_built));
+        let fix = format!("build with `--features {name}`, or use `--device cpu`");
+        Err(Error::input(format!("this psistream was built without {name}"), fix))
+    }
+
+    /// `None` for the CPU, and for a device that is missing.
+    #[cfg(feature = "gpu")]
+    pub fn gpu(self) -> Option<cubecl::Device> {
+        match self {
+            Self::Cpu => None,
+            Self::Cuda => cubecl::Device::cuda(0).ok(),
+            Self::Wgpu => cubecl::Device::wgpu(Default::default()).ok(),
+        }
+    }
+}

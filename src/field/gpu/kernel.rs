@@ -1,0 +1,361 @@
+//! The one GPU kernel: a block of threads takes a few lines along one axis into shared memory,
+//! transforms them, and writes them back. Pointwise work rides on the load, or between a forward
+//! and an inverse transform.
+
+use cubecl::prelude::*;
+
+pub const THREADS: usize = 256;
+
+/// Where a pass takes its values from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Load {
+    Own,
+    /// The other field's.
+    Copied,
+    /// The modes of the other field, which has this side. Those that both grids hold are kept,
+    /// and the smaller one's Nyquist planes only if the flag is set.
+    Resized(usize, bool),
+    /// Its own, turned by the kick times the other's real part. Tallies the largest |real part|.
+    Kicked,
+    /// |other|² − 1. Tallies the largest.
+    Contrast,
+}
+
+/// All that the kernel is compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pass {
+    pub n: usize,
+    pub axis: usize,
+    /// In each block.
+    pub lines: usize,
+    pub load: Load,
+    pub forward: bool,
+    /// On the x axis, multiplies each mode by `scale·(−k²)^power` and the axes' gains. With no power
+    /// it tallies the mass in the varying modes, at the edge and in the mean; with one, Σ new·old*.
+    pub power: Option<i32>,
+    pub inverse: bool,
+    /// Of the Taylor series of the sine and cosine.
+    pub terms: usize,
+}
+
+impl Pass {
+    /// The radix of each of Stockham's stages.
+    fn radices(self) -> Vec<usize> {
+        let (mut rest, mut radices) = (self.n, Vec::new());
+        for radix in [4, 2, 3, 5, 7] {
+            while rest.is_multiple_of(radix) {
+                rest /= radix;
+                radices.push(radix);
+            }
+        }
+        radices
+    }
+
+    /// Reals in one of the two halves of shared memory that the stages alternate between.
+    fn half(self) -> usize {
+        2 * self.n * self.lines
+    }
+
+    /// Where the values lie after so many transforms.
+    fn start(self, transforms: usize) -> usize {
+        transforms * self.radices().len() % 2 * self.half()
+    }
+
+    pub fn shared_reals(self) -> usize {
+        (2 * self.half()).max(3 * THREADS)
+    }
+
+    pub fn tallies(self) -> bool {
+        self.power.is_some() || matches!(self.load, Load::Kicked | Load::Contrast)
+    }
+
+    fn resized_from(self) -> (usize, bool) {
+        if let Load::Resized(side, keeps) = self.load { (side, keeps) } else { (0, false) }
+    }
+}
+
+/// `table` holds n twiddles and n gains, as pairs, and then the scale, the kick in turns, and π.
+#[cube(launch)]
+pub fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut [F], #[comptime] pass: Pass) {
+    let count = comptime![pass.n * pass.lines];
+    let mut shared = Shared::<[F]>::new_slice(comptime![pass.shared_reals()]);
+    let mut tally = Array::<F>::new(3usize);
+    #[unroll]
+    for part in 0..3usize {
+        tally[part] = F::from_int(0);
+    }
+
+    let mut slot = UNIT_POS as usize;
+    while slot < count {
+        let (re, im) = load::<F>(&*field, other, table, cell_of(slot, pass), &mut tally, pass);
+        shared[slot] = re;
+        shared[slot + count] = im;
+        slot += THREADS;
+    }
+    sync_cube();
+    if comptime![pass.forward] {
+        transform::<F>(&mut shared, table, 0usize, false, pass);
+    }
+    if comptime![pass.power.is_some()] {
+        multiply::<F>(&mut shared, table, &mut tally, comptime![pass.start(usize::from(pass.forward))], pass);
+        sync_cube();
+    }
+    if comptime![pass.inverse] {
+        transform::<F>(&mut shared, table, comptime![pass.start(usize::from(pass.forward))], true, pass);
+    }
+    let start = comptime![pass.start(usize::from(pass.forward) + usize::from(pass.inverse))];
+    let mut slot = UNIT_POS as usize;
+    while slot < count {
+        let cell = cell_of(slot, pass);
+        field[2 * cell] = shared[start + slot];
+        field[2 * cell + 1] = shared[start + slot + count];
+        slot += THREADS;
+    }
+    if comptime![pass.tallies()] {
+        sync_cube();
+        reduce::<F>(&mut shared, &tally, tallies);
+    }
+}
+
+/// Neighbouring slots are neighbours in the field, so that a block's threads read together.
+#[cube]
+fn cell_of(slot: usize, #[comptime] pass: Pass) -> usize {
+    let n = comptime![pass.n];
+    let lines = comptime![pass.lines];
+    let line = CUBE_POS * lines + slot % lines;
+    if comptime![pass.axis == 2] {
+        CUBE_POS * lines * n + slot
+    } else if comptime![pass.axis == 1] {
+        (line / n * n + slot / lines) * n + line % n
+    } else {
+        slot / lines * n * n + line
+    }
+}
+
+#[cube]
+fn load<F: Float>(
+    field: &[F],
+    other: &[F],
+    table: &[F],
+    cell: usize,
+    tally: &mut Array<F>,
+    #[comptime] pass: Pass,
+) -> (F, F) {
+    let n = comptime![pass.n];
+    let mut re = F::from_int(0);
+    let mut im = F::from_int(0);
+    if comptime![pass.load == Load::Own] {
+        re = field[2 * cell];
+        im = field[2 * cell + 1];
+    } else if comptime![pass.load == Load::Copied] {
+        re = other[2 * cell];
+        im = other[2 * cell + 1];
+    } else if comptime![pass.load == Load::Contrast] {
+        re = other[2 * cell] * other[2 * cell] + other[2 * cell + 1] * other[2 * cell + 1] - F::from_int(1);
+        tally[2] = max(tally[2], re);
+    } else if comptime![pass.load == Load::Kicked] {
+        let (sin, cos) = sin_cos::<F>(other[2 * cell] * table[4 * n + 1], table[4 * n + 2], comptime![pass.terms]);
+        re = field[2 * cell] * cos - field[2 * cell + 1] * sin;
+        im = field[2 * cell] * sin + field[2 * cell + 1] * cos;
+        tally[2] = max(tally[2], other[2 * cell].abs());
+    } else {
+        let from = comptime![pass.resized_from().0];
+        let positive = comptime![pass.n.min(pass.resized_from().0) / 2];
+        let negative = comptime![positive - usize::from(!pass.resized_from().1)];
+        let mut source = 0usize;
+        let mut is_held = true;
+        #[unroll]
+        for axis in 0..3usize {
+            let index = cell / comptime![pass.n.pow(2 - axis as u32)] % n;
+            is_held = is_held && (index < positive || index + negative >= n);
+            source = source * from + select(index < positive, index, index + from - n);
+        }
+        if is_held {
+            re = other[2 * source];
+            im = other[2 * source + 1];
+        }
+    }
+    (re, im)
+}
+
+/// Of 2π·turns, from the half angle. A GPU's own sine may be good to only three digits.
+#[cube]
+fn sin_cos<F: Float>(turns: F, pi: F, #[comptime] terms: usize) -> (F, F) {
+    let one = F::from_int(1);
+    let angle = (turns - (turns + F::new(0.5f32)).floor()) * pi;
+    let mut sin = F::from_int(1);
+    let mut cos = F::from_int(1);
+    #[unroll]
+    for step in 1..terms {
+        let order = comptime![2 * (terms - step) as i64];
+        sin = one - sin * angle * angle * (one / F::from_int(comptime![order * (order + 1)]));
+        cos = one - cos * angle * angle * (one / F::from_int(comptime![order * (order - 1)]));
+    }
+    let twice = (sin + sin) * angle;
+    (twice * cos, one - twice * sin * angle)
+}
+
+/// Stockham's autosort transform of the lines at `start`, without normalisation.
+#[cube]
+fn transform<F: Float>(
+    shared: &mut Shared<[F]>,
+    table: &[F],
+    #[comptime] start: usize,
+    #[comptime] inverse: bool,
+    #[comptime] pass: Pass,
+) {
+    #[unroll]
+    for stage in 0..comptime![pass.radices().len()] {
+        let from = comptime![(start + stage * pass.half()) % (2 * pass.half())];
+        let radix = comptime![pass.radices()[stage]];
+        let span = comptime![pass.radices()[..stage].iter().product::<usize>()];
+        let mut butterfly = UNIT_POS as usize;
+        while butterfly < comptime![pass.lines * pass.n / radix] {
+            combine::<F>(shared, table, butterfly, from, radix, span, inverse, pass);
+            butterfly += THREADS;
+        }
+        sync_cube();
+    }
+}
+
+/// One butterfly, which joins `radix` transforms of length `span`.
+#[cube]
+#[allow(clippy::too_many_arguments)]
+fn combine<F: Float>(
+    shared: &mut Shared<[F]>,
+    table: &[F],
+    butterfly: usize,
+    #[comptime] from: usize,
+    #[comptime] radix: usize,
+    #[comptime] span: usize,
+    #[comptime] inverse: bool,
+    #[comptime] pass: Pass,
+) {
+    let n = comptime![pass.n];
+    let count = comptime![pass.n * pass.lines];
+    let parts = comptime![pass.n / radix];
+    let step = comptime![if pass.axis == 2 { 1 } else { pass.lines }];
+    let j = butterfly / step % parts;
+    let line = if comptime![pass.axis == 2] { butterfly / parts * n } else { butterfly % step };
+    let sign = F::from_int(comptime![if inverse { -1 } else { 1 }]);
+    let mut re = Array::<F>::new(radix);
+    let mut im = Array::<F>::new(radix);
+    #[unroll]
+    for q in 0..radix {
+        let at = from + line + (j + q * parts) * step;
+        re[q] = shared[at];
+        im[q] = shared[at + count];
+        if comptime![q > 0 && span > 1] {
+            let twiddle = 2 * (j % span) * comptime![q * parts / span];
+            let (cos, sin, real) = (table[twiddle], sign * table[twiddle + 1], re[q]);
+            re[q] = real * cos - im[q] * sin;
+            im[q] = real * sin + im[q] * cos;
+        }
+    }
+    #[unroll]
+    for p in 0..radix {
+        let mut sum_re = re[0];
+        let mut sum_im = im[0];
+        #[unroll]
+        for q in 1..radix {
+            let turn = comptime![p * q % radix];
+            if comptime![turn == 0] {
+                sum_re += re[q];
+                sum_im += im[q];
+            } else if comptime![2 * turn == radix] {
+                sum_re -= re[q];
+                sum_im -= im[q];
+            } else if comptime![radix == 4 && (turn == 1) != inverse] {
+                sum_re += im[q];
+                sum_im -= re[q];
+            } else if comptime![radix == 4] {
+                sum_re -= im[q];
+                sum_im += re[q];
+            } else {
+                let (cos, sin) = (table[2 * turn * parts], sign * table[2 * turn * parts + 1]);
+                sum_re += re[q] * cos - im[q] * sin;
+                sum_im += re[q] * sin + im[q] * cos;
+            }
+        }
+        let at = comptime![pass.half() - from] + line + (j / span * span * radix + j % span + p * span) * step;
+        shared[at] = sum_re;
+        shared[at + count] = sum_im;
+    }
+}
+
+#[cube]
+fn multiply<F: Float>(
+    shared: &mut Shared<[F]>,
+    table: &[F],
+    tally: &mut Array<F>,
+    #[comptime] start: usize,
+    #[comptime] pass: Pass,
+) {
+    let n = comptime![pass.n];
+    let count = comptime![pass.n * pass.lines];
+    let mut slot = UNIT_POS as usize;
+    while slot < count {
+        let cell = cell_of(slot, pass);
+        let mut gain_re = table[4 * n];
+        let mut gain_im = F::from_int(0);
+        let mut square = 0usize;
+        let mut largest = 0usize;
+        #[unroll]
+        for axis in 0..3usize {
+            let index = cell / comptime![pass.n.pow(axis as u32)] % n;
+            let (cos, sin, real) = (table[2 * (n + index)], table[2 * (n + index) + 1], gain_re);
+            gain_re = real * cos - gain_im * sin;
+            gain_im = real * sin + gain_im * cos;
+            let k = min(index, n - index);
+            square += k * k;
+            largest = max(largest, k);
+        }
+        let (old_re, old_im) = (shared[start + slot], shared[start + slot + count]);
+        let mut re = old_re * gain_re - old_im * gain_im;
+        let mut im = old_re * gain_im + old_im * gain_re;
+        if comptime![pass.power == Some(0)] {
+            let mass = re * re + im * im;
+            tally[0] += select(square > 0, mass, F::from_int(0));
+            tally[1] += select(8 * largest > 3 * n, mass, F::from_int(0));
+            tally[2] += select(square > 0, F::from_int(0), mass);
+        } else {
+            let mut radial = -F::cast_from(square);
+            if comptime![pass.power == Some(-1)] {
+                radial = select(square > 0, -F::from_int(1) / F::cast_from(max(square, 1)), F::from_int(0));
+            }
+            re *= radial;
+            im *= radial;
+            tally[0] += re * old_re + im * old_im;
+        }
+        shared[start + slot] = re;
+        shared[start + slot + count] = im;
+        slot += THREADS;
+    }
+}
+
+/// Writes the block's two sums and its maximum.
+#[cube]
+fn reduce<F: Float>(shared: &mut Shared<[F]>, tally: &Array<F>, tallies: &mut [F]) {
+    let own = 3 * UNIT_POS as usize;
+    #[unroll]
+    for part in 0..3usize {
+        shared[own + part] = tally[part];
+    }
+    #[unroll]
+    for level in 1..comptime![THREADS.ilog2() as usize + 1] {
+        let reach = comptime![3 * (THREADS >> level)];
+        sync_cube();
+        if own < reach {
+            let (first, second, third) = (shared[own + reach], shared[own + reach + 1], shared[own + reach + 2]);
+            shared[own] += first;
+            shared[own + 1] += second;
+            shared[own + 2] = max(shared[own + 2], third);
+        }
+    }
+    if own == 0 {
+        #[unroll]
+        for part in 0..3usize {
+            tallies[3 * CUBE_POS + part] = shared[part];
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A dataset's sections: its fields, how far they can be trusted, and its runs.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::figure::{Axis, Chart, Curve, Figure};
+use super::{Section, page, quantiles, spectra, spread};
+use crate::analysis::UNRESOLVED_EDGE_MASS;
+use crate::catalog::{SnapshotRow, Status};
+use crate::dataset::{Dataset, Outcome, Run};
+use crate::error::Result;
+
+/// Runs that are listed. Those that need attention come first.
+const MOST_ROWS: usize = 5000;
+
+/// A run, and what the catalog says of it.
+pub struct Record<'a> {
+    pub run: &'a Run,
+    /// `None` if it is unfinished.
+    pub outcome: Option<Outcome>,
+    pub snapshots: Vec<SnapshotRow>,
+}
+
+impl Record<'_> {
+    fn status(&self) -> &'static str {
+        self.outcome.map_or("unfinished", |outcome| outcome.status.name())
+    }
+}
+
+pub fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> {
+    let record = |run| Ok(Record { run, outcome: dataset.settled(run)?, snapshots: dataset.snapshots(run)? });
+    let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;
+    let rest = [spectra::section(dataset, &records)?, trust(&records), Some(table(&records))];
+    Ok(fields(dataset, &records)?.into_iter().flatten().chain(rest.into_iter().flatten()).collect())
+}
+
+pub fn log_density(density: f32) -> f32 {
+    density.max(1e-4).log10()
+}
+
+/// Of the first run that got furthest.
+fn fields(dataset: &Dataset, records: &[Record]) -> Result<Option<[Section; 2]>> {
+    let Some(Record { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len()) else {
+        return Ok(None);
+    };
+    let (grid, mut peak) = (run.case.settings.simulation.full_grid(), None);
+    let (mut projections, mut slices) = (Vec::new(), Vec::new());
+    for (index, row) in spread(snapshots, 4).iter().enumerate().rev() {
+        let Some(density) = dataset.density(run, row)? else { return Ok(None) };
+        let z =
+            *peak.get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.n);
+        let column = |x, y| &density[grid.cell([x, y, 0])..][..grid.n];
+        let map = |kind: &str, label, value: &dyn Fn(usize, usize) -> f32| {
+            Figure::map(format!("{kind}-{index}"), format!("{kind}, a = {:.4}", row.a), grid, label, value)
+        };
+        projections.insert(
+            0,
+            map("projection", "log₁₀ of the mean ρ/ρ₀", &|x, y| {
+                log_density(column(x, y).iter().sum::<f32>() / grid.n as f32)
+            }),
+        );
+        slices.insert(0, map("slice", "log₁₀ ρ/ρ₀", &|x, y| log_density(column(x, y)[z])));
+    }
+    let sections = |z: usize| {
+        let through = format!("The same run at z = {:.3} Mpc/h, through its last peak.", z as f64 * grid.spacing());
+        let along = format!("{}, averaged along z. ρ₀ is the mean density.", run.id);
+        [Section::new("Projections", along, projections), Section::new("Slices", through, slices)]
+    };
+    Ok(peak.map(sections))
+}
+
+fn trust(records: &[Record]) -> Option<Section> {
+    let by_time = records.iter().flat_map(|record| &record.snapshots).into_group_map_by(|row| row.a.to_bits());
+    let by_time = spread(&by_time.iter().sorted_by_key(|(a, _)| **a).collect_vec(), 400);
+    let curve = |label: &str, colour, column: fn(&SnapshotRow) -> Option<f64>| {
+        let point = |(a, rows): &(&u64, &Vec<&SnapshotRow>)| {
+            let values = rows.iter().filter_map(|row| column(row)).filter(|&value| value > 1e-18).collect_vec();
+            let [median, least, most] = (!values.is_empty()).then(|| quantiles(values, [0.5, 0.0, 1.0]))?;
+            Some([f64::from_bits(**a), median, least, most])
+        };
+        Curve { label: label.into(), colour, points: by_time.iter().filter_map(point).collect(), ..Curve::default() }
+    };
+    let x = Axis::linear("scale factor a");
+    let curves = vec![curve("mass", 0, |row| Some(row.mass_error)), curve("energy", 1, |row| row.energy_error)];
+    let conservation = Chart { x, y: Axis::log("relative error"), curves, ..Chart::default() };
+    let resolution = Chart {
+        x,
+        y: Axis::log("share of the mass beyond 3/4 of Nyquist"),
+        curves: vec![curve("edge mass", 0, |row| Some(row.edge_mass))],
+        horizontals: vec![(UNRESOLVED_EDGE_MASS, "unresolved".into())],
+        ..Chart::default()
+    };
+    let figures = vec![
+        Figure::chart("conservation", "Conservation", conservation),
+        Figure::chart("resolution", "Resolution", resolution),
+    ];
+    let text = "The median over the runs, in a band from the least to the most. A run that becomes unresolved has no later points.";
+    (!by_time.is_empty()).then(|| Section::new("Conservation and resolution", text, figures))
+}
+
+fn table(records: &[Record]) -> Section {
+    let counts = records.iter().map(Record::status).counts().into_iter().sorted();
+    let mut text = format!("{}.", counts.map(|(status, count)| format!("{count} {status}")).join(", "));
+    if records.len() > MOST_ROWS {
+        text += &format!(" The first {MOST_ROWS} are listed; `psistream query` has them all.");
+    }
+    let row = |record: &Record| {
+        let most = |column: fn(&SnapshotRow) -> f64| record.snapshots.iter().map(column).reduce(f64::max);
+        let [peak, errors @ ..] = [most(|row| row.max_density), most(|row| row.mass_error), most(|row| row.edge_mass)];
+        let mut cells = vec![
+            record.run.id.clone(),
+            record.status().into(),
+            record.run.case.settings.simulation.grid.to_string(),
+            format!("{} of {}", record.snapshots.len(), record.run.case.scale_factors.len()),
+            record.outcome.map(|outcome| format!("{:.4}", outcome.resolved_until)).unwrap_or_default(),
+            peak.map(|peak| format!("{peak:.2}")).unwrap_or_default(),
+        ];
+        cells.extend(errors.map(|error| error.map(|error| format!("{error:.1e}")).unwrap_or_default()));
+        (record.status(), cells)
+    };
+    let urgency =
+        |record: &&Record| record.outcome.map_or(1, |outcome| if outcome.status == Status::Unresolved { 0 } else { 2 });
+    let header = ["run", "status", "grid", "snapshots", "resolved until a", "peak density", "mass error", "edge mass"];
+    let table = page::table(&header, records.iter().sorted_by_key(urgency).take(MOST_ROWS).map(row));
+    Section { table: Some(table), ..Section::new("Runs", text, Vec::new()) }
+}

@@ -1,0 +1,218 @@
+//! The two kinds of figure, drawn by kuva.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use kuva::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::field::Grid;
+
+/// Okabe and Ito's colours, which colour-blind readers can tell apart.
+const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
+pub const MOST_CURVES: usize = COLOURS.len();
+/// A finer grid is drawn at every few nodes.
+const MOST_PIXELS: usize = 256;
+
+pub struct Figure {
+    /// Of its file.
+    pub name: String,
+    pub title: String,
+    content: Content,
+}
+
+enum Content {
+    Chart(Chart),
+    Map { box_size: f64, rows: Vec<Vec<f32>>, label: &'static str, is_error: bool },
+}
+
+#[derive(Default)]
+pub struct Chart {
+    pub x: Axis,
+    pub y: Axis,
+    pub curves: Vec<Curve>,
+    /// Lines across the chart, each with a label.
+    pub verticals: Vec<(f64, String)>,
+    pub horizontals: Vec<(f64, String)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Axis {
+    pub label: &'static str,
+    pub is_log: bool,
+}
+
+impl Axis {
+    pub const WAVENUMBER: Self = Self::log("k [h/Mpc]");
+
+    pub const fn linear(label: &'static str) -> Self {
+        Self { label, is_log: false }
+    }
+
+    pub const fn log(label: &'static str) -> Self {
+        Self { label, is_log: true }
+    }
+
+    fn shows(self, value: f64) -> bool {
+        value.is_finite() && (value > 0.0 || !self.is_log)
+    }
+}
+
+#[derive(Default)]
+pub struct Curve {
+    /// An empty one is left out of the legend.
+    pub label: String,
+    pub colour: usize,
+    pub is_dashed: bool,
+    /// x, y, and the low and the high edge of a band.
+    pub points: Vec<[f64; 4]>,
+}
+
+impl Curve {
+    pub fn new(label: impl Into<String>, colour: usize, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        Self {
+            label: label.into(),
+            colour,
+            is_dashed: false,
+            points: points.into_iter().map(|(x, y)| [x, y, y, y]).collect(),
+        }
+    }
+
+    pub fn dashed(self) -> Self {
+        Self { is_dashed: true, ..self }
+    }
+}
+
+impl Figure {
+    pub fn chart(name: impl Into<String>, title: impl Into<String>, chart: Chart) -> Self {
+        Self { name: name.into(), title: title.into(), content: Content::Chart(chart) }
+    }
+
+    /// `value(x, y)` across the box.
+    pub fn map(
+        name: String,
+        title: String,
+        grid: Grid,
+        label: &'static str,
+        value: impl Fn(usize, usize) -> f32,
+    ) -> Self {
+        let nodes = || (0..grid.n).step_by(grid.n.div_ceil(MOST_PIXELS));
+        let rows = nodes().map(|y| nodes().map(|x| value(x, y)).collect()).collect();
+        Self { name, title, content: Content::Map { box_size: grid.box_size, rows, label, is_error: false } }
+    }
+
+    /// In other colours than a field's.
+    pub fn of_error(mut self) -> Self {
+        if let Content::Map { is_error, .. } = &mut self.content {
+            *is_error = true;
+        }
+        self
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.content, Content::Map { .. })
+    }
+
+    pub fn png(&self) -> Result<Vec<u8>> {
+        let (plots, layout) = match &self.content {
+            Content::Chart(chart) => chart.draw(),
+            Content::Map { box_size, rows, label, is_error } => {
+                let colours = if *is_error { ColorMap::Cividis } else { ColorMap::Inferno };
+                let map = Heatmap::new().with_data(rows.clone()).with_color_map(colours).with_cell_size(1.0);
+                let plots = vec![Plot::Heatmap(map.with_x_range(0.0, *box_size).with_y_range(0.0, *box_size))];
+                let layout = Layout::auto_from_plots(&plots).with_x_label("x [Mpc/h]").with_y_label("y [Mpc/h]");
+                let layout = layout
+                    .with_x_axis_max(*box_size)
+                    .with_y_axis_max(*box_size)
+                    .with_x_axis_min(0.0)
+                    .with_y_axis_min(0.0);
+                (
+                    plots,
+                    layout
+                        .with_width(470.0)
+                        .with_height(410.0)
+                        .with_subtitle(*label)
+                        .with_subtitle_size(14)
+                        .with_show_grid(false)
+                        .with_colorbar_tick_format(short()),
+                )
+            }
+        };
+        kuva::render_to_raster(plots, layout.with_title(&self.title).with_title_size(16), 1.6).map_err(Error::Failed)
+    }
+}
+
+fn short() -> TickFormat {
+    TickFormat::Custom(Arc::new(|value| match (value * 1e9).round() / 1e9 {
+        _ if value != 0.0 && !(1e-2..1e5).contains(&value.abs()) => format!("{value:.1e}").replace(".0e", "e"),
+        rounded => format!("{rounded}"),
+    }))
+}
+
+impl Chart {
+    fn draw(&self) -> (Vec<Plot>, Layout) {
+        let (mut plots, mut shown) = (Vec::new(), Vec::<[f64; 4]>::new());
+        // kuva's own logarithmic axis ends at 1e-10.
+        let height = |y: f64| if self.y.is_log { y.log10() } else { y };
+        for Curve { label, colour, is_dashed, points } in &self.curves {
+            let points = points
+                .iter()
+                .filter(|[x, ys @ ..]| self.x.shows(*x) && ys.iter().all(|&y| self.y.shows(y)))
+                .collect_vec();
+            let points =
+                points.into_iter().map(|&[x, y, low, high]| [x, height(y), height(low), height(high)]).collect_vec();
+            let (column, colour) =
+                (|index: usize| points.iter().map(move |point| point[index]), COLOURS[colour % MOST_CURVES]);
+            let mut line =
+                LinePlot::new().with_data(column(0).zip(column(1))).with_color(colour).with_stroke_width(1.8);
+            if *is_dashed {
+                line = line.with_dashed();
+            }
+            if !label.is_empty() {
+                line = line.with_legend(label);
+            }
+            if points.iter().any(|point| point[2] < point[3]) {
+                line = line.with_band(column(2), column(3));
+            }
+            if let [point] = points[..] {
+                plots.push(Plot::Scatter(
+                    ScatterPlot::new().with_data([(point[0], point[1])]).with_color(colour).with_size(4.0),
+                ));
+            }
+            plots.extend((!points.is_empty()).then_some(Plot::Line(line)));
+            shown.extend(points);
+        }
+        let xs = shown.iter().map(|point| point[0]).chain(self.verticals.iter().map(|line| line.0));
+        let ys = shown
+            .iter()
+            .flat_map(|point| &point[1..])
+            .copied()
+            .chain(self.horizontals.iter().map(|line| height(line.0)));
+        let ([left, right], [low, high]) = (range(self.x, xs), range(Axis::default(), ys));
+        let [low, high] = if self.y.is_log { [low.floor(), high.ceil()] } else { [low, high] };
+        let mut layout = Layout::auto_from_plots(&plots).with_x_label(self.x.label).with_y_label(self.y.label);
+        layout = layout.with_x_axis_min(left).with_x_axis_max(right).with_y_axis_min(low).with_y_axis_max(high);
+        layout = layout.with_tick_format(short());
+        layout.log_x = self.x.is_log;
+        if self.y.is_log {
+            let power = TickFormat::Custom(Arc::new(|exponent| format!("1e{}", exponent.round() as i32)));
+            layout = layout.with_y_tick_step(((high - low) / 8.0).ceil()).with_y_tick_format(power);
+        }
+        let verticals = self.verticals.iter().map(|(x, label)| ReferenceLine::vertical(*x).with_label(label));
+        for line in verticals
+            .chain(self.horizontals.iter().map(|(y, label)| ReferenceLine::horizontal(height(*y)).with_label(label)))
+        {
+            layout = layout.with_reference_line(line.with_color("#555555"));
+        }
+        (plots, layout.with_width(760.0).with_height(420.0))
+    }
+}
+
+/// With a margin, and some width even for one value or none.
+fn range(axis: Axis, values: impl Iterator<Item = f64>) -> [f64; 2] {
+    let along = values.map(|value| if axis.is_log { value.log10() } else { value });
+    let (low, high) = along.minmax().into_option().unwrap_or((0.0, 1.0));
+    let margin = if axis.is_log { (0.04 * (high - low)).max(0.55 - (high - low) / 2.0) } else { 0.04 * (high - low) };
+    let margin = if margin > 0.0 { margin } else { 0.1 * high.abs().max(1e-9) };
+    [low - margin, high + margin].map(|end| if axis.is_log { 10f64.powf(end) } else { end })
+}

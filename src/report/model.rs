@@ -1,0 +1,174 @@
+//! A model's sections: its training, its scores, and two of its answers.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::dataset::log_density;
+use super::figure::{Axis, Chart, Curve, Figure};
+use super::{Section, page, quantiles};
+use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
+use crate::dataset::Dataset;
+use crate::device::Device;
+use crate::error::Result;
+use crate::field::Snapshot;
+use crate::learn::{Marks, Model, ModelFolder, Task};
+
+pub fn sections(folder: &ModelFolder, own: &Dataset) -> Result<Vec<Section>> {
+    let (mut sections, scores) = (Vec::from_iter(training(&folder.rows()?)), folder.rows::<EvaluationRow>()?);
+    let Some(first) = scores.first() else { return Ok(sections) };
+    let model = Model::load(folder, Device::Cpu)?;
+    let dataset = match &*first.dataset {
+        "" => model.card.train.dataset.as_deref().map_or_else(|| own.clone(), Dataset::at),
+        other => Dataset::at(Path::new(other)),
+    };
+    let survey = || {
+        let runs = dataset.manifest()?.runs();
+        let outcomes = dataset.survey(&runs)?.into_iter().zip(runs).filter_map(|(outcome, run)| Some((run, outcome?)));
+        let (runs, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
+        Ok::<_, crate::error::Error>(Marks::new(&model.card, &runs, &outcomes, &scores))
+    };
+    // A model may be passed on without its dataset.
+    let marks = survey().unwrap_or_else(|_| Marks::new(&model.card, &[], &[], &scores));
+    sections.insert(0, means(&marks));
+    let ranked =
+        scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
+    let ranked = ranked.collect_vec();
+    for (rank, row) in [("median", ranked[ranked.len() / 2]), ("worst", ranked[ranked.len() - 1])] {
+        let (figures, trouble) = match pictures(&model, &dataset, rank, row) {
+            Ok(figures) => (figures, String::new()),
+            Err(error) => (Vec::new(), format!(" It cannot be drawn: {error}")),
+        };
+        let EvaluationRow { run_id, a, density_error, .. } = row;
+        let text = format!(
+            "{run_id} at a = {a}, with a density error of {density_error:.2e}. Slices pass through the largest residual.{trouble}"
+        );
+        sections.push(Section::new(format!("The {rank} held-out snapshot"), text, figures));
+    }
+    let methods =
+        marks.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
+    sections.push(statistics(&methods, &folder.rows()?, &folder.rows()?));
+    Ok(sections)
+}
+
+fn means(marks: &Marks) -> Section {
+    let rows = marks.methods.iter().map(|means| {
+        let cells = [means.method.clone()].into_iter().chain(means.means.map(|mean| format!("{mean:.2e}")));
+        (if means.method == "model" { "model" } else { "" }, cells.collect())
+    });
+    let header = ["method", "density error", "ψ error", "power error", "mass error", "sp residual", "kdk residual"];
+    let mut text = format!("Means over {} snapshots that the model has not seen.", marks.snapshots);
+    if marks.left_out > 0 {
+        text += &format!(" {} more lie at scale factors that some held-out run did not reach.", marks.left_out);
+    }
+    Section { table: Some(page::table(&header, rows)), ..Section::new("Scores", text, Vec::new()) }
+}
+
+fn training(rows: &[TrainingRow]) -> Option<Section> {
+    type Column = fn(&TrainingRow) -> Option<f64>;
+    let stretch = rows.len().div_ceil(60).max(1);
+    let figure = |name: &str, columns: [Column; 2]| {
+        let points = |rows: &[TrainingRow], column: Column| {
+            rows.iter().filter_map(|row| Some((row.step as f64, column(row)?))).collect_vec()
+        };
+        let mean = |points: &[(f64, f64)]| {
+            let [step, loss] =
+                points.iter().fold([0.0; 2], |[steps, losses], (step, loss)| [steps + step, losses + loss]);
+            (step / points.len() as f64, loss / points.len() as f64)
+        };
+        let training = points(rows, columns[0]);
+        let curves = vec![
+            Curve::new("training", 0, training.chunks(stretch).map(mean)),
+            Curve::new("validation", 1, points(rows, columns[1])),
+        ];
+        let chart = Chart { x: Axis::linear("optimiser step"), y: Axis::log("loss"), curves, ..Chart::default() };
+        (!training.is_empty()).then(|| Figure::chart(format!("{name}-loss"), format!("The {name} loss"), chart))
+    };
+    let data = figure("data", [|row| Some(row.data_loss), |row| row.validation_loss])?;
+    let physics = figure("physics", [|row| row.physics_loss, |row| row.validation_physics_loss]);
+    let text = format!("{} steps. Each point of a training curve is the mean of {stretch}.", rows.len());
+    Some(Section::new("Training", text, [data].into_iter().chain(physics).collect()))
+}
+
+fn pictures(model: &Model, dataset: &Dataset, rank: &str, row: &EvaluationRow) -> Result<Vec<Figure>> {
+    let (run, train) = (dataset.run(&row.run_id)?, &model.card.train);
+    let truth = dataset.wavefunction(&run, &dataset.snapshot_at(&run, row.a)?)?;
+    let source = match train.task {
+        Task::Evolution => dataset.start(&run)?,
+        Task::SuperResolution => train.coarsening(truth.grid.n).apply(&truth),
+    };
+    let (grid, cosmology) = (truth.grid, &run.case.settings.cosmology);
+    let answer = model.answer(crate::learn::Question { source: &source, a: row.a, grid, cosmology });
+    let residual = |cell: usize| (answer.psi[cell].norm_sqr() - truth.psi[cell].norm_sqr()).abs();
+    let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.n;
+    let slice = |name: &str, fields: &Snapshot<f32>| {
+        let (own, z) = (fields.grid, (z * fields.grid.n + grid.n / 2) / grid.n % fields.grid.n);
+        let value = |x, y| log_density(fields.psi[own.cell([x, y, z])].norm_sqr());
+        Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", own.n), own, "log₁₀ ρ/ρ₀", value)
+    };
+    let gap = Figure::map(format!("{rank}-residual"), "residual".into(), grid, "|ρ − true ρ|/ρ₀", |x, y| {
+        residual(grid.cell([x, y, z]))
+    });
+    Ok(vec![slice("input", &source), slice("prediction", &answer), slice("truth", &truth), gap.of_error()])
+}
+
+/// For each x, the median of its ys, in a band of their middle 68% if `has_band`.
+fn summarised(label: &str, colour: usize, has_band: bool, points: impl Iterator<Item = (f64, f64)>) -> Curve {
+    let groups = points.map(|(x, y)| (x.to_bits(), y)).into_group_map().into_iter().sorted_by_key(|group| group.0);
+    let point = |(x, ys)| {
+        let [median, low, high] = quantiles(ys, if has_band { [0.5, 0.16, 0.84] } else { [0.5; 3] });
+        [f64::from_bits(x), median, low, high]
+    };
+    Curve { label: label.into(), colour, points: groups.map(point).collect(), ..Curve::default() }
+}
+
+fn statistics(methods: &[&str], shells: &[EvaluationSpectrumRow], bins: &[EvaluationPdfRow]) -> Section {
+    let by_shell = |count: usize, value: fn(&EvaluationSpectrumRow) -> f64| {
+        let curve = |(colour, &method): (usize, &&str)| {
+            let points = shells.iter().filter(|row| row.method == method).map(|row| (row.k, value(row)));
+            summarised(method, colour, colour == 0, points)
+        };
+        methods.iter().take(count).enumerate().map(curve).collect_vec()
+    };
+    let over_k = |name, title, y, curves| {
+        Figure::chart(name, title, Chart { x: Axis::WAVENUMBER, y, curves, ..Chart::default() })
+    };
+    let distribution = |(colour, method): (usize, &str)| {
+        let own = bins.iter().filter(|row| row.method == method);
+        let shares = own.map(|row| (row.density.to_bits(), row.share)).into_grouping_map().sum();
+        let total: f64 = shares.values().sum();
+        Curve::new(
+            method,
+            colour,
+            shares.into_iter().sorted_by_key(|bin| bin.0).map(|(x, share)| (f64::from_bits(x), 10.0 * share / total)),
+        )
+    };
+    let curves =
+        methods.iter().copied().enumerate().map(distribution).chain([distribution((6, "truth")).dashed()]).collect();
+    let pdf =
+        Chart { x: Axis::log("ρ/ρ₀"), y: Axis::log("share of the cells in a decade"), curves, ..Chart::default() };
+    let figures = vec![
+        over_k(
+            "power-ratio",
+            "P(k) ratio, with the best baseline",
+            Axis::linear("P / true P"),
+            by_shell(2, |row| row.power_ratio),
+        ),
+        over_k(
+            "power-error",
+            "P(k) error",
+            Axis::log("|P / true P − 1|"),
+            by_shell(6, |row| (row.power_ratio - 1.0).abs().max(1e-9)),
+        ),
+        over_k(
+            "correlation",
+            "Cross-correlation",
+            Axis::log("1 − r(k)"),
+            by_shell(6, |row| (1.0 - row.correlation).max(1e-14)),
+        ),
+        Figure::chart("density-pdf", "Density distribution", pdf),
+    ];
+    let text = "Medians over the held-out snapshots. The model's band holds the middle 68% of them. A shell counts \
+                where the true power is above 10⁻⁶ of its peak.";
+    Section::new("Against the baselines", text, figures)
+}

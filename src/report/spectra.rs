@@ -1,0 +1,111 @@
+//! A dataset's mean power spectra, against linear theory.
+
+use itertools::{Itertools, iproduct};
+use rayon::prelude::*;
+
+use super::dataset::Record;
+use super::figure::{Axis, Chart, Curve, Figure, MOST_CURVES};
+use super::{Section, spread};
+use crate::analysis::linear;
+use crate::catalog::SpectrumRow;
+use crate::dataset::{Case, Dataset, Source};
+use crate::error::Result;
+
+/// Power below this share of the peak is rounding, or far past the cut-off.
+const FLOOR: f64 = 1e-12;
+/// Shells that linear theory is averaged over.
+const MOST_SHELLS: i64 = 64;
+
+/// One case at one scale factor.
+struct Mean {
+    a: f64,
+    measured: Vec<(f64, f64)>,
+    linear: Vec<(f64, f64)>,
+}
+
+impl Mean {
+    fn curves(&self, label: String, colour: usize) -> [Curve; 2] {
+        let floor = FLOOR * self.measured.iter().map(|point| point.1).fold(0.0, f64::max);
+        let above = |points: &[(f64, f64)]| points.iter().copied().take_while(|point| point.1 > floor).collect_vec();
+        [Curve::new(label, colour, above(&self.measured)), Curve::new("", colour, above(&self.linear)).dashed()]
+    }
+}
+
+pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>> {
+    let finished = records.iter().filter(|record| record.outcome.is_some());
+    let by_case = finished.into_group_map_by(|record| &record.run.case.name);
+    let axion_mass = |members: &[&Record]| members[0].run.case.settings.cosmology.axion_mass_ev;
+    let by_case =
+        by_case.iter().sorted_by(|a, b| axion_mass(a.1).total_cmp(&axion_mass(b.1)).then(a.0.cmp(b.0))).collect_vec();
+    let (mut figures, mut lasts) = (Vec::new(), Vec::new());
+    let chart = |curves, verticals| Chart {
+        x: Axis::WAVENUMBER,
+        y: Axis::log("P(k) [(Mpc/h)³]"),
+        curves,
+        verticals,
+        ..Chart::default()
+    };
+    for (index, (name, members)) in spread(&by_case, MOST_CURVES).into_iter().enumerate() {
+        let (case, means) = (&members[0].run.case, means(dataset, members)?);
+        let Some(last) = means.last() else { continue };
+        let curves =
+            means.iter().enumerate().flat_map(|(colour, mean)| mean.curves(format!("a = {:.4}", mean.a), colour));
+        let jeans = (case.settings.cosmology.jeans_wavenumber(last.a), "Jeans".into());
+        let title = format!("{name}{}mean of {}", if name.is_empty() { "" } else { ", " }, members.len());
+        figures.push(Figure::chart(format!("power-{index}"), title, chart(curves.collect(), vec![jeans])));
+        lasts.extend(last.curves(format!("{name}, a = {:.4}", last.a), index));
+    }
+    if figures.len() > 1 {
+        figures.insert(0, Figure::chart("power-cases", "The cases compared", chart(lasts, Vec::new())));
+    }
+    let mut text = "Means over a case's finished runs, only where all of them are resolved. Dashed lines are linear \
+                    theory with quantum pressure, where the initial spectrum is at hand. The Jeans scale is that of the last time."
+        .to_string();
+    if by_case.len() > MOST_CURVES {
+        text += &format!(" {MOST_CURVES} of the {} cases are shown.", by_case.len());
+    }
+    Ok((!figures.is_empty()).then(|| Section::new("Power spectrum", text, figures)))
+}
+
+fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
+    let case = &members[0].run.case;
+    let held =
+        members.iter().flat_map(|record| record.outcome).map(|outcome| outcome.resolved_until).fold(1.0, f64::min);
+    let times = spread(&(0..case.scale_factors.partition_point(|&a| a <= held)).collect_vec(), 4);
+    let shells = |record: &&Record| {
+        let rows = dataset.catalog.read::<SpectrumRow>(&record.run.id)?.into_iter();
+        Ok(rows
+            .filter(|row| times.contains(&(row.snapshot as usize)))
+            .map(|row| (row.snapshot as usize, row.k, row.power))
+            .collect_vec())
+    };
+    let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
+    let mean = |&time: &usize| {
+        let by_shell = shells.iter().filter(|row| row.0 == time).map(|row| (row.1.to_bits(), row.2)).into_group_map();
+        let mean = |(k, powers): (u64, Vec<f64>)| (f64::from_bits(k), powers.iter().sum::<f64>() / powers.len() as f64);
+        let measured = by_shell.into_iter().sorted_by_key(|shell| shell.0).map(mean).collect_vec();
+        let a = case.scale_factors[time];
+        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear_power(case, a)).collect(), measured }
+    };
+    Ok(times.par_iter().map(mean).collect())
+}
+
+/// Averaged over each shell's own modes, since the spectrum falls steeply across one.
+fn linear_power(case: &Case, a: f64) -> Vec<f64> {
+    let Ok(Source::Spectrum(spectrum)) = Source::of(case) else { return Vec::new() };
+    let (grid, initial) = (case.settings.simulation.full_grid(), spectrum.at(case.start()));
+    let (shells, growth) =
+        (MOST_SHELLS.min(grid.n as i64 / 2), linear::growth(case.start(), a, &case.settings.cosmology));
+    let mut sums = vec![[0.0; 2]; shells as usize];
+    let modes = || 1 - shells..shells;
+    for (square, count) in
+        iproduct!(modes(), modes(), modes()).map(|(x, y, z)| x * x + y * y + z * z).counts().into_iter().sorted()
+    {
+        let k = (square as f64).sqrt();
+        if let Some([power, modes]) = sums.get_mut(k.round() as usize).filter(|_| square > 0) {
+            *power += count as f64 * initial(k * grid.fundamental()) * growth(k * grid.fundamental()).powi(2);
+            *modes += count as f64;
+        }
+    }
+    sums[1..].iter().map(|[power, modes]| power / modes).collect()
+}

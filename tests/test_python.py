@@ -1,0 +1,58 @@
+"""The Python module, and the manual's recipes as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import psistream as module
+from product import BINARY, ROOT, TRAINING, psistream
+from psistream.torch import Snapshots
+
+
+def test_every_recipe_in_the_manual_runs(tmp_path):
+    psistream("init", "quickstart", cwd=tmp_path)
+    small = ["simulation.grid=32", "simulation.seeds=[0,1,2,3,4,5]", "simulation.scale_factors=[0.03]", "train.steps=5"]
+    psistream("run", "quickstart.toml", *(flag for setting in small for flag in ("--set", setting)), cwd=tmp_path)
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    recipes = [recipe for page in pages for recipe in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
+    paths = {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "python")}
+    assert len(recipes) >= 6
+    for recipe in recipes:
+        command = [sys.executable, "-c", recipe]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True)
+        assert done.returncode == 0 and "nan" not in done.stdout.lower(), recipe + done.stdout + done.stderr
+
+
+def test_unfinished_and_unresolved_slots_are_never_given(job):
+    job.write(simulation={"seeds": list(range(20)), "scale_factors": [0.04, 0.064]}).run("--shard", "0/2", code=3)
+    ensemble, samples = module.open_ensemble(job.out), Snapshots(job.out, None)
+    assert list(ensemble.seed) == list(range(0, 20, 2)) and list(ensemble.a) == [0.04]
+    assert np.isfinite(ensemble.psi).all() and np.array_equal(ensemble.psi[1, 0], job.open("seed-0002").psi[0])
+    assert 10 < len(samples) == len(job.table("snapshots")) < 20
+    assert all(sample["psi"].isfinite().all() for sample in samples)
+    job.shard().unlink()
+    with pytest.raises(OSError, match="psistream verify"):
+        samples[0]
+    psistream("verify", job.out, code=1)
+    assert list(module.open_ensemble(job.out).seed) == list(range(2, 20, 2))
+
+
+def test_the_split_is_the_trainers(job):
+    job.write(TRAINING, simulation={"seeds": list(range(20))}, train={"steps": 1}).run()
+    card = json.loads((job.out / "model/model.json").read_text())
+    for part in ("training", "validation", "held-out"):
+        seeds = {int(sample["seed"]) for sample in Snapshots(job.out, part)}
+        assert sorted(seeds) == card[f"{part.replace('-', '_')}_seeds"]
+
+
+def test_a_sweep_needs_its_case_only_where_coordinates_differ(job):
+    job.write(sweep={'"simulation.box_mpc_h"': [1.0, 1.1]}).run()
+    with pytest.raises(ValueError, match="box_mpc_h-1.1"):
+        module.open_ensemble(job.out)
+    assert module.open_ensemble(job.out, case="box_mpc_h-1.1").sizes["run"] == 2
