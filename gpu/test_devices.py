@@ -79,7 +79,7 @@ def test_training_steps_and_answers_match(pair, network, task, physics):
 
 
 def test_a_checkpoint_moves_between_devices(pair):
-    tables = {"train": {"channels": 4, "blocks": 1, "steps": 200}, "store": {"restart_seconds": 0}}
+    tables = {"train": {"channels": 4, "blocks": 1, "steps": 40}, "store": {"restart_seconds": 0}}
     pair[0].write(TRAINING, **tables).run()
     process = pair[1].write(TRAINING, **tables).start("--device", DEVICE, "--solver-device", "cpu")
     wait_until((pair[1].out / "model/checkpoint.state").exists)

@@ -46,10 +46,13 @@ impl Device {
     /// `None` for the CPU, and for a device that is missing.
     #[cfg(feature = "gpu")]
     pub fn gpu(self) -> Option<cubecl::Device> {
+        use std::sync::LazyLock;
+        static CUDA: LazyLock<Option<cubecl::Device>> = LazyLock::new(|| cubecl::Device::cuda(0).ok());
+        static WGPU: LazyLock<Option<cubecl::Device>> = LazyLock::new(|| cubecl::Device::wgpu(Default::default()).ok());
         match self {
             Self::Cpu => None,
-            Self::Cuda => cubecl::Device::cuda(0).ok(),
-            Self::Wgpu => cubecl::Device::wgpu(Default::default()).ok(),
+            Self::Cuda => CUDA.clone(),
+            Self::Wgpu => WGPU.clone(),
         }
     }
 }

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import oracle
-from product import BINARY, TRAINING
+from product import BINARY, TABLE, TRAINING
 
 BASELINES = ["trilinear", "fourier", "carrier", "poisson"]
 
@@ -116,10 +116,13 @@ def test_a_terminal_gets_a_bar_for_each_stage(job):
     )
 
 
-def test_evolution_beats_linear_theory_and_needs_no_stored_start(job):
+def test_evolution_beats_linear_theory_and_needs_only_the_datasets_folder(job):
     simulation = {"seeds": list(range(200, 220)), "scale_factors": [0.035, 0.04]}
     train = {"task": "evolution", "channels": 8, "steps": 300}
-    job.write(simulation=simulation, train=train).run()
+    table = job.folder / "table.dat"
+    table.write_bytes(TABLE.read_bytes())
+    job.write(simulation=simulation, train=train, initial={"spectrum": {"file": table.name, "redshift": 127}}).run()
+    table.unlink()
     means = job.table("evaluation").groupby("method").mean(numeric_only=True)
     for error in ("density_error", "psi_error"):
         assert means[error]["model"] < 0.5 * min(means[error]["linear"], means[error]["prior"])

@@ -18,12 +18,10 @@ pub(super) const BASE_BYTES: f64 = 60e6;
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
 
-/// How many runs are solved at once: one for each thread, until one run can keep several busy. A GPU
-/// has two, so that it steps one while the other's snapshot is copied and measured.
+/// How many runs are solved at once. A GPU has at least two, so that it steps one while the other's
+/// snapshot is copied and measured.
 pub fn side_by_side(runs: &[Run], device: Device) -> usize {
-    let largest = runs.iter().map(|run| run.case.settings.simulation.full_grid().cells()).max().unwrap_or(1);
-    let threads = rayon::current_num_threads();
-    let on_cores = (threads * 128usize.pow(3) / largest).clamp(1, threads);
+    let on_cores = runs.iter().map(|run| run.case.settings.simulation.full_grid().side_by_side()).min().unwrap_or(1);
     on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
 }
 

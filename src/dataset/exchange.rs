@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -52,7 +53,10 @@ impl Import {
         if !self.snapshot.iter().map(|listed| listed.seed.is_some()).all_equal() {
             return Err(Error::setting("snapshot", "only some files have a `seed`", "give it for all or for none"));
         }
-        let manifest = Manifest::new(self.by_run().values().map(|files| self.entry(files)).try_collect()?);
+        let sides: Vec<_> =
+            self.snapshot.iter().map(|listed| numpy::inspect(&listed.file).map(|header| header.n)).try_collect()?;
+        let by_run = self.by_run().into_values().collect_vec();
+        let manifest = Manifest::new(few_at_once(&by_run, sides.into_iter(), |files| self.entry(files))?);
         manifest.check().map(|()| manifest)
     }
 
@@ -131,8 +135,8 @@ impl Import {
         dataset.extended(manifest)?;
         let _writing = dataset.adopt(manifest, None)?;
         let by_run = self.by_run();
-        let import = |run: Run| {
-            let mut writer = Writer::claim(dataset, &run)?
+        let import = |run: &Run| {
+            let mut writer = Writer::claim(dataset, run)?
                 .ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))?;
             let tally = writer.work().map(|_| {
                 let mut tally = Tally::default();
@@ -149,8 +153,19 @@ impl Import {
             });
             Ok((run.clone(), writer.finish(tally.transpose()?)?))
         };
-        manifest.runs().into_iter().map(import).collect()
+        let runs = manifest.runs();
+        few_at_once(&runs, runs.iter().map(|run| run.case.settings.simulation.grid), import)
     }
+}
+
+/// Works on as many `items` at once as fields of these `sides` allow. The first error in their order is the one given.
+fn few_at_once<I: Sync, R: Send>(
+    items: &[I],
+    sides: impl Iterator<Item = usize>,
+    work: impl Fn(&I) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let count = Grid::new(sides.max().unwrap_or(1), 1.0).side_by_side();
+    items.chunks(count).flat_map(|few| few.par_iter().map(&work).collect::<Vec<_>>()).collect()
 }
 
 /// It depends on the name alone, and numbered runs get consecutive seeds, which split evenly.

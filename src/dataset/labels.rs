@@ -88,7 +88,7 @@ impl Labels {
                 .iter()
                 .map(|&name| if name == "a" { "--a VALUE".into() } else { format!("--set {name}=VALUE") });
             let problem = format!("{} does not give its {}", path.display(), missing.join(", "));
-            return Err(Error::input(problem, format!("save them in the file, or add {}", flags.format(" "))));
+            return Err(Error::input(problem, format!("save that in the file, or add {}", flags.format(" "))));
         }
         let [a, box_size, omega_m, h, axion_mass_ev] = needed.map(|name| self.get(name).unwrap_or_default());
         let (omega_b, n_s) = (self.get("omega_b").unwrap_or(0.0), self.get("n_s").unwrap_or(Cosmology::default().n_s));

@@ -227,6 +227,13 @@ impl Dataset {
                 commit.write(&path, text.as_bytes())?;
             }
         }
+        let tables = planned.cases.iter().filter_map(|entry| self.table_copy(&entry.case));
+        for (table, copy) in tables.unique_by(|(_, copy)| copy.clone()) {
+            let bytes = std::fs::read(table).at(table)?;
+            if durable::read(&copy)?.as_ref() != Some(&bytes) {
+                commit.write(&copy, &bytes)?;
+            }
+        }
         commit.finish()?;
         Claim::share(self, WRITERS)
     }

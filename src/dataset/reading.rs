@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Dataset, Run, Settings, Source};
+use super::{Dataset, Run, Settings};
 use crate::analysis::Gravity;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
@@ -94,7 +94,7 @@ impl Dataset {
         if case.stores_start() && case.settings.store.keep_snapshots {
             return self.wavefunction(run, &self.snapshot_at(run, case.start())?);
         }
-        let psi = Source::of(case)?.wavefunction(run)?;
+        let psi = self.source(case)?.wavefunction(run)?;
         let potential = Gravity::with_potential(&psi, grid, &case.settings.cosmology).1;
         Ok(Snapshot { grid, a: case.start(), psi, potential })
     }

@@ -1,11 +1,11 @@
 //! Where a case's first wavefunctions come from.
 
 use std::f32::consts::TAU;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Case, Run};
+use super::{Case, Dataset, Run};
 use crate::analysis::Gravity;
 use crate::cosmology::Spectrum;
 use crate::error::{Error, Result};
@@ -28,25 +28,36 @@ impl Run {
     }
 }
 
-impl Source {
-    /// That of a stored case. Its input file must still be what it was.
-    pub fn of(case: &Case) -> Result<Self> {
+impl Dataset {
+    /// Where a case's spectrum table is copied to, so that the folder can be passed on.
+    pub(super) fn table_copy<'a>(&self, case: &'a Case) -> Option<(&'a Path, PathBuf)> {
+        let (table, hash) = (case.settings.initial.as_ref()?.spectrum.as_ref()?, case.input_sha256.as_ref()?);
+        Some((&table.file, self.path.join("tables").join(format!("{hash:.16}.dat"))))
+    }
+
+    /// That of one of its cases. The input file must still be what it was.
+    pub fn source(&self, case: &Case) -> Result<Source> {
         let fix = "put it back, or make a dataset whose `scale_factors` hold the start";
-        let initial =
-            case.settings.initial.as_ref().ok_or_else(|| Error::input("imported runs cannot be made again", fix))?;
+        let mut initial =
+            case.settings.initial.clone().ok_or_else(|| Error::input("imported runs cannot be made again", fix))?;
+        if let Some((table, (_, copy))) = initial.spectrum.as_mut().zip(self.table_copy(case)) {
+            table.file = copy;
+        }
         if let Some(file) = initial.input().filter(|file| crate::hash::of_file(file).ok() != case.input_sha256) {
             let problem =
                 format!("the initial conditions come from {}, which is missing or has changed", file.display());
             return Err(Error::input(problem, fix));
         }
         match &initial.file {
-            Some(file) => Ok(Self::File(file.clone())),
-            None => {
-                initial.load_spectrum(case.settings.cosmology, case.settings.simulation.full_grid()).map(Self::Spectrum)
-            }
+            Some(file) => Ok(Source::File(file.clone())),
+            None => initial
+                .load_spectrum(case.settings.cosmology, case.settings.simulation.full_grid())
+                .map(Source::Spectrum),
         }
     }
+}
 
+impl Source {
     pub(super) fn wavefunction<T: Real>(&self, run: &Run) -> Result<Vec<Complex<T>>> {
         let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
         match self {

@@ -23,6 +23,12 @@ impl Grid {
         self.n.pow(3)
     }
 
+    /// How many such fields to work on at once: one for each thread, until one can keep several busy.
+    pub fn side_by_side(self) -> usize {
+        let threads = rayon::current_num_threads();
+        (threads * 128usize.pow(3) / self.cells().max(1)).clamp(1, threads)
+    }
+
     pub fn spacing(self) -> f64 {
         self.box_size / self.n as f64
     }

@@ -11,7 +11,7 @@ use super::Progress;
 use super::context::{compute, on_disk};
 use super::library::Library;
 use crate::catalog::EvaluationRow;
-use crate::dataset::{Case, Dataset, Outcome, Producer, Run, Source};
+use crate::dataset::{Case, Dataset, Outcome, Producer, Run};
 use crate::device::{Device, Devices};
 use crate::error::{At, Error, Result};
 use crate::learn::{Evaluation, Exam, Exams, Marks, Model, ModelFolder, Part, Split, Task, unseen};
@@ -150,8 +150,8 @@ async fn race(library: &Library<'_>, rows: &[EvaluationRow]) -> Result<Option<Ra
     };
     let (a, position) = (row.a, library.runs.iter().position(|run| run.id == row.run_id).unwrap_or(0));
     let device = library.device;
-    let solve = move |_: &Dataset, run: &Run| {
-        let Ok(source) = Source::of(&run.case) else { return Ok(None) };
+    let solve = move |dataset: &Dataset, run: &Run| {
+        let Ok(source) = dataset.source(&run.case) else { return Ok(None) };
         let run = Run { case: Arc::new(Case { scale_factors: vec![a], ..(*run.case).clone() }), ..run.clone() };
         let began = Instant::now();
         let mut producer = Producer::new(run, &source, None, device)?;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::context::{Lent, compute};
 use super::simulate::PATIENCE;
 use crate::catalog::SnapshotRow;
-use crate::dataset::{Dataset, Producer, Run, Source};
+use crate::dataset::{Dataset, Producer, Run};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
@@ -83,8 +83,9 @@ impl Library<'_> {
         for index in snapshots {
             let frame = if self.simulates() {
                 let device = self.device;
-                let begin =
-                    move |_: &Dataset, run: &Run| Producer::new(run.clone(), &Source::of(&run.case)?, None, device);
+                let begin = move |dataset: &Dataset, run: &Run| {
+                    Producer::new(run.clone(), &dataset.source(&run.case)?, None, device)
+                };
                 let producer = match &mut producer {
                     Some(producer) => producer,
                     None => producer.insert(Lent::new(self.with(position, begin).await?)),

@@ -85,14 +85,14 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
         let mean = |(k, powers): (u64, Vec<f64>)| (f64::from_bits(k), powers.iter().sum::<f64>() / powers.len() as f64);
         let measured = by_shell.into_iter().sorted_by_key(|shell| shell.0).map(mean).collect_vec();
         let a = case.scale_factors[time];
-        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear_power(case, a)).collect(), measured }
+        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear_power(dataset, case, a)).collect(), measured }
     };
     Ok(times.par_iter().map(mean).collect())
 }
 
 /// Averaged over each shell's own modes, since the spectrum falls steeply across one.
-fn linear_power(case: &Case, a: f64) -> Vec<f64> {
-    let Ok(Source::Spectrum(spectrum)) = Source::of(case) else { return Vec::new() };
+fn linear_power(dataset: &Dataset, case: &Case, a: f64) -> Vec<f64> {
+    let Ok(Source::Spectrum(spectrum)) = dataset.source(case) else { return Vec::new() };
     let (grid, initial) = (case.settings.simulation.full_grid(), spectrum.at(case.start()));
     let (shells, growth) =
         (MOST_SHELLS.min(grid.n as i64 / 2), linear::growth(case.start(), a, &case.settings.cosmology));

@@ -303,9 +303,11 @@ fn multiply<F: Float>(
         #[unroll]
         for axis in 0..3usize {
             let index = cell / comptime![pass.n.pow(axis as u32)] % n;
-            let (cos, sin, real) = (table[2 * (n + index)], table[2 * (n + index) + 1], gain_re);
-            gain_re = real * cos - gain_im * sin;
-            gain_im = real * sin + gain_im * cos;
+            let (cos, sin) = (table[2 * (n + index)], table[2 * (n + index) + 1]);
+            // CubeCL makes a plain copy of a mutable variable into an alias, so this is a new value.
+            let real = gain_re * cos - gain_im * sin;
+            gain_im = gain_re * sin + gain_im * cos;
+            gain_re = real;
             let k = min(index, n - index);
             square += k * k;
             largest = max(largest, k);
