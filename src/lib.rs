@@ -16,9 +16,9 @@
 //! | [`store`], [`catalog`], [`augment`] | Zarr and NumPy files; Parquet and SQL; symmetries |
 //! | [`initial`], [`solver`] | the first wavefunction; time stepping |
 //! | [`analysis`] | spectra, diagnostics, errors, the envelope and the baselines |
-//! | [`field`], [`cosmology`] | grids, transforms and downsampling; background and linear spectra |
+//! | [`field`], [`cosmology`] | grids, transforms, downsampling and devices; background and linear spectra |
 //!
-//! Below them all lie errors, the choice of device, keyed random numbers, hashes and durable files.
+//! Below them all lie errors, keyed random numbers, hashes and durable files.
 
 pub mod analysis;
 pub mod augment;
@@ -28,7 +28,6 @@ pub mod cli;
 pub mod config;
 pub mod cosmology;
 pub mod dataset;
-pub mod device;
 mod durable;
 pub mod error;
 pub mod field;

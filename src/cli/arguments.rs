@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::device::{Device, Devices};
-use crate::field::Downsample;
+use crate::field::{Device, Devices, Downsample};
 use crate::pipeline::Shard;
 
 /// Fuzzy dark matter simulations, streamed into Zarr datasets and neural networks.

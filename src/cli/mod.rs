@@ -18,8 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Cost, Plan};
 use crate::dataset::{self, Dataset};
-use crate::device::Devices;
 use crate::error::{Error, Result};
+use crate::field::Devices;
 use crate::learn::{ModelFolder, Request};
 use crate::pipeline::{self, Progress, Shard, Summary};
 use arguments::{Arguments, PipelineFile, Verb};

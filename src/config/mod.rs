@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Cosmology;
 use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, Settings, Source};
-use crate::device::Devices;
 use crate::error::{Error, Result};
+use crate::field::Devices;
 use crate::initial::Initial;
 use crate::learn::{Schedule, Train};
 use crate::solver::Simulation;

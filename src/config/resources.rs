@@ -6,9 +6,8 @@ use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Plan;
 use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
-use crate::device::Device;
 use crate::error::{At, Error, Result};
-use crate::field::{Precision, Snapshot};
+use crate::field::{Device, Precision, Snapshot};
 use crate::initial::Method;
 use crate::learn::Lesson;
 use crate::store::Field;

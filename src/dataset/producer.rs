@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Measured, Restart, Run, Settings, Source};
-use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::field::{Precision, Real};
+use crate::field::{Device, Precision, Real};
 use crate::solver::{Solver, State};
 use crate::store::{Frame, Values};
 

@@ -4,6 +4,7 @@
 //! `FFT / N³`, so that mode zero is the mean and the inverse transform is a plain sum.
 
 mod coarsen;
+mod device;
 mod fft;
 #[cfg(feature = "gpu")]
 pub mod gpu;
@@ -16,6 +17,7 @@ pub mod simd;
 mod transpose;
 
 pub use coarsen::{Coarsening, Downsample};
+pub use device::{Device, Devices};
 pub use fft::{Fft3, Sweep, Tally};
 pub use grid::{Grid, is_edge, signed};
 pub use linear::trilinear;

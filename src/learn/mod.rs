@@ -1,7 +1,7 @@
 //! Networks that learn from snapshots. This is the only module that uses Burn.
 //!
 //! `schedule` says which snapshot each step sees, `replay` holds the recent ones, and a `lesson`
-//! turns one into a `network`'s input and target. The `trainer` steps on the network's data loss
+//! turns one into a `network`'s input and target. The `trainer` steps on an `objective`: the data loss
 //! and a `physics` loss. A trained `model` answers questions, and `evaluate` scores its answers.
 //!
 //! The two kinds of network, `envelope` and `paper`, are made of `layers`, and those of `ops`.
@@ -15,7 +15,9 @@ mod lesson;
 mod marks;
 mod model;
 mod network;
+mod objective;
 mod ops;
+mod pace;
 mod paper;
 mod physics;
 mod predict;
@@ -34,10 +36,11 @@ pub use lesson::{Lesson, Material, Sample};
 pub use marks::{Exams, Marks, MethodMeans, unseen};
 pub use model::Model;
 pub use network::Question;
+pub use pace::step_seconds;
 pub use paper::Scaling;
 pub use predict::{Prediction, Request};
 pub use replay::{Key, Replay};
 pub use schedule::{Draw, Schedule};
 pub use settings::{Architecture, Task, Train};
 pub use split::{Part, Split};
-pub use trainer::{Trainer, step_seconds};
+pub use trainer::Trainer;

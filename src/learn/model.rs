@@ -12,9 +12,8 @@ use super::settings::Task;
 use super::weights::Weights;
 use crate::cosmology::Cosmology;
 use crate::dataset::Case;
-use crate::device::Device;
 use crate::error::{At, Error, Result};
-use crate::field::{Grid, Precision, Snapshot};
+use crate::field::{Device, Grid, Precision, Snapshot};
 
 pub struct Model {
     pub card: Card,

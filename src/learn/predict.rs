@@ -13,9 +13,8 @@ use crate::analysis::envelope::Baseline;
 use crate::analysis::{Gravity, normalise};
 use crate::cosmology::Cosmology;
 use crate::dataset::{Case, Dataset, Labels};
-use crate::device::Device;
 use crate::error::{Error, Result, check_range};
-use crate::field::{Coarsening, Complex, Downsample, Grid, Snapshot};
+use crate::field::{Coarsening, Complex, Device, Downsample, Grid, Snapshot};
 use crate::store::{Frame, Storage, numpy};
 
 pub struct Request<'a> {

@@ -1,28 +1,20 @@
 //! Optimiser steps, the choice of the best weights, and checkpoints to resume from.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use burn::prelude::*;
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use super::card::MODEL_FORMAT;
-use super::envelope::Envelope;
 use super::folder::ModelFolder;
-use super::lesson::{Lesson, Material, Sample};
-use super::network::Network;
+use super::lesson::{Lesson, Sample};
 use super::ops::{self, Adam, norm};
-use super::paper::{Paper, Scaling};
-use super::physics::Residual;
-use super::settings::{Architecture, Loss, Task, Train};
+use super::settings::Loss;
 use super::weights::Weights;
-use crate::augment::Symmetry;
 use crate::bundle::Bundle;
 use crate::catalog::TrainingRow;
-use crate::cosmology::Cosmology;
 use crate::error::{At, Error, Result};
-use crate::field::{Complex, Grid, Snapshot};
+use crate::field::Device;
 
 /// A data loss this many times the first one, or one, has diverged even if it is finite.
 const RUNAWAY: f64 = 1e6;
@@ -46,73 +38,9 @@ struct Progress {
     best: Option<(usize, f64)>,
 }
 
-impl Lesson {
-    fn loss(&self, kind: Loss, weights: &Weights, batch: &[Sample]) -> Tensor<1> {
-        if kind == Loss::Data {
-            return self.network.data_loss(weights, &batch.iter().map(|sample| &sample.example).collect_vec());
-        }
-        let inputs = batch.iter().flat_map(|sample| &sample.pair).flatten().collect_vec();
-        let (answers, frees_phase) =
-            (self.network.answers(weights, &inputs), self.train.network == Architecture::Envelope);
-        let residuals = izip!(inputs.chunks(2), answers.chunks(2)).map(|(inputs, pair)| {
-            Residual { form: self.train.physics, cosmology: &inputs[0].cosmology, frees_phase }
-                .between(&pair[0], &pair[1])
-        });
-        Tensor::cat(residuals.collect(), 0).mean()
-    }
-
-    /// A loss and its gradient. Each loss has a graph of its own, since Burn goes back through one only once.
-    fn slope(&self, kind: Loss, weights: &Weights, batch: &[Sample]) -> (f64, Vec<Tensor<3>>) {
-        let leaves = weights.tracked();
-        let loss = self.loss(kind, &leaves, batch);
-        let mut gradients = loss.backward();
-        let take = |leaf: &Tensor<3>| leaf.grad_remove(&mut gradients).expect("every parameter is used");
-        (loss.into_scalar(), leaves.0.iter().map(take).collect())
-    }
-
-    /// Both losses, and the gradient of data + α·w·physics, where w gives the two the same norm.
-    fn balanced(&self, alpha: f64, weights: &Weights, batch: &[Sample]) -> (f64, Option<f64>, Vec<Tensor<3>>) {
-        let (data_loss, data) = self.slope(Loss::Data, weights, batch);
-        if alpha == 0.0 {
-            return (data_loss, None, data);
-        }
-        let (physics_loss, physics) = self.slope(Loss::Physics, weights, batch);
-        let weight = alpha * norm(&data) / (norm(&physics) + 1e-30);
-        (data_loss, Some(physics_loss), izip!(data, physics).map(|(data, physics)| data + physics * weight).collect())
-    }
-}
-
-/// About how long a step takes for snapshots of side `n`, from timing a small one.
-pub fn step_seconds(train: &Train, n: usize) -> f64 {
-    let (n, is_paper) = (train.crop.unwrap_or(n), train.network == Architecture::Paper);
-    let side = n.min(if is_paper || train.has_physics() { 32 } else { 16 * train.factor });
-    let small = Train { channels: train.channels.min(32), batch: train.batch.min(2), crop: None, ..train.clone() };
-    let network: Arc<dyn Network> = match is_paper {
-        true => Arc::new(Paper::new(&small, Scaling::fit([]), [0.1, 0.2], 1.0)),
-        false => Arc::new(Envelope::new(&small)),
-    };
-    let (grid, weights) = (Grid::new(side, 1.0), network.layout().draw(0, &Device::flex()));
-    let truth =
-        Arc::new(Snapshot { grid, a: 0.1, psi: vec![Complex::ONE; grid.cells()], potential: vec![0.0; grid.cells()] });
-    let start = (train.task == Task::Evolution).then(|| Arc::new(Snapshot { a: 0.01, ..(*truth).clone() }));
-    let moment = train.has_physics().then_some(0.1);
-    let material = Material { truth, start, cosmology: Cosmology::default(), symmetry: Symmetry::IDENTITY, moment };
-    let lesson = Lesson::with(&small, network, side);
-    let time = |_| {
-        let began = Instant::now();
-        let batch = (0..small.batch).map(|_| lesson.sample(&material)).collect_vec();
-        lesson.balanced(train.alpha(train.steps), &weights, &batch);
-        began.elapsed().as_secs_f64()
-    };
-    let ratio = |full: usize, small: usize| full as f64 / small as f64;
-    let scale =
-        ratio(n, side).powi(3) * ratio(train.channels, small.channels).powf(1.5) * ratio(train.batch, small.batch);
-    (0..3).map(time).fold(f64::INFINITY, f64::min) * scale
-}
-
 impl Trainer {
     /// Goes on from the folder's checkpoint, if it has one.
-    pub fn new(lesson: Lesson, folder: ModelFolder, device: crate::device::Device) -> Result<Self> {
+    pub fn new(lesson: Lesson, folder: ModelFolder, device: Device) -> Result<Self> {
         let (network, device, path) = (lesson.network.clone(), &ops::on(device), folder.checkpoint());
         let weights = network.layout().draw(lesson.train.seed, device);
         let mut trainer = Self {

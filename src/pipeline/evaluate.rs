@@ -12,8 +12,8 @@ use super::context::{compute, on_disk};
 use super::library::Library;
 use crate::catalog::EvaluationRow;
 use crate::dataset::{Case, Dataset, Outcome, Producer, Run};
-use crate::device::{Device, Devices};
 use crate::error::{At, Error, Result};
+use crate::field::{Device, Devices};
 use crate::learn::{Evaluation, Exam, Exams, Marks, Model, ModelFolder, Part, Split, Task, unseen};
 
 /// The seconds that the model and the solver take to make one snapshot.

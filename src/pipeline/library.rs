@@ -8,9 +8,8 @@ use super::context::{Lent, compute};
 use super::simulate::PATIENCE;
 use crate::catalog::SnapshotRow;
 use crate::dataset::{Dataset, Producer, Run};
-use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::field::Snapshot;
+use crate::field::{Device, Snapshot};
 
 pub struct Library<'a> {
     pub stop: CancellationToken,

@@ -9,9 +9,8 @@ use super::figure::{Axis, Chart, Curve, Figure};
 use super::{Section, page, quantiles};
 use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
 use crate::dataset::Dataset;
-use crate::device::Device;
 use crate::error::Result;
-use crate::field::Snapshot;
+use crate::field::{Device, Snapshot};
 use crate::learn::{Marks, Model, ModelFolder, Task};
 
 pub fn sections(folder: &ModelFolder, own: &Dataset) -> Result<Vec<Section>> {

@@ -22,8 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{self, Diagnostics, History, Reach, UNRESOLVED_EDGE_MASS};
 use crate::cosmology::Cosmology;
-use crate::device::Device;
-use crate::field::{Complex, Fft3, Grid, Nyquist, Real, Snapshot};
+use crate::field::{Complex, Device, Fft3, Grid, Nyquist, Real, Snapshot};
 use control::{Conditions, Control};
 pub use forecast::{Flow, Forecast};
 pub use settings::{ListOr, Simulation};

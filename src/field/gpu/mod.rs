@@ -10,8 +10,7 @@ use std::f64::consts::{PI, TAU};
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 
-use super::{Complex, Precision, Real, Tally, signed};
-use crate::device::Device;
+use super::{Complex, Device, Precision, Real, Tally, signed};
 use crate::error::{Error, Result};
 pub use kernel::Load;
 use kernel::{Pass, THREADS};

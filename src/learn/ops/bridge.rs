@@ -54,7 +54,7 @@ pub fn from_values<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Buffe
     Buffer::from_data(TensorData::new(values, shape))
 }
 
-/// Copies only a view, such as a slice or a transpose.
+/// Copies only a view, such as a slice or a transpose. It takes the buffer, so that an unshared one stays so.
 pub fn contiguous(buffer: Buffer) -> Buffer {
     buffer.to_contiguous()
 }

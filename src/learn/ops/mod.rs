@@ -24,12 +24,12 @@ pub use filter::Filter;
 pub use gate::gate;
 
 /// Burn's name for a device that has passed its check.
-pub fn on(device: crate::device::Device) -> Device {
+pub fn on(device: crate::field::Device) -> Device {
     #[cfg(feature = "gpu")]
     if let Some(gpu) = device.gpu() {
         return Device::new(gpu);
     }
-    assert_eq!(device, crate::device::Device::Cpu);
+    assert_eq!(device, crate::field::Device::Cpu);
     Device::flex()
 }
 

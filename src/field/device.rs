@@ -1,7 +1,7 @@
 //! Where computation runs.
 
+use super::Precision;
 use crate::error::{Error, Result};
-use crate::field::Precision;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Device {
@@ -36,7 +36,7 @@ impl Device {
         };
         #[cfg(feature = "gpu")]
         if is_built {
-            return crate::field::gpu::check(self, n, precision);
+            return super::gpu::check(self, n, precision);
         }
         let (name, _) = (self.name(), (n, precision, is_built));
         let fix = format!("build with `--features {name}`, or use `--device cpu`");
