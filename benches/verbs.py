@@ -1,4 +1,4 @@
-"""Every verb's wall time and memory, on a tiny job and on one with ten times the quickstart's runs.
+"""Every verb's wall time, on a tiny job and on one with ten times the quickstart's runs.
 
 python benches/verbs.py
 """
@@ -22,8 +22,7 @@ JOBS = {
 
 
 def show(name: str, *arguments: object) -> None:
-    seconds, peak = timed(*arguments)
-    print(f"  {name:14}{seconds:8.2f} s{peak / 1e6:7.0f} MB", flush=True)
+    print(f"  {name:14}{timed(*arguments)[0]:8.2f} s", flush=True)
 
 
 def every_verb(settings: list[str], a: float) -> None:

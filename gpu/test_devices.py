@@ -93,6 +93,7 @@ def test_a_checkpoint_moves_between_devices(pair):
 
 def test_a_missing_device_is_refused(pair):
     hidden = {"CUDA_VISIBLE_DEVICES": "", "VK_ICD_FILENAMES": "/none", "VK_DRIVER_FILES": "/none"}
+    hidden |= {"__EGL_VENDOR_LIBRARY_FILENAMES": "/none"}
     command = [BINARY, "run", pair[1].file, "--out", pair[1].out, "--device", DEVICE]
     done = subprocess.run(command, env=os.environ | hidden, capture_output=True, text=True)
     assert done.returncode == 2 and f"no {DEVICE} device" in done.stderr and not pair[1].out.exists()

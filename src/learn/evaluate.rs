@@ -71,20 +71,20 @@ impl Method {
 impl Exam {
     pub fn score(&self, model: &Model, dataset: &str) -> Evaluation {
         let (train, cosmology, truth) = (&model.card.train, &self.run.case.settings.cosmology, &*self.truth);
-        let mut others = Vec::new();
+        let mut methods = vec![Method::Model];
         let sources = match (train.task, &self.start) {
             (Task::Evolution, Some(start)) => {
-                others.push(Method::Linear);
-                others.extend((train.network == Architecture::Envelope).then_some(Method::Prior));
+                methods.push(Method::Linear);
+                methods.extend((train.network == Architecture::Envelope).then_some(Method::Prior));
                 [start.clone(), start.clone()]
             }
             _ => {
-                others.extend(Baseline::ALL.map(Method::Interpolation));
+                methods.extend(Baseline::ALL.map(Method::Interpolation));
                 let later = moment_later(truth, train.physics_gap, cosmology);
                 [truth, &later].map(|fine| Arc::new(train.coarsening(truth.grid.n).apply(fine)))
             }
         };
-        others.extend(self.neighbours.iter().map(|_| Method::Time));
+        methods.extend(self.neighbours.iter().map(|_| Method::Time));
         let [now, later] = [(0, truth.a), (1, truth.a + train.physics_gap)].map(|(index, a)| Question {
             source: &sources[index],
             a,
@@ -102,8 +102,8 @@ impl Exam {
             };
             density_pdf(psi).into_iter().map(row).collect()
         };
-        let evaluate = |method: Method, estimate: Snapshot<f32>, seconds: Option<f64>| {
-            let pair = [&estimate, &self.estimate(method, model, later)]
+        let evaluate = |method: Method, estimate: &Snapshot<f32>, seconds: Option<f64>| {
+            let pair = [estimate, &self.estimate(method, model, later)]
                 .map(|fields| Fields::of(fields, &model.weights.device()));
             let residual =
                 |form| Residual { form, cosmology, frees_phase: true }.between(&pair[0], &pair[1]).into_scalar();
@@ -132,15 +132,18 @@ impl Exam {
             };
             Evaluation { scores: vec![row], spectra: shells.collect(), pdf: pdf(method, &estimate.psi) }
         };
-        // The model is timed alone. The rest run two at a time, which bounds their memory.
+        // The model is timed alone. The methods are then scored a few at a time, which bounds their memory.
         let began = Instant::now();
         let answer = model.answer(now);
         let seconds = began.elapsed().as_secs_f64();
+        let score = |&method: &Method| match method {
+            Method::Model => evaluate(method, &answer, Some(seconds)),
+            _ => evaluate(method, &self.estimate(method, model, now), None),
+        };
         let mut all = Evaluation { pdf: pdf("truth", &truth.psi), ..Evaluation::default() };
-        let score_other = |&method: &Method| evaluate(method, self.estimate(method, model, now), None);
-        let (own, first) = rayon::join(|| evaluate(Method::Model, answer, Some(seconds)), || score_other(&others[0]));
-        let rest = others[1..].chunks(2).flat_map(|two| two.par_iter().map(score_other).collect::<Vec<_>>());
-        [own, first].into_iter().chain(rest).for_each(|rows| all.extend(rows));
+        for few in methods.chunks(truth.grid.side_by_side().max(2)) {
+            few.par_iter().map(score).collect::<Vec<_>>().into_iter().for_each(|rows| all.extend(rows));
+        }
         all
     }
 

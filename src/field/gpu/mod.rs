@@ -6,6 +6,7 @@
 mod kernel;
 
 use std::f64::consts::{PI, TAU};
+use std::sync::Once;
 
 use cubecl::prelude::*;
 use cubecl::server::Handle;
@@ -26,6 +27,9 @@ pub fn check(device: Device, n: usize, precision: Precision) -> Result<()> {
         return Err(Error::input(format!("no {name} device was found"), "check its driver, or use `--device cpu`"));
     };
     let properties = client.properties();
+    // wgpu may have found a software driver, which must not pass for a GPU.
+    static NAMED: Once = Once::new();
+    NAMED.call_once(|| tracing::info!("the {name} device is {}", properties.identity.name));
     if precision == Precision::F64 && !properties.supports_type(f64::elem_type_native()) {
         let problem = format!("the {name} device, {}, has no f64", properties.identity.name);
         return Err(Error::input(problem, "use `precision = \"f32\"`, or `--solver-device cpu`"));
