@@ -227,14 +227,15 @@ impl Dataset {
                 commit.write(&path, text.as_bytes())?;
             }
         }
+        // The manifest comes first, since a folder with anything else and no manifest is foreign.
+        commit.finish()?;
         let tables = planned.cases.iter().filter_map(|entry| self.table_copy(&entry.case));
         for (table, copy) in tables.unique_by(|(_, copy)| copy.clone()) {
             let bytes = std::fs::read(table).at(table)?;
             if durable::read(&copy)?.as_ref() != Some(&bytes) {
-                commit.write(&copy, &bytes)?;
+                durable::write(&copy, &bytes)?;
             }
         }
-        commit.finish()?;
         Claim::share(self, WRITERS)
     }
 }
