@@ -206,6 +206,15 @@ mod tests {
             assert_eq!(group.read(1, &checksum).unwrap(), frame);
             assert!(group.read(0, &checksum).is_err());
 
+            let (corner, cube) = ([n - 2, n / 2 - 1, 0], grid.with_side(5));
+            let whole = frame.clone().into_snapshot::<f32>(grid, 0.2);
+            let crop = group.crop(1, &checksum, corner, cube.n).unwrap().into_snapshot::<f32>(cube, 0.2);
+            for cell in 0..cube.cells() {
+                let source = grid.cell(std::array::from_fn(|axis| (corner[axis] + cube.node(cell)[axis]) % n));
+                assert_eq!((crop.psi[cell], crop.potential[cell]), (whole.psi[source], whole.potential[source]));
+            }
+            assert!(group.crop(1, "another", corner, cube.n).is_err());
+
             let store = Arc::new(zarrs::filesystem::FilesystemStore::new(folder.path()).unwrap());
             let array = zarrs::array::Array::open(store, "/psi").unwrap();
             let read = |time| array.retrieve_chunk::<Vec<Complex<f32>>>(&[time, 0, 0, 0]).unwrap();
