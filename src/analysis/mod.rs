@@ -71,6 +71,11 @@ pub fn observe<T: Real>(
     (Snapshot { grid, a, psi, potential }, diagnostics)
 }
 
+/// Completes ψ to a snapshot, without measuring it.
+pub fn complete<T: Real>(psi: Vec<Complex<T>>, grid: Grid, a: f64, cosmology: &Cosmology) -> Snapshot<T> {
+    Snapshot { grid, a, potential: Gravity::with_potential(&psi, grid, cosmology).1, psi }
+}
+
 /// Rescales ψ so that ⟨|ψ|²⟩ = 1, and returns the mean that it had.
 pub fn normalise<T: Real>(psi: &mut [Complex<T>], grid: Grid) -> f64 {
     let mean = sum_cells(grid, |cell| [widen(psi[cell]).norm_sqr()])[0] / grid.cells() as f64;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Dataset, Run, Settings};
-use crate::analysis::Gravity;
+use crate::analysis::complete;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
 use crate::field::{Grid, Snapshot};
@@ -13,11 +13,8 @@ impl Run {
     /// Where the store rounds, V is solved for again, since ∇² would amplify its rounding.
     pub fn snapshot(&self, frame: Frame, index: usize) -> Snapshot<f32> {
         let Settings { cosmology, simulation, store, .. } = &self.case.settings;
-        let mut snapshot = frame.into_snapshot(simulation.full_grid(), self.case.scale_factors[index]);
-        if store.mantissa_bits.is_some() {
-            snapshot.potential = Gravity::with_potential(&snapshot.psi, snapshot.grid, cosmology).1;
-        }
-        snapshot
+        let stored = frame.into_snapshot(simulation.full_grid(), self.case.scale_factors[index]);
+        if store.mantissa_bits.is_some() { complete(stored.psi, stored.grid, stored.a, cosmology) } else { stored }
     }
 }
 
@@ -95,7 +92,6 @@ impl Dataset {
             return self.wavefunction(run, &self.snapshot_at(run, case.start())?);
         }
         let psi = self.source(case)?.wavefunction(run)?;
-        let potential = Gravity::with_potential(&psi, grid, &case.settings.cosmology).1;
-        Ok(Snapshot { grid, a: case.start(), psi, potential })
+        Ok(complete(psi, grid, case.start(), &case.settings.cosmology))
     }
 }

@@ -151,7 +151,7 @@ impl Exam {
         let Question { source, a, grid, cosmology } = question;
         match method {
             Method::Model => model.answer(question),
-            Method::Prior => model.fields(&model.weights.zeros_like(), question).into_snapshot(),
+            Method::Prior => model.answer_with(&model.weights.zeros_like(), question),
             Method::Interpolation(baseline) => {
                 baseline.interpolate(source, model.card.train.coarsening(grid.n), cosmology)
             }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::card::Card;
 use super::folder::ModelFolder;
-use super::network::{Fields, Network, Question};
+use super::network::{Network, Question};
 use super::ops;
 use super::settings::Task;
 use super::weights::Weights;
@@ -36,11 +36,11 @@ impl Model {
     }
 
     pub fn answer(&self, question: Question) -> Snapshot<f32> {
-        self.fields(&self.weights, question).into_snapshot()
+        self.answer_with(&self.weights, question)
     }
 
-    pub(super) fn fields(&self, weights: &Weights, question: Question) -> Fields {
-        self.network.answers(weights, &[&self.network.input(question)]).remove(0)
+    pub(super) fn answer_with(&self, weights: &Weights, question: Question) -> Snapshot<f32> {
+        self.network.answers(weights, &[&self.network.input(question)]).remove(0).into_snapshot()
     }
 
     /// Refuses answers on `grid` in a universe, and evolution from a `start`, that training did not see.

@@ -10,7 +10,7 @@ use super::model::Model;
 use super::network::Question;
 use super::settings::{Task, Train};
 use crate::analysis::envelope::Baseline;
-use crate::analysis::{Gravity, normalise};
+use crate::analysis::{complete, normalise};
 use crate::cosmology::Cosmology;
 use crate::dataset::{Case, Dataset, Labels};
 use crate::error::{Error, Result, check_range};
@@ -159,10 +159,7 @@ impl Request<'_> {
         let grid = Grid::new(header.n, box_size);
         if is_evolution {
             let psi = numpy::read_wavefunction(path, grid)?;
-            return Ok((
-                Snapshot { grid, a, potential: Gravity::with_potential(&psi, grid, &cosmology).1, psi },
-                cosmology,
-            ));
+            return Ok((complete(psi, grid, a, &cosmology), cosmology));
         }
         let (psi, potential) = (numpy::read_unscaled(path, grid)?, numpy::read_potential(path, grid)?);
         Ok((Snapshot { grid, a, psi, potential }, cosmology))
