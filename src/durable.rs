@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{At, Error, Result};
@@ -10,8 +11,8 @@ use crate::error::{At, Error, Result};
 /// Files that are written under temporary names, synced, renamed, and then have their folders
 /// synced. Dropping it unfinished removes them.
 ///
-/// The caller holds the claim on each target, so a temporary name is its own; one left by a crash
-/// is reused. No `*.parquet` pattern matches it, and pyarrow skips it for its leading dot.
+/// A target has one temporary name, so one left by a crash is reused, and two writers take turns
+/// with it. No `*.parquet` pattern matches it, and pyarrow skips it for its leading dot.
 #[derive(Default)]
 pub struct Commit {
     staged: Vec<(File, PathBuf, PathBuf)>,
@@ -27,7 +28,7 @@ impl Commit {
         self.folders.extend(folder.ancestors().take(new + 1).filter(|folder| *folder != "").map(PathBuf::from));
         fs::create_dir_all(folder).writing(folder)?;
         let temporary = temporary(path);
-        let file = File::create(&temporary).writing(path)?;
+        let file = create_locked(&temporary).writing(path)?;
         self.staged.push((file.try_clone().at(path)?, temporary, path.into()));
         Ok(file)
     }
@@ -55,6 +56,27 @@ impl Drop for Commit {
     }
 }
 
+/// An empty file at `path`, once any other writer has renamed or removed its own.
+fn create_locked(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        // A file system without locks can still take a lone export. Datasets are refused there by their claims.
+        let _ = file.lock();
+        if is_at(&file, path) {
+            if file.metadata()?.len() > 0 {
+                file.set_len(0)?;
+            }
+            return Ok(file);
+        }
+    }
+}
+
+/// Whether `path` still names this open file.
+pub fn is_at(file: &File, path: &Path) -> bool {
+    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(fs::metadata(path)).is_some_and(|named| Some(named) == identity(file.metadata()))
+}
+
 fn temporary(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}.tmp", path.file_name().unwrap_or_default().display()))
 }
@@ -64,6 +86,11 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut commit = Commit::default();
     commit.write(path, bytes)?;
     commit.finish()
+}
+
+/// Commits one file, unless it holds these bytes already.
+pub fn update(path: &Path, bytes: &[u8]) -> Result<()> {
+    if read(path)?.as_deref() == Some(bytes) { Ok(()) } else { write(path, bytes) }
 }
 
 /// The file's contents, or `None` if there is no such file.

@@ -31,6 +31,14 @@ impl Error {
         Self::Input { problem: problem.to_string(), fix: fix.to_string() }
     }
 
+    /// Adds the remedy to an error about a file.
+    pub fn with_fix(self, fix: impl Display) -> Self {
+        match self {
+            Self::File { .. } => Self::Failed(format!("{self}\n  fix: {fix}")),
+            other => other,
+        }
+    }
+
     /// Makes an error about a file into one about the setting that names the file.
     pub fn blaming(self, key: &str) -> Self {
         match self {

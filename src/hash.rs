@@ -8,7 +8,12 @@ use sha2::{Digest, Sha256};
 use crate::error::{At, Result};
 
 pub fn of(bytes: &[u8]) -> String {
-    hex(&Sha256::digest(bytes))
+    of_parts(&[bytes])
+}
+
+/// That of the `parts` joined.
+pub fn of_parts(parts: &[&[u8]]) -> String {
+    hex(&parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part)).finalize())
 }
 
 pub fn of_file(path: &Path) -> Result<String> {

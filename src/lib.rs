@@ -18,7 +18,8 @@
 //! | [`analysis`] | spectra, diagnostics, errors, the envelope and the baselines |
 //! | [`field`], [`cosmology`] | grids, transforms, downsampling and devices; background and linear spectra |
 //!
-//! Below them all lie errors, keyed random numbers, hashes and durable files.
+//! Below them all lie errors, keyed random numbers, hashes and seals, paths, durable files and the
+//! limit on memory.
 
 pub mod analysis;
 pub mod augment;
@@ -34,9 +35,12 @@ pub mod field;
 mod hash;
 pub mod initial;
 pub mod learn;
+pub mod memory;
+mod paths;
 pub mod pipeline;
 mod random;
 pub mod report;
+mod seal;
 pub mod solver;
 pub mod store;
 

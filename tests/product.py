@@ -40,6 +40,19 @@ def psistream(*arguments, code=0, cwd=None):
     return done
 
 
+def flip(path, bit=None):
+    """By default, one in the middle of the file."""
+    data = bytearray(path.read_bytes())
+    bit = len(data) // 2 * 8 if bit is None else bit
+    data[bit // 8] ^= 1 << bit % 8
+    path.write_bytes(data)
+
+
+def digests(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 
 import duckdb
@@ -52,6 +53,33 @@ def test_query_names_a_mistake_and_writes_nothing(job):
     assert "not a psistream folder" in psistream("query", job.folder, "SELECT 1", code=2).stderr
 
 
+def test_query_has_the_usual_functions_on_text(job):
+    job.run()
+    sql = "SELECT substr(run_id, 6), substring(run_id FROM 1 FOR 4), position('-' IN run_id) FROM runs WHERE seed = 1"
+    assert psistream("query", job.out, sql, "--format", "csv").stdout.splitlines()[-1] == "0001,seed,5"
+
+
+def test_a_folder_records_no_absolute_path_and_works_wherever_it_is_moved(job):
+    np.save(
+        job.folder / "psi.npy", 1 + 0.01 * oracle.resample(np.random.default_rng(0).normal(size=(4, 4, 4)), 32) + 0j
+    )
+    own = job.beside("own").write(initial={"spectrum": None, "file": "psi.npy"}, simulation={"seeds": None})
+    learner = job.beside("learner").write(base={}, train={**TRAINING["train"], "dataset": "job"}, report={})
+    for each in (job.write(TRAINING, report={}), own, learner):
+        each.run()
+    moved = job.folder / "moved"
+    moved.mkdir()
+    (job.folder / "psi.npy").unlink()
+    for each in (job, own, learner):
+        each.out = each.out.rename(moved / each.out.name)
+        before = each.times()
+        for path in before:
+            assert all(os.fsencode(place) not in path.read_bytes() for place in (job.folder, ROOT)), path
+        psistream("run", each.out / "pipeline.toml", "--out", each.out)
+        assert {path.suffix for path, time in each.times().items() if time != before[path]} <= {".png", ".html"}
+    psistream("evaluate", learner.out)
+
+
 def test_a_finished_job_is_left_alone_and_its_record_runs_again(job):
     job.write(TRAINING).run()
     before = job.times()
@@ -59,7 +87,7 @@ def test_a_finished_job_is_left_alone_and_its_record_runs_again(job):
     psistream("run", job.out / "pipeline.toml", "--out", job.out)
     assert job.times() == before
     row = job.table("runs").iloc[0]
-    assert json.loads(row.settings)["cosmology"]["h"] == 1 and row.format_version == 1
+    assert json.loads(row.settings)["cosmology"]["h"] == 1 and row.format_version == 2
     assert row.input_sha256 == hashlib.sha256(TABLE.read_bytes()).hexdigest()
 
 
@@ -167,5 +195,7 @@ def test_the_manuals_query_averages_only_where_every_run_is_resolved(job):
     sql = (ROOT / "docs/data.md").read_text().split("```sql")[1].split("```")[0]
     found = pandas.DataFrame(json.loads(psistream("query", job.out, sql, "--format", "json").stdout))
     assert set(found.a) == {0.03} and 0.06 in set(job.table("snapshots").a)
-    np.testing.assert_allclose(found.power, job.table("spectra").query("snapshot == 0").groupby("k").power.mean())
+    shells = job.table("spectra").query("snapshot == 0").pivot(index="k", columns="run_id", values="power")
+    np.testing.assert_allclose(found.power, shells.dropna().mean(axis=1))
+    assert 0 < len(shells.dropna()) < len(shells)
     job.beside("learner").write(base={}, train={"dataset": "job", "channels": 4, "steps": 3}).run()

@@ -1,13 +1,10 @@
-"""Pipeline files, spectrum tables and arrays, as people really write and save them."""
+"""Pipeline files and arrays, as people really write and save them."""
 
 import numpy as np
 import pytest
 
 import oracle
-from product import ROOT, START, TABLE, TRAINING, psistream
-
-K, POWER = np.loadtxt(TABLE, unpack=True)
-TRANSFER = ROOT / "data/axioncamb_m2.5e-22_transfer_z127.dat"
+from product import ROOT, START, TRAINING, psistream
 
 
 @pytest.mark.parametrize(
@@ -68,85 +65,6 @@ def test_bundled_pipelines_work_outside_the_repository(tmp_path):
     assert (tmp_path / "quickstart.toml").read_text() == "# mine"
 
 
-def rows(*columns, gap=" "):
-    return [gap.join(f"{value:.17e}" for value in row) for row in zip(*columns)]
-
-
-def with_table(job, text, cosmology=None, **spectrum):
-    (job.folder / "table.dat").write_bytes(text if isinstance(text, bytes) else "\n".join(text).encode())
-    simulation = {"grid": 16, "seeds": [0], "scale_factors": [START], "precision": "f64"}
-    initial = {"spectrum": {"file": "table.dat", "redshift": 127, **spectrum}}
-    return job.write(simulation=simulation, initial=initial, cosmology=cosmology or {})
-
-
-def power(job):
-    job.run()
-    return job.table("spectra").power[:4]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        ["k,P", *rows(K, POWER, gap=",")],
-        ["Linear spectrum, z = 127", "", "k [h/Mpc]\tP", *rows(K, POWER, gap="\t"), "", ""],
-        ["," + row for row in rows(K[::-1], POWER[::-1], gap=",")],
-        "\r\n\r\n".join(rows(K, POWER, gap=";")).encode("utf-8-sig"),
-        "\r\n".join(rows(K, POWER, gap="\t")).encode("utf-16"),
-    ],
-    ids=["csv", "titled", "falling", "windows", "utf-16"],
-)
-def test_a_table_gives_one_spectrum_however_it_was_saved(job, text):
-    assert list(power(with_table(job, text))) == list(power(with_table(job.beside("clean"), rows(K, POWER))))
-
-
-def test_every_layout_and_redshift_gives_one_spectrum(job):
-    cosmology, universe = {"sigma8": 0.8}, oracle.Universe()
-    expected = power(with_table(job, rows(K, POWER), cosmology))
-    transfer, other = np.sqrt(POWER / K**0.965), np.ones_like(K)
-    header = "# 1:k (h/Mpc)  2:d_g  3:d_tot  4:phi"
-    for layout, text in {
-        "log10-power": rows(np.log10(K), np.log10(POWER)),
-        "camb-transfer": rows(K, *[other] * 5, transfer, transfer, other),
-        "axioncamb-transfer": rows(K, *[1e5 * other] * 6, other, transfer),
-        "class-transfer": [header, *rows(K, other, -transfer * K**2, other)],
-    }.items():
-        assert "layout" in with_table(job.beside(layout), text).refusal()
-        np.testing.assert_allclose(power(with_table(job.beside(layout), text, cosmology, layout=layout)), expected)
-
-    later = rows(K, POWER * (universe.growth(0.5) / universe.growth(START)) ** 2)
-    expected = power(with_table(job.beside("early"), rows(K, POWER)))
-    np.testing.assert_allclose(power(with_table(job.beside("late"), later, redshift=1)), expected, rtol=1e-6)
-
-
-def test_the_fuzzy_cutoff_is_applied_to_a_cold_table(job):
-    x = 2.22 * 2.5 ** (1 / 25 - np.log(2.5) / 1000) * K / (9 * np.sqrt(2.5))
-    cutoff = np.sin(x**2.5) / (x**2.5 * (1 + 0.16 * 2.5**-0.05 * x**3.5))
-    cold = 1e-2 * K / (1 + (K / 0.02) ** 3.6) * 1e4
-    found = power(with_table(job, rows(K, cold), fuzzy_cutoff=True))
-    expected = power(with_table(job.beside("fuzzy"), rows(K, cold * cutoff**2)))
-    np.testing.assert_allclose(found[:1], expected[:1], rtol=0.01)
-    assert found[1] < 0.01 * power(with_table(job.beside("cold"), rows(K, cold)))[1]
-
-
-@pytest.mark.parametrize(
-    ("text", "settings", "words"),
-    [
-        (rows(K[K < 10], POWER[K < 10]), {}, "higher k"),
-        (rows(K[K > 8], POWER[K > 8]), {}, "lower k"),
-        (rows(K[K > 1], POWER[K > 1]), {"layout": "camb-transfer"}, "σ8"),
-        (rows(K, np.sqrt(POWER / K)), {}, "camb-transfer"),
-        (rows(POWER, K), {}, "first column"),
-        (["# k [1/Mpc]  P [Mpc^3]", *rows(K, POWER)], {}, "h/Mpc"),
-        (TRANSFER.read_bytes(), {"layout": "camb-transfer"}, "axioncamb-transfer"),
-        (["# 1:k 2:d_g 3:d_b 4:d_tot", *rows(K, POWER, POWER)], {"layout": "class-transfer"}, "set `column`"),
-        (bytes(range(256)) * 99, {}, "initial.spectrum.file"),
-    ],
-    ids=["short", "late", "no-sigma8", "transfer", "swapped", "units", "axioncamb", "stale", "binary"],
-)
-def test_a_table_is_never_guessed_at_or_extrapolated(job, text, settings, words):
-    assert words in with_table(job, text, **settings).refusal()
-
-
 def with_array(job, name="psi.npy"):
     simulation = {"grid": 16, "seeds": None, "scale_factors": [START], "grow_grid": False}
     return job.write(simulation=simulation, initial={"spectrum": None, "file": name})
@@ -156,14 +74,21 @@ PSI = oracle.resample(np.random.default_rng(0).standard_normal((6, 6, 6)) + 2j, 
 
 
 @pytest.mark.parametrize(
-    "array", [PSI, np.asfortranarray(PSI), PSI.astype(">c8"), 1e-20 * PSI, PSI.real], ids=lambda a: str(a.dtype)
+    "array", [PSI, np.asfortranarray(PSI), PSI.astype(">c8"), PSI.real], ids=lambda a: str(a.dtype)
 )
 @pytest.mark.parametrize("name", ["psi.npy", "psi.npz"])
-def test_an_array_is_read_in_any_order_precision_and_scale(job, array, name):
+def test_an_array_is_read_in_any_order_and_precision(job, array, name):
     np.save(job.folder / "psi.npy", array)
     np.savez_compressed(job.folder / "psi.npz", a=START, psi=array)
     with_array(job, name).run()
     np.testing.assert_allclose(job.open("file").psi[0], array / np.sqrt(np.mean(np.abs(array) ** 2)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "kind"), [(1e30, "c8"), (1e-30, "c8"), (1e200, "c16"), (1e-200, "c16")])
+def test_an_array_is_read_in_any_units(job, scale, kind):
+    np.save(job.folder / "psi.npy", (scale * PSI).astype(kind))
+    with_array(job).run()
+    np.testing.assert_allclose(job.open("file").psi[0], PSI / np.sqrt(np.mean(np.abs(PSI) ** 2)), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +111,18 @@ def test_an_archive_is_held_to_its_checksum_and_its_own_scale_factor(job):
     data[9000] ^= 1
     archive.write_bytes(data)
     assert "checksum" in job.run(code=2).stderr
+
+
+def test_outputs_that_are_not_supported_are_refused(job):
+    job.run()
+    snapshot = [job.out, "--run", "seed-0000", "--a", 0.02, "--out"]
+    for command in (["run", job.file, "--out"], ["export", *snapshot], ["import", job.file, "--out"], ["verify"]):
+        assert "s3://" in psistream(*command, "s3://bucket/x.npz", cwd=job.folder, code=2).stderr
+    learner = job.beside("learner").write(base={}, train={"dataset": "gs://bucket/x"})
+    assert "gs://" in learner.refusal()
+    for command in (["export", *snapshot], ["predict", job.out, *snapshot]):
+        assert ".npz" in psistream(*command, "x.h5", cwd=job.folder, code=2).stderr
+    assert not list(job.folder.glob("s3*")) and not (job.folder / "x.h5").exists()
 
 
 def test_a_device_that_is_not_built_in_is_refused(job):

@@ -11,13 +11,13 @@ import pytest
 from product import BINARY, TRAINING
 
 
-def refusal(folder, *arguments):
+def refusal(folder, *arguments, code=2):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 
     command = [BINARY, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=cap, timeout=60)
-    assert done.returncode == 2 and "fix:" in done.stderr and len(done.stderr) < 2000, done.stderr[:2000]
+    assert done.returncode == code and "fix:" in done.stderr and len(done.stderr) < 2000, done.stderr[:2000]
     return done.stderr
 
 
@@ -77,3 +77,32 @@ def test_headers_that_lie(job, shape):
         refusal(job.folder, "import", "import.toml", "--out", "imported")
         refusal(job.folder, "predict", name, "--factor", 4, "--out", "fine.npz")
         refusal(job.folder, "run", job.write(initial={"spectrum": None, "file": name}, simulation={"seeds": None}).file)
+
+
+def test_a_header_of_four_gigabytes(job):
+    lie = b"\x93NUMPY\x02\x00\xff\xff\xff\xff" + bytes(64)
+    (job.folder / "lie.npy").write_bytes(lie)
+    np.savez(job.folder / "lie.npz", psi=np.ones((4, 4, 4), complex))
+    with zipfile.ZipFile(job.folder / "lie.npz", "a") as archive:
+        archive.writestr("a.npy", lie)
+    for name in ("lie.npy", "lie.npz"):
+        assert "header" in refusal(job.folder, "predict", name, "--factor", 4, "--out", "fine.npz")
+
+
+def test_a_job_over_the_address_space(job):
+    assert "of memory" in refusal(job.folder, "run", job.file, "--set", "simulation.grid=512")
+
+
+def test_queries_without_end(job):
+    job.run()
+    product = "FROM range(1000000000000)"
+    assert "--memory-mib" in refusal(job.folder, "query", job.out, f"SELECT * {product} ORDER BY -value")
+    assert "--format csv" in refusal(job.folder, "query", job.out, f"SELECT * {product}")
+    # No estimate foresees this one.
+    sql = "SELECT repeat(run_id, 100000000) a, repeat(status, 100000000) b FROM runs"
+    assert "out of memory" in refusal(job.folder, "query", job.out, sql, "--format", "csv", code=1)
+    command = [BINARY, "query", job.out, f"SELECT * {product}", "--format", "csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert len(process.stdout.read(1 << 24)) == 1 << 24
+        process.stdout.close()
+        assert process.wait(timeout=20) == 0

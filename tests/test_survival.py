@@ -1,14 +1,18 @@
 """Kills, signals, full disks, damage and several writers. KILLS=100 makes the first test a long one."""
 
+import fcntl
 import os
 import random
 import shutil
 import signal
+import subprocess
 import time
 
+import numpy as np
 import pytest
 
-from product import TRAINING, psistream, wait_until
+import oracle
+from product import BINARY, TRAINING, flip, psistream, wait_until
 
 EAGER = {"store": {"restart_seconds": 0.02}}
 # One run that takes a few seconds, with its only snapshot at the end.
@@ -44,7 +48,7 @@ def test_sigkill_at_any_moment_loses_nothing_and_changes_nothing(job):
         assert victim.contents() == expected
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
     job.write(LONG).run()
     stopped = job.beside("stopped").write(LONG)
@@ -87,12 +91,6 @@ def test_a_full_disk_stops_every_stage_with_its_cause_and_loses_nothing(job):
     psistream("verify", full.out)
     full.run()
     assert full.contents() == job.contents()
-
-
-def flip(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize(
@@ -141,3 +139,62 @@ def test_shards_and_rival_processes_give_the_dataset_of_one_process(job):
     processes = [sharded.start("--shard", f"{i}/4") for i in range(4)] + [rivals.start() for _ in range(3)]
     assert [process.wait() for process in processes] == [0] * 7
     assert sharded.contents() == rivals.contents() == job.contents()
+
+
+def test_under_nohup_a_hangup_changes_nothing(job):
+    command = ["nohup", BINARY, "run", job.write(LONG).file, "--out", job.out]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        wait_until((job.out / "runs/seed-0000.zarr/zarr.json").exists)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("claim", ["_manifest", "_writers", "seed-0001"])
+def test_waiting_for_a_lock_says_so_and_can_be_stopped(job, claim):
+    (job.out / ".claims").mkdir(parents=True)
+    with open(job.out / ".claims" / claim, "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen(
+            [BINARY, "run", job.file, "--out", job.out], stderr=subprocess.PIPE, text=True
+        ) as process:
+            assert any("waiting" in line for line in process.stderr)
+            process.terminate()
+            assert process.wait(timeout=20) == 1
+
+
+def test_reports_take_turns_and_a_signal_stops_one(job):
+    job.write(TRAINING, report={}).run()
+    reports = [subprocess.Popen([BINARY, "report", job.out], stdout=subprocess.DEVNULL) for _ in range(6)]
+    assert [report.wait() for report in reports] == [0] * 6 and not list(job.out.rglob("*.tmp"))
+    psistream("verify", job.out)
+    # The report waits for this lock, as it would for another report.
+    with open(job.out / ".report.html.tmp", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = job.start()
+        wait_until(lambda: list(job.out.glob("report/.*.tmp")))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=20) == 1
+
+
+def test_a_process_whose_folder_is_replaced_stops_and_leaves_the_new_one_alone(job):
+    first = job.write(LONG, simulation={"seeds": [0, 1, 2]}).start("--threads", "1")
+    wait_until((job.out / "runs/seed-0000.zarr/zarr.json").exists)
+    first.send_signal(signal.SIGSTOP)
+    shutil.rmtree(job.out)
+    job.write(cosmology={"omega_m": 0.3}).run()
+    before = job.times()
+    first.send_signal(signal.SIGCONT)
+    assert first.wait(timeout=60) == 1 and job.times() == before
+
+
+def test_replacing_an_input_midway_reaches_no_run(job):
+    array = job.folder / "psi.npy"
+    np.save(array, 1 + 0.01 * oracle.resample(np.random.default_rng(0).standard_normal((4, 4, 4)), 32) + 0j)
+    tables = {"simulation": {"seeds": None, "scale_factors": [0.01]}, "initial": {"spectrum": None, "file": "psi.npy"}}
+    job.write(tables, sweep={"simulation.steps": [1000, 1001, 1002]})
+    process = job.start("--threads", "1")
+    wait_until((job.out / "runs").exists)
+    np.save(array, np.ones((32, 32, 32), complex))
+    assert process.wait() == 0
+    peaks = job.table("snapshots").max_density
+    assert peaks.min() > 1.01 and peaks.max() - peaks.min() < 1e-4

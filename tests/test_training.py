@@ -191,3 +191,12 @@ def test_crops_read_only_their_chunks_and_refuse_spectral_losses(job):
         learner = job.beside(f"learner{chunk}").write(base={}, train={**train, "dataset": "job"})
         outcomes.append(learner.start().wait())
     assert outcomes[0] == 1 and outcomes.count(0) >= 4
+
+
+def test_the_papers_scaling_spans_the_whole_volume_with_crops_too(job):
+    def scaling(**crop):
+        job.write(TRAINING, train={"network": "paper", "channels": 2, "steps": 1, **crop}).run()
+        found = json.loads((job.out / "model/model.json").read_text())["scaling"]
+        return [found["mu"], found["sigma"]]
+
+    np.testing.assert_allclose(scaling(crop=4), scaling(), rtol=1e-6)

@@ -2,47 +2,35 @@
 
 from __future__ import annotations
 
-import json
-from os import PathLike
-from pathlib import Path
-from typing import Literal, get_args
-
-import numpy as np
 import pandas as pd
 
-Folder = str | PathLike[str]
-Part = Literal["training", "validation", "held-out"]
-FORMAT = 1
-
-
-def table(folder: Folder, name: str) -> pd.DataFrame:
-    manifest = Path(folder, "dataset.json")
-    if not manifest.exists():
-        raise FileNotFoundError(f"{folder} is not a psistream dataset; give the `--out` folder of a run")
-    if json.loads(manifest.read_text())["psistream_format"] > FORMAT:
-        raise ValueError(f"{folder} is from a later psistream; upgrade this package")
-    files = sorted(Path(folder, "catalog", name).glob("*.parquet"))
-    if not files:
-        raise ValueError(f"{folder} has no {name} yet; let `psistream run` make some")
-    return pd.read_parquet([str(file) for file in files])
+from .files import Folder, table
+from .split import Part, Split, check_part
 
 
 def runs(
-    folder: Folder, part: Part | None = None, *, case: str | None = None, holdout: float = 0.2, validation: float = 0.1
+    folder: Folder,
+    part: Part | None = None,
+    *,
+    case: str | None = None,
+    holdout: float | None = None,
+    validation: float | None = None,
 ) -> pd.DataFrame:
     """The finished and undamaged runs, by seed, with the `part` of the split that each belongs to.
 
-    The split is that of a `[train]` table with the same `holdout` and `validation`.
+    The split is that of the folder's model, or of a `[train]` table with that `holdout` and `validation`.
     """
-    if part not in (None, *get_args(Part)):
-        raise ValueError(f"there is no part {part!r}; use one of {get_args(Part)}")
-    rows = table(folder, "runs")
+    check_part(part)
+    rows, split = table(folder, "runs"), Split.of(folder, holdout, validation)
     if case is not None and case not in set(rows.case_name):
         raise ValueError(f"there is no case {case!r}; use one of {sorted(set(rows.case_name))}")
-    rest = rows.split_key - holdout
-    rows["part"] = np.select([rest < 0, rest < validation], ["held-out", "validation"], "training")
-    damaged = [note.stem for note in Path(folder, "damaged").glob("*.json")]
-    rows = rows[(rows.status != "partial") & ~rows.run_id.isin(damaged)]
+    if split.targets and part not in (None, "training"):
+        raise ValueError(
+            f"the model in {folder} holds out times, and trains on every run; "
+            "`open_ensemble` and `Snapshots` give its parts, and `holdout=` gives a split by seed"
+        )
+    rows["part"] = "training" if split.targets else split.of_keys(rows.split_key)
+    rows = rows[rows.status != "partial"]
     for column, wanted in (("part", part), ("case_name", case)):
         rows = rows if wanted is None else rows[rows[column] == wanted]
     return rows.sort_values(["seed", "run_id"], ignore_index=True)
@@ -53,8 +41,20 @@ def snapshots(folder: Folder, chosen: pd.DataFrame | None = None) -> pd.DataFram
     rows = (runs(folder) if chosen is None else chosen).merge(table(folder, "snapshots"), on="run_id")
     if rows.checksum.isna().any():
         raise ValueError(f"{folder} kept no snapshots; make it again without `store.keep_snapshots = false`")
+    if (split := Split.of(folder, None, None)).targets and chosen is None:
+        rows["part"] = split.of_snapshots(rows)
     return rows[rows.a <= rows.resolved_until].reset_index(drop=True)
 
 
-def store(folder: Folder, run_id: str) -> Path:
-    return Path(folder, "runs", f"{run_id}.zarr")
+def select(
+    folder: Folder, part: Part | None, case: str | None, holdout: float | None, validation: float | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The runs and the snapshots of one `part`, whether seeds or times are held out."""
+    check_part(part)
+    split = Split.of(folder, holdout, validation)
+    chosen = runs(folder, None if split.targets else part, case=case, holdout=holdout, validation=validation)
+    rows = snapshots(folder, chosen)
+    if split.targets:
+        rows["part"] = split.of_snapshots(rows)
+        rows = rows if part is None else rows[rows.part == part].reset_index(drop=True)
+    return chosen, rows

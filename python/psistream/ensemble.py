@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 import xarray as xr
 
-from .catalog import Folder, Part, runs, snapshots, store
+from .catalog import select
+from .files import Folder, data_folder, store
+from .split import Part
 
 
 def open_ensemble(
-    folder: Folder, part: Part | None = None, *, case: str | None = None, holdout: float = 0.2, validation: float = 0.1
+    folder: Folder,
+    part: Part | None = None,
+    *,
+    case: str | None = None,
+    holdout: float | None = None,
+    validation: float | None = None,
 ) -> xr.Dataset:
     """The finished runs, with dimensions `(run, time, x, y, z)` and no missing value.
 
     `time` ends where the first run became unresolved. Those runs have the most power, so a mean over
     the survivors would be biased. A sweep needs its `case`, unless all its cases share their coordinates.
     """
-    chosen = runs(folder, part, case=case, holdout=holdout, validation=validation)
-    counts = snapshots(folder, chosen).run_id.value_counts().reindex(chosen.run_id, fill_value=0)
+    chosen, rows = select(folder, part, case, holdout, validation)
+    counts = rows.run_id.value_counts().reindex(chosen.run_id, fill_value=0)
     if counts.empty or counts.min() == 0:
         cause = "no such run is finished" if counts.empty else f"{counts.idxmin()} has no resolved snapshot"
         raise ValueError(f"{folder} has no time that all runs share: {cause}; `psistream.snapshots` lists the rest")
-    members = [
-        xr.open_zarr(store(folder, run_id), chunks=None).isel(time=slice(counts.min())) for run_id in chosen.run_id
-    ]
+    root, members = data_folder(folder), []
+    for run_id, indices in rows.groupby("run_id", sort=False).snapshot:
+        times, group = list(indices[: counts.min()]), store(root, str(run_id))
+        members.append(xr.open_zarr(group, chunks=None).isel(time=times))
+        for field, time in product(members[-1].data_vars, times):
+            group.check(str(field), time)
     if not all(member.coords.equals(members[0].coords) for member in members):
         raise ValueError(f"the runs differ in grid, box or times; give one `case` of {sorted(set(chosen.case_name))}")
     # One task for each snapshot, and not for each of its small chunks.

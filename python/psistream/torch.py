@@ -9,11 +9,13 @@ import torch
 import zarr
 from torch.utils.data import Dataset
 
-from .catalog import Folder, Part, runs, snapshots, store
+from .catalog import select
+from .files import Folder, data_folder, store
+from .split import Part
 
 
 class Snapshots(Dataset[dict[str, torch.Tensor]]):
-    """Each stored and resolved snapshot in one `part` of the split by seed, as `a`, `seed` and its `fields`."""
+    """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`."""
 
     def __init__(
         self,
@@ -22,11 +24,11 @@ class Snapshots(Dataset[dict[str, torch.Tensor]]):
         *,
         fields: Sequence[str] = ("psi", "potential"),
         case: str | None = None,
-        holdout: float = 0.2,
-        validation: float = 0.1,
+        holdout: float | None = None,
+        validation: float | None = None,
     ) -> None:
-        self.folder, self.fields = folder, fields
-        self.rows = snapshots(folder, runs(folder, part, case=case, holdout=holdout, validation=validation))
+        self.folder, self.fields = data_folder(folder), fields
+        self.rows = select(folder, part, case, holdout, validation)[1]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,8 +40,6 @@ class Snapshots(Dataset[dict[str, torch.Tensor]]):
             "seed": torch.tensor(int(row.seed), dtype=torch.uint64),
         }
         for name in self.fields:
-            values = np.asarray(zarr.open_array(store(self.folder, row.run_id) / name, mode="r")[int(row.snapshot)])
-            if np.isnan(values.flat[0]):
-                raise OSError(f"{name} of {row.run_id} at a = {row.a} is missing; run `psistream verify {self.folder}`")
-            sample[name] = torch.from_numpy(values)
+            array = zarr.open_array(store(self.folder, row.run_id), path=name, mode="r")
+            sample[name] = torch.from_numpy(np.asarray(array[int(row.snapshot)]))
         return sample

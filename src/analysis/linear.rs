@@ -1,20 +1,12 @@
-//! Linear theory: each mode of δ and of the phase θ evolves by itself.
-//!
-//! ```text
-//! dδ/dτ = λk²θ        dθ/dτ = −(λk²/4)δ + (3/2) a Ωm H₀² δ/(λk²)
-//! ```
+//! A snapshot moved in time by linear theory.
 
-use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::envelope::wave;
 use super::phase::unwrapped;
 use super::{contrast, normalise};
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Cosmology, LinearGrowth};
 use crate::field::{Fft3, Modes, Snapshot};
-
-/// Even in ln a. Their number is fixed, so that the result is smooth in a.
-const STEPS: usize = 48;
 
 /// The modes of δ and of θ.
 pub struct Linear {
@@ -27,8 +19,8 @@ impl Linear {
         let (grid, mut fft) = (start.grid, Fft3::new(start.grid.n));
         let first = [contrast(&start.psi).0, unwrapped(start, cosmology)].map(|field| fft.forward_real(&field));
 
-        let steps = steps(start.a, a, cosmology);
-        let transfer = |square: usize| transfer(square as f64 * grid.fundamental().powi(2), &steps, cosmology);
+        let growth = LinearGrowth::new(start.a, a, cosmology);
+        let transfer = |square: usize| growth.transfer(square as f64 * grid.fundamental().powi(2));
         let transfers: Vec<_> = (0..=3 * (grid.n / 2).pow(2)).into_par_iter().map(transfer).collect();
         let [contrast, phase] = [0, 1].map(|to| {
             let [from_contrast, from_phase] =
@@ -47,40 +39,6 @@ impl Linear {
         normalise(&mut psi, grid);
         Snapshot { grid, a, psi, potential }
     }
-}
-
-/// For each wavenumber, what δ is multiplied by between two scale factors if it starts in the growing mode.
-pub fn growth(start: f64, end: f64, cosmology: &Cosmology) -> impl Fn(f64) -> f64 {
-    let (steps, phase) = (steps(start, end, cosmology), cosmology.growing_phase(start));
-    move |k| {
-        let [[of_contrast, _], [of_phase, _]] = transfer(k * k, &steps, cosmology);
-        of_contrast + of_phase * phase(k * k)
-    }
-}
-
-/// The mean scale factor and the super-comoving time of each.
-fn steps(start: f64, end: f64, cosmology: &Cosmology) -> Vec<(f64, f64)> {
-    let nodes = (0..=STEPS).map(|step| start * (end / start).powf(step as f64 / STEPS as f64));
-    nodes.tuple_windows().map(|(a0, a1)| ((a0 * a1).sqrt(), cosmology.tau(a0, a1))).collect()
-}
-
-/// What a unit δ and a unit θ become, as (δ, θ). Each step is exact for its mean scale factor.
-fn transfer(k2: f64, steps: &[(f64, f64)], cosmology: &Cosmology) -> [[f64; 2]; 2] {
-    if k2 == 0.0 {
-        return [[0.0; 2]; 2];
-    }
-    let flow = cosmology.lambda() * k2;
-    steps.iter().fold([[1.0, 0.0], [0.0, 1.0]], |modes, &(a, dtau)| {
-        let square = a * cosmology.poisson() - flow * flow / 4.0;
-        let rate = square.abs().sqrt().max(1e-150);
-        let (odd, even) = match rate * dtau {
-            angle if square > 0.0 => (angle.sinh(), angle.cosh()),
-            angle => angle.sin_cos(),
-        };
-        modes.map(|[delta, theta]| {
-            [even * delta + odd / rate * flow * theta, even * theta + odd / rate * square / flow * delta]
-        })
-    })
 }
 
 #[cfg(test)]

@@ -3,21 +3,22 @@
 pub mod envelope;
 mod gravity;
 pub mod linear;
+mod noise;
 pub mod phase;
 mod reach;
+mod resolution;
 mod scores;
 
 pub use gravity::{Gravity, Shell, contrast};
+pub use noise::Noise;
 pub use reach::Reach;
+pub use resolution::{MAX_GRID_ERROR, grid_error};
 pub use scores::{Scores, Truth, density_pdf};
 
 use rayon::prelude::*;
 
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Fft3, Grid, Real, Snapshot, sum_cells, widen};
-
-/// A run is unresolved once its edge mass passes this.
-pub const UNRESOLVED_EDGE_MASS: f64 = 1e-3;
+use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot, sum_cells, widen};
 
 /// How far a snapshot can be trusted, and its power spectrum.
 #[derive(Clone, Debug)]
@@ -27,8 +28,13 @@ pub struct Diagnostics {
     /// |Δ(K + aW) − ∫W da| / |aW|, where the history is known.
     pub energy_error: Option<f64>,
     pub edge_mass: f64,
+    pub grid_error: f64,
     pub max_density: f64,
+    /// The least and the greatest V.
+    pub potential_range: [f64; 2],
     pub spectrum: Vec<Shell>,
+    /// For each shell, whether its power can be trusted if the run is resolved.
+    pub is_converged: Vec<bool>,
 }
 
 impl Diagnostics {
@@ -45,30 +51,60 @@ pub struct History {
     pub energy: f64,
     /// The factor of mass that has been divided out.
     pub renormalised: f64,
+    pub steps: u64,
+    pub noise: Noise,
 }
 
-/// Completes ψ to a snapshot and measures it. `reach` is that of ψ, where the caller has it.
+/// How well a grid holds a field.
+pub struct Resolution {
+    pub reach: Reach,
+    pub grid_error: f64,
+}
+
+impl Resolution {
+    /// `modes` are those of `psi`. The grid's error is estimated unless it is `known`.
+    pub fn of<T: Real>(psi: &[Complex<T>], modes: Modes<T>, grid: Grid, known: Option<f64>) -> Self {
+        Self { reach: Reach::of(&modes), grid_error: known.unwrap_or_else(|| grid_error(psi, modes, grid)) }
+    }
+
+    pub fn measure<T: Real>(psi: &[Complex<T>], grid: Grid) -> Self {
+        Self::of(psi, Fft3::new(grid.n).forward(psi), grid, None)
+    }
+}
+
+/// Completes ψ to a snapshot and measures it.
 pub fn observe<T: Real>(
     psi: Vec<Complex<T>>,
     grid: Grid,
     a: f64,
     cosmology: &Cosmology,
-    reach: Option<Reach>,
+    Resolution { reach, grid_error }: Resolution,
     history: Option<History>,
 ) -> (Snapshot<T>, Diagnostics) {
-    let reach = reach.unwrap_or_else(|| Reach::of(&Fft3::new(grid.n).forward(&psi)));
     let (gravity, potential) = Gravity::with_potential(&psi, grid, cosmology);
     let (kinetic, binding) = (reach.kinetic_energy(grid, cosmology), a * gravity.energy);
     // A uniform field has no binding energy to compare with.
     let error = |history: History| ((kinetic + binding - history.energy) / binding).abs();
+    let (noise, steps) = history.map_or((Noise::default(), 1), |history| (history.noise, history.steps));
     let diagnostics = Diagnostics {
         mass_error: ((1.0 + gravity.mean_contrast) * history.map_or(1.0, |history| history.renormalised) - 1.0).abs(),
         energy_error: history.map(error).filter(|error| error.is_finite()),
         edge_mass: reach.edge_mass(grid.n),
+        grid_error,
         max_density: gravity.max_density,
+        potential_range: range(&potential),
+        is_converged: noise.converged(&gravity.spectrum, grid.box_size, steps),
         spectrum: gravity.spectrum,
     };
     (Snapshot { grid, a, psi, potential }, diagnostics)
+}
+
+/// The least and the greatest of `values`.
+pub fn range<T: Real>(values: &[T]) -> [f64; 2] {
+    let none = [f64::INFINITY, f64::NEG_INFINITY];
+    let join =
+        |a: [f64; 2], b: [f64; 2]| [if b[0] < a[0] { b[0] } else { a[0] }, if b[1] > a[1] { b[1] } else { a[1] }];
+    values.par_chunks(1 << 14).map(|part| part.iter().map(|v| [v.wide(); 2]).fold(none, join)).reduce(|| none, join)
 }
 
 /// Completes ψ to a snapshot, without measuring it.

@@ -41,7 +41,7 @@ pub struct RunRow {
     pub status: String,
     /// Snapshots in the catalog; they are the first ones of the run.
     pub snapshots: i64,
-    /// The last scale factor at which the grid was seen to hold the field.
+    /// Up to this scale factor the grid's error in the density is under 1%. Zero if it never was.
     pub resolved_until: f64,
     pub grid: i64,
     pub box_mpc_h: f64,
@@ -75,10 +75,16 @@ pub struct SnapshotRow {
     pub mass_error: f64,
     /// The Layzer–Irvine error over |aW|; null for imported or uniform fields.
     pub energy_error: Option<f64>,
-    /// The share of the mass beyond 3/4 of Nyquist. Above 0.001 the snapshot is unresolved.
+    /// The share of the mass beyond 3/4 of Nyquist.
     pub edge_mass: f64,
+    /// An upper estimate of the grid's error in the density. Above 0.01 the run is unresolved. Null in format 1.
+    pub grid_error: Option<f64>,
     /// The peak of |ψ|².
     pub max_density: f64,
+    /// The least V, in (km/s)². Null in format 1.
+    pub min_potential: Option<f64>,
+    /// The greatest V, likewise.
+    pub max_potential: Option<f64>,
     /// Ties the row to its shards; null where snapshots are not kept.
     pub checksum: Option<String>,
 }
@@ -90,8 +96,8 @@ pub struct SpectrumRow {
     pub snapshot: i64,
     /// The mean wavenumber of the shell, in h/Mpc.
     pub k: f64,
-    /// In (Mpc/h)³.
-    pub power: f64,
+    /// In (Mpc/h)³. Null where the run does not get it right to 10%.
+    pub power: Option<f64>,
     /// Modes in the shell, with k and −k both counted.
     pub modes: i64,
 }
@@ -122,7 +128,7 @@ pub struct TrainingRow {
 pub struct EvaluationRow {
     /// model; prior, which is the model before training; or a baseline.
     pub method: String,
-    /// The folder that was given to `evaluate --dataset`; empty for the model's own dataset.
+    /// Empty for the runs that the model was made with; otherwise the scored folder, relative to the model's.
     pub dataset: String,
     pub run_id: String,
     pub snapshot: i64,
@@ -147,6 +153,8 @@ pub struct EvaluationRow {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EvaluationSpectrumRow {
     pub method: String,
+    /// As in `evaluation`. Null in format 1.
+    pub dataset: Option<String>,
     pub run_id: String,
     pub snapshot: i64,
     /// The mean wavenumber of the shell, in h/Mpc.
@@ -162,6 +170,8 @@ pub struct EvaluationSpectrumRow {
 pub struct EvaluationPdfRow {
     /// As in `evaluation`, or truth.
     pub method: String,
+    /// As in `evaluation`. Null in format 1.
+    pub dataset: Option<String>,
     pub run_id: String,
     pub snapshot: i64,
     /// The middle of a bin of |ψ|² that is a tenth of a decade wide.

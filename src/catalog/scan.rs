@@ -1,10 +1,9 @@
-//! A table's folder as a DataFusion table.
+//! A table's files as a DataFusion table.
 //!
 //! DataFusion's own reader makes several asynchronous requests for each file, which is most of a
 //! query's time when files are many and small. This one reads each whole and checks it, so it also
 //! never sees half of a file that a live run is replacing.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -19,27 +18,20 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use itertools::Itertools;
 
-use super::read_columns;
-use crate::durable::unless_absent;
+use super::TableFile;
 
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
 
+/// A whole table, or the files that one thread reads of it and the columns that it takes.
 #[derive(Debug)]
-pub struct Folder {
-    pub path: PathBuf,
+pub struct Files {
+    pub files: Vec<TableFile>,
     pub schema: SchemaRef,
 }
 
-/// The files that one thread reads, and the columns that it takes.
-#[derive(Debug)]
-struct Files {
-    paths: Vec<PathBuf>,
-    schema: SchemaRef,
-}
-
 #[async_trait::async_trait]
-impl TableProvider for Folder {
+impl TableProvider for Files {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -57,14 +49,11 @@ impl TableProvider for Folder {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema =
             projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
-        let entries = unless_absent(self.path.read_dir())?.into_iter().flatten();
-        let mut paths: Vec<_> = entries.map_ok(|entry| entry.path()).try_collect()?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "parquet") && !is_hidden(path));
-        paths.sort();
-        let threads = session.config().target_partitions().min(paths.len().div_ceil(64)).max(1);
+        let count = self.files.len();
+        let threads = session.config().target_partitions().min(count.div_ceil(64)).max(1);
         let share = |thread: usize| -> Arc<dyn PartitionStream> {
-            let paths = paths[thread * paths.len() / threads..(thread + 1) * paths.len() / threads].to_vec();
-            Arc::new(Files { paths, schema: schema.clone() })
+            let files = self.files[thread * count / threads..(thread + 1) * count / threads].to_vec();
+            Arc::new(Files { files, schema: schema.clone() })
         };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema.clone(),
@@ -77,11 +66,6 @@ impl TableProvider for Folder {
     }
 }
 
-/// Such as the `._name` files that macOS leaves on shared disks.
-fn is_hidden(path: &std::path::Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
 impl PartitionStream for Files {
     fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -89,10 +73,10 @@ impl PartitionStream for Files {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
-        let batches = self.paths.clone().into_iter().batching(move |paths| {
+        let batches = self.files.clone().into_iter().batching(move |files| {
             let (mut batches, mut rows) = (Vec::new(), 0);
-            for path in paths {
-                match read_columns(&path, schema.fields()) {
+            for file in files {
+                match file.read_columns(schema.fields()) {
                     Ok(read) => {
                         rows += read.iter().map(RecordBatch::num_rows).sum::<usize>();
                         batches.extend(read);

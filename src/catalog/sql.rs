@@ -4,25 +4,43 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use futures::StreamExt;
+use itertools::Itertools;
 
-use super::scan::Folder;
-use super::{Catalog, tables};
+use super::scan::Files;
+use super::{TableFile, tables};
 use crate::error::{Error, Result};
 
-/// The result has at least one batch, so that an empty one still names its columns.
-pub async fn query(catalog: &Catalog, sql: &str) -> Result<Vec<RecordBatch>> {
+/// Hands `take` the result a batch at a time, and at least one, so that an empty result still names its
+/// columns. Joins, sorts and groups may hold `memory` bytes between them.
+pub async fn query(
+    files: Vec<TableFile>,
+    sql: &str,
+    memory: usize,
+    mut take: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
     let config = SessionConfig::new().with_target_partitions(rayon::current_num_threads());
-    let context = SessionContext::new_with_config(config);
+    // Spilling would only trade the bound on memory for a full disk.
+    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory, 1.0).with_disk_manager_builder(no_disk);
+    let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(explain)?);
+    let mut by_table = files.into_iter().into_group_map_by(|file| file.table);
     for table in tables() {
-        let folder = Folder { path: catalog.0.join(table.name), schema: table.schema.into() };
-        context.register_table(table.name, Arc::new(folder)).map_err(explain)?;
+        let files = Files { files: by_table.remove(table.name).unwrap_or_default(), schema: table.schema.into() };
+        context.register_table(table.name, Arc::new(files)).map_err(explain)?;
     }
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     let frame = context.sql_with_options(sql, read_only).await.map_err(explain)?;
-    let empty = RecordBatch::new_empty(frame.schema().inner().clone());
-    let batches = frame.collect().await.map_err(explain)?;
-    Ok(if batches.is_empty() { vec![empty] } else { batches })
+    let mut batches = frame.execute_stream().await.map_err(explain)?;
+    let first = batches.next().await.unwrap_or_else(|| Ok(RecordBatch::new_empty(batches.schema())));
+    take(first.map_err(explain)?)?;
+    while let Some(batch) = batches.next().await {
+        take(batch.map_err(explain)?)?;
+    }
+    Ok(())
 }
 
 fn explain(error: DataFusionError) -> Error {
@@ -31,6 +49,10 @@ fn explain(error: DataFusionError) -> Error {
         DataFusionError::IoError(_) => {
             Error::Failed(format!("{message}\n  fix: `psistream verify` names damaged files"))
         }
+        DataFusionError::ResourcesExhausted(_) => Error::input(
+            "the query needs more memory than it may use",
+            "check that each join has its condition; select fewer rows or columns; or raise `--memory-mib`",
+        ),
         _ => Error::input(
             message,
             "give one SELECT statement; without SQL, `psistream query` lists the tables and columns",

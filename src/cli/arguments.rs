@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::field::{Device, Devices, Downsample};
 use crate::pipeline::Shard;
@@ -62,14 +62,17 @@ pub enum Verb {
         sql: Option<String>,
         #[arg(long, default_value = "table")]
         format: Format,
+        /// The memory that joins, sorts and groups may use, and at most half of what there is
+        #[arg(long, value_name = "MIB", default_value_t = 2048)]
+        memory_mib: u32,
     },
-    /// Check every committed snapshot and row; `run` then remakes what is damaged
+    /// Check every snapshot, table and model; `run` then remakes what is damaged
     #[command(after_help = examples(&["verify out/ensemble"]))]
     Verify { folder: PathBuf },
     /// Score a model and the baselines on every snapshot that it has not seen
     #[command(after_help = examples(&["evaluate out/quickstart", "evaluate out/quickstart --dataset out/other-seeds"]))]
     Evaluate {
-        /// The output folder of a pipeline with [train]
+        /// The output folder of a pipeline with [train], or a model's own folder
         folder: PathBuf,
         /// Score on this dataset in place of the model's own
         #[arg(long, value_name = "DIR")]
@@ -86,7 +89,12 @@ pub enum Verb {
     Predict(Predict),
     /// Write report.html, with pictures of the dataset and the model
     #[command(after_help = examples(&["report out/quickstart"]))]
-    Report { folder: PathBuf },
+    Report {
+        folder: PathBuf,
+        /// Where to write it [default: the folder or, if that is read-only, <its name>-report here]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
     /// Write one snapshot to an .npz file
     #[command(after_help = examples(&["export out/quickstart --run seed-0000 --a 0.06 --out snapshot.npz"]))]
     Export {
@@ -113,6 +121,18 @@ pub enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Arguments {
+    /// Refuses a URL wherever a path is expected.
+    pub fn parse_checked() -> crate::error::Result<Self> {
+        let mut matches = Self::command().get_matches();
+        if let Some((_, flags)) = matches.subcommand() {
+            let paths = flags.ids().filter_map(|id| flags.try_get_one::<PathBuf>(id.as_str()).ok().flatten());
+            paths.into_iter().try_for_each(|path| crate::paths::check_local(&path.to_string_lossy()))?;
+        }
+        Ok(Self::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
+    }
+}
+
 #[derive(Args)]
 pub struct PipelineFile {
     #[arg(value_name = "PIPELINE.toml")]
@@ -120,11 +140,14 @@ pub struct PipelineFile {
     /// Override a setting, as in --set simulation.grid=64; may be repeated
     #[arg(long, value_name = "TABLE.KEY=VALUE")]
     pub set: Vec<String>,
+    /// Take only this case of a sweep or list, whose settings --set then overrides too; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub case: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct Predict {
-    /// The output folder of a pipeline [default: untrained interpolation]
+    /// The output folder of a pipeline, or a model's own folder [default: untrained interpolation]
     pub folder: Option<PathBuf>,
     /// An .npz with psi and potential, or a dataset's folder
     pub input: PathBuf,
@@ -145,7 +168,7 @@ pub struct Predict {
     /// Without a model: how the input was made: sample, mean or spectral [default: sample]
     #[arg(long, value_parser = downsample)]
     pub downsample: Option<Downsample>,
-    /// Allow a scale factor, box, grid or cosmology outside the training set
+    /// Allow an input that is outside the training set, unresolved or inconsistent
     #[arg(long)]
     pub extrapolate: bool,
     /// Where the model runs

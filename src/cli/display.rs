@@ -78,6 +78,7 @@ impl View {
             match Duration::try_from_secs_f64(elapsed.as_secs_f64() * (total - done) / (done - stage.inherited as f64))
             {
                 _ if self.has_ended => format!("done in {}", duration(elapsed)),
+                _ if !stage.is_steady => "as they come".into(),
                 Ok(left) => format!("{} left", duration(left)),
                 Err(_) => "starting".into(),
             };

@@ -4,6 +4,7 @@ mod arguments;
 mod display;
 #[cfg(feature = "sql")]
 mod query;
+mod signals;
 mod text;
 
 use std::io::Write;
@@ -11,19 +12,18 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use itertools::Itertools;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Cost, Plan};
 use crate::dataset::{self, Dataset};
 use crate::error::{Error, Result};
 use crate::field::Devices;
-use crate::learn::{ModelFolder, Request};
-use crate::pipeline::{self, Progress, Shard, Summary};
+use crate::learn::Request;
+use crate::pipeline::{self, Shard, Summary};
 use arguments::{Arguments, PipelineFile, Verb};
 use display::Display;
+use signals::Supervisor;
 
 #[derive(Clone, Copy)]
 enum Exit {
@@ -34,9 +34,8 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
     let display = Display::start_logging();
-    let exit = dispatch(arguments, &display).unwrap_or_else(|error| {
+    let exit = Arguments::parse_checked().and_then(|arguments| dispatch(arguments, &display)).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error}");
         match error {
             Error::Setting { .. } | Error::Input { .. } => Exit::BadInput,
@@ -63,7 +62,7 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
     match verb {
         Verb::Run { pipeline, out, shard, devices } => run(&pipeline, out, shard, devices.into(), display),
         Verb::Plan { pipeline, json } => {
-            let plan = Plan::load(&pipeline.file, &pipeline.set)?;
+            let plan = Plan::load(&pipeline.file, &pipeline.set, &pipeline.case)?;
             let cost = rayon::scope(|_| Cost::of(&plan)).map_err(|error| plan.locate(error))?;
             print(if json { serde_json::to_string_pretty(&cost).map_err(failed)? + "\n" } else { text::cost(&cost) })
         }
@@ -78,10 +77,11 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
             ))
         }
         #[cfg(feature = "sql")]
-        Verb::Query { folder, sql, format } => query::answer(&Dataset::at(&folder), sql.as_deref(), format),
+        Verb::Query { folder, sql, format, memory_mib } => {
+            query::answer(&Dataset::at(&folder), sql, format, memory_mib)
+        }
         Verb::Verify { folder } => {
-            let mut verdict = dataset::verify(&Dataset::at(&folder))?;
-            verdict.findings.extend(ModelFolder::at(&folder).verify().err().map(|error| error.to_string()));
+            let verdict = pipeline::verify(&Dataset::at(&folder))?;
             print(text::verdict(&verdict))?;
             Ok(if verdict.findings.is_empty() { Exit::Done } else { Exit::Failed })
         }
@@ -89,8 +89,7 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
             let work = async |progress, stop| {
                 pipeline::evaluate(&folder, dataset.as_deref(), extrapolate, devices.into(), &progress, stop).await
             };
-            let (marks, race) = supervise(display, work)?;
-            print(text::marks(&marks, race.as_ref()))
+            print(text::evaluation(&Supervisor::start(display)?.run(work)?))
         }
         Verb::Predict(flags) => {
             let request = Request {
@@ -103,12 +102,11 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
                 downsample: flags.downsample,
                 extrapolates: flags.extrapolate,
                 device: flags.device,
-                memory: config::memory_limit().unwrap_or(u64::MAX),
                 out: &flags.out,
             };
             print(text::prediction(&rayon::scope(|_| request.answer())?, &flags.out))
         }
-        Verb::Report { folder } => report(&folder),
+        Verb::Report { folder, out } => report(&Supervisor::start(display)?, &folder, out.as_deref()),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "psistream", &mut script);
@@ -120,8 +118,9 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
         }
         Verb::Import { manifest, out } => {
             let (began, (import, manifest)) = (Instant::now(), config::load_import(&manifest)?);
-            let (runs, outcomes): (Vec<_>, Vec<_>) = import.write(&manifest, &Dataset::at(&out))?.into_iter().unzip();
-            print(text::summary(&Summary::new(&runs, &outcomes, &out), began.elapsed()))
+            let dataset = Dataset::at(&out);
+            let (runs, outcomes): (Vec<_>, Vec<_>) = import.write(&manifest, &dataset)?.into_iter().unzip();
+            print(text::summary(&Summary::new(&runs, &outcomes, &dataset, None), began.elapsed()))
         }
     }
 }
@@ -133,15 +132,16 @@ fn run(
     devices: Devices,
     display: &Display,
 ) -> Result<Exit> {
-    let (began, mut plan) = (Instant::now(), Plan::load(&file.file, &file.set)?);
+    let (began, mut plan) = (Instant::now(), Plan::load(&file.file, &file.set, &file.case)?);
     plan.devices = devices;
     // Other shards may still be at work.
     let (simulates, reports) = (!plan.runs.is_empty(), plan.reports && shard.is_none());
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
-    let summary = supervise(display, async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;
+    let supervisor = Supervisor::start(display)?;
+    let summary = supervisor.run(async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;
     print(text::summary(&summary, began.elapsed()))?;
     if reports {
-        report(&out)?;
+        report(&supervisor, &out, None)?;
     }
     if simulates && summary.stopped_unresolved {
         tracing::warn!("{}", text::unresolved(&summary));
@@ -150,26 +150,9 @@ fn run(
     Ok(Exit::Done)
 }
 
-fn report(folder: &Path) -> Result<Exit> {
-    print(format!("Report   {}\n", rayon::scope(|_| crate::report::write(folder))?.display()))
-}
-
-/// Runs stages to their end, draws their progress, and turns a signal into a request to stop.
-fn supervise<T>(display: &Display, work: impl AsyncFnOnce(Progress, CancellationToken) -> Result<T>) -> Result<T> {
-    let (progress, stop) = (Progress::default(), CancellationToken::new());
-    runtime().build().map_err(failed)?.block_on(async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
-        let stopper = stop.clone();
-        tokio::spawn(async move {
-            tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
-            tracing::info!("stopping; a second Ctrl-C ends at once, and loses nothing that is committed");
-            stopper.cancel();
-            interrupt.recv().await;
-            std::process::exit(Exit::Failed as i32);
-        });
-        display.showing(&progress, work(progress.clone(), stop)).await
-    })
+fn report(supervisor: &Supervisor, folder: &Path, out: Option<&Path>) -> Result<Exit> {
+    let page = supervisor.run(async |_, stop| pipeline::report(folder, out, stop).await)?;
+    print(format!("Report   {}\n", page.display()))
 }
 
 fn runtime() -> tokio::runtime::Builder {

@@ -1,46 +1,96 @@
 //! `psistream query`.
 
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::io::{self, BufWriter, Write};
 
+use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
+use arrow::json::writer::JsonArray;
 
 use super::arguments::Format;
 use super::{Exit, failed, print, runtime};
 use crate::catalog::{self, sql};
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-pub fn answer(dataset: &Dataset, sql: Option<&str>, format: Format) -> Result<Exit> {
-    dataset.manifest()?;
-    let Some(sql) = sql else { return print(tables()) };
+/// A table is laid out whole, at several times the size of its values. The other formats are streamed.
+const MAX_TABLE_CELLS: usize = 2_000_000;
+
+/// Standard output, until its reader has seen enough.
+struct Output;
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(Exit::Done as i32),
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+enum Printer {
+    Table(Vec<RecordBatch>),
+    Csv(Box<arrow::csv::Writer<BufWriter<Output>>>),
+    Json(arrow::json::Writer<BufWriter<Output>, JsonArray>),
+}
+
+pub fn answer(dataset: &Dataset, sql: Option<String>, format: Format, memory_mib: u32) -> Result<Exit> {
+    let Some(sql) = sql else { return dataset.manifest().and_then(|_| print(tables())) };
+    let files = crate::pipeline::table_files(dataset)?;
+    let memory = (u64::from(memory_mib) << 20).min(crate::memory::limit() / 2) as usize;
     // DataFusion recurses once for each term of a long `a OR b OR …`.
     let runtime = runtime().thread_stack_size(128 << 20).build().map_err(failed)?;
-    let (catalog, sql) = (dataset.catalog.clone(), sql.to_string());
-    let batches =
-        runtime.block_on(runtime.spawn(async move { sql::query(&catalog, &sql).await })).map_err(failed)??;
-    let mut text = Vec::new();
-    let mut render = || -> Result<(), ArrowError> {
+    let work = async move {
+        let mut printer = Printer::new(format);
+        sql::query(files, &sql, memory, |batch| printer.add(batch)).await?;
+        printer.finish().map_err(failed)
+    };
+    runtime.block_on(runtime.spawn(work)).map_err(failed)?.map(|()| Exit::Done)
+}
+
+impl Printer {
+    fn new(format: Format) -> Self {
+        let output = BufWriter::with_capacity(1 << 16, Output);
         match format {
-            Format::Table => {
-                text.extend(format!("{}\n", arrow::util::pretty::pretty_format_batches(&batches)?).bytes())
+            Format::Table => Self::Table(Vec::new()),
+            Format::Csv => Self::Csv(arrow::csv::Writer::new(output).into()),
+            Format::Json => Self::Json(arrow::json::WriterBuilder::new().with_explicit_nulls(true).build(output)),
+        }
+    }
+
+    fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        match self {
+            Self::Csv(writer) => writer.write(&batch).map_err(failed),
+            Self::Json(writer) => writer.write(&batch).map_err(failed),
+            Self::Table(batches) => {
+                batches.push(batch);
+                if batches.iter().map(|batch| batch.num_rows() * batch.num_columns()).sum::<usize>() <= MAX_TABLE_CELLS
+                {
+                    return Ok(());
+                }
+                let problem = format!("the result has over {MAX_TABLE_CELLS} values, too many for a table");
+                Err(Error::input(problem, "add a LIMIT, or use `--format csv` or `--format json`"))
             }
-            Format::Csv => {
-                let mut writer = arrow::csv::Writer::new(&mut text);
-                batches.iter().try_for_each(|batch| writer.write(batch))?;
-            }
-            Format::Json => {
-                let mut writer = arrow::json::WriterBuilder::new()
-                    .with_explicit_nulls(true)
-                    .build::<_, arrow::json::writer::JsonArray>(&mut text);
-                batches.iter().try_for_each(|batch| writer.write(batch))?;
+        }
+    }
+
+    fn finish(self) -> Result<(), ArrowError> {
+        match self {
+            Self::Table(batches) => writeln!(Output, "{}", arrow::util::pretty::pretty_format_batches(&batches)?)?,
+            Self::Csv(writer) => writer.into_inner().flush()?,
+            Self::Json(mut writer) => {
                 writer.finish()?;
-                text.push(b'\n');
+                let mut output = writer.into_inner();
+                writeln!(output)?;
+                output.flush()?;
             }
         }
         Ok(())
-    };
-    render().map_err(failed)?;
-    print(text)
+    }
 }
 
 fn tables() -> String {

@@ -9,10 +9,13 @@ use itertools::Itertools;
 use crate::config::{CaseScales, Cost, RunCost};
 use crate::dataset::Verdict;
 use crate::learn::{Marks, MethodMeans, Prediction};
-use crate::pipeline::{Presence, Race, Rerun, Summary};
+use crate::pipeline::{Advice, Evaluated, Presence, Race, Rerun, Summary};
+use crate::solver::MAX_GRID;
 
 /// Lists longer than this are cut short.
 const SHOWN: usize = 20;
+/// A run is known to be resolved only at the ends of its steps, so advice to end sooner leaves a margin.
+const EARLIER: f64 = 0.95;
 
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
@@ -33,6 +36,10 @@ fn abridged(lines: impl ExactSizeIterator<Item = String>, rest: &str) -> Vec<Str
     lines.take(SHOWN).chain(more).collect()
 }
 
+fn grid_of(side: usize) -> String {
+    if side <= MAX_GRID { format!("a grid of {side}") } else { format!("no grid up to the limit of {MAX_GRID}") }
+}
+
 pub fn summary(summary: &Summary, elapsed: Duration) -> String {
     let Summary { folder, runs, snapshots, bytes, reruns, .. } = summary;
     let resolved = if reruns.is_empty() { "all resolved".into() } else { format!("{} unresolved", reruns.len()) };
@@ -48,9 +55,7 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
     ];
     if let Some((weights, scores)) = &summary.model {
         lines.push(format!("Model    {}", weights.display()));
-        lines.extend(
-            Some(marks(scores, None)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())),
-        );
+        lines.extend(Some(marks(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())));
     }
     if !reruns.is_empty() {
         lines.push(
@@ -63,17 +68,27 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
         lines.extend(abridged(summary.presence.iter().map(line), ""));
         lines.push("To rerun on a finer grid:".into());
         let line = |Rerun { run, resolved_until, grid }: &_| {
-            format!("  {}: resolved until a = {resolved_until:.4}; a grid of {grid} should do", run.id)
+            format!("  {}: resolved until a = {resolved_until:.4}; {} should do", run.id, grid_of(*grid))
         };
         lines.extend(abridged(reruns.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
     lines.join("\n") + "\n"
 }
 
-pub fn marks(Marks { runs, snapshots, methods, left_out }: &Marks, race: Option<&Race>) -> String {
+fn marks(marks: &Marks) -> String {
+    let Marks { dataset, runs, snapshots, methods, left_out } = marks;
     let mut lines = Vec::new();
     if !methods.is_empty() {
-        lines.push(format!("Mean errors on {} of {}", count(*snapshots, "held-out snapshot"), count(*runs, "run")));
+        let place = if dataset.is_empty() {
+            String::new()
+        } else {
+            format!(" in {dataset}, which is not the model's own dataset")
+        };
+        lines.push(format!(
+            "Mean errors on {} of {}{place}",
+            count(*snapshots, "held-out snapshot"),
+            count(*runs, "run")
+        ));
         let names = ["density", "psi", "power", "mass", "sp", "kdk"].map(|name| format!("{name:>10}"));
         lines.push(format!("  {:11}{}", "method", names.concat()));
         let line = |MethodMeans { method, means }: &_| format!("  {method:11}{:10.2e}", means.iter().format(""));
@@ -83,33 +98,56 @@ pub fn marks(Marks { runs, snapshots, methods, left_out }: &Marks, race: Option<
         let left_out = count(*left_out, "snapshot");
         lines.push(format!("No mean includes the {left_out} at scale factors that some held-out run did not reach."));
     }
+    lines.extend(marks.shortcoming());
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+pub fn evaluation(Evaluated { marks: scores, race, is_saved }: &Evaluated) -> String {
+    let mut lines = vec![marks(scores).trim_end().to_string()];
     if let Some(Race { run_id, a, model, solver }) = race {
         let solver =
             solver.map_or("cannot repeat this run".into(), |seconds| format!("takes {seconds:.3} s from the seed"));
         lines.push(format!("For {run_id} at a = {a}, the model takes {model:.3} s and the solver {solver}."));
     }
-    lines.iter().map(|line| format!("{line}\n")).collect()
+    if !is_saved {
+        lines.push("These scores are not saved, since the folder is read-only or the model is an earlier one.".into());
+    }
+    lines.join("\n") + "\n"
 }
 
-pub fn prediction(Prediction { is_trained, side, a }: &Prediction, out: &Path) -> String {
+pub fn prediction(Prediction { is_trained, side, a, shortcoming }: &Prediction, out: &Path) -> String {
     let method = if *is_trained { "the model" } else { "the untrained prior, since there is no model" };
-    format!("Wrote {side}³ at a = {a} to {}, from {method}\n", out.display())
+    let shortcoming = shortcoming.as_ref().map_or(String::new(), |sentence| format!("{sentence}\n"));
+    format!("Wrote {side}³ at a = {a} to {}, from {method}\n{shortcoming}", out.display())
 }
 
-pub fn unresolved(Summary { reruns, .. }: &Summary) -> String {
-    let grid = reruns.iter().map(|rerun| rerun.grid).max().unwrap_or_default();
-    let seeds = reruns.iter().map(|rerun| rerun.run.realization.seed).dedup().collect_vec();
-    let is_drawn =
-        reruns.iter().flat_map(|rerun| &rerun.run.case.settings.initial).all(|initial| initial.file.is_none());
-    let seeds = if is_drawn && seeds.len() <= 200 {
-        format!(" --set simulation.seeds=[{}]", seeds.iter().join(","))
-    } else {
-        String::new()
+pub fn unresolved(Summary { reruns, advice, .. }: &Summary) -> String {
+    let fix = |Advice { case, seeds, grid, resolved_until, is_from_file }: &Advice| {
+        let name = case.as_ref().map(|case| &case.name).filter(|name| !name.is_empty());
+        let end = (EARLIER * resolved_until * 1e4).floor() / 1e4;
+        let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
+        let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
+        if *grid > MAX_GRID {
+            return format!(
+                "  fix: {of_case}{} should do; use a smaller box or a lighter particle{or_earlier}",
+                grid_of(*grid)
+            );
+        }
+        if *is_from_file {
+            return format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}");
+        }
+        let flags = [
+            name.map(|name| format!("--case {name}")),
+            Some(format!("--set simulation.grid={grid}")),
+            (case.is_some() && seeds.len() <= 200)
+                .then(|| format!("--set simulation.seeds=[{}]", seeds.iter().join(","))),
+        ];
+        format!("  fix: run into a new --out with {}{or_earlier}", flags.iter().flatten().join(" "))
     };
     format!(
-        "error: {} stopped unresolved, with flows too fast for the grid; earlier snapshots are kept\n  \
-         fix: run into a new --out with --set simulation.grid={grid}{seeds}, or end at an earlier scale factor",
-        count(reruns.len(), "run")
+        "error: {} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
+        count(reruns.len(), "run"),
+        abridged(advice.iter().map(fix), " cases").join("\n")
     )
 }
 
@@ -122,7 +160,7 @@ pub fn verdict(Verdict { runs, sound_snapshots, unfinished, findings }: &Verdict
     }
     if !findings.is_empty() {
         lines.push(format!(
-            "{} damaged or missing; the command that made the folder remakes just that",
+            "{} damaged or missing; unless a fix is given, the command that made the folder remakes just that",
             count(findings.len(), "item")
         ));
     }
@@ -187,9 +225,9 @@ pub fn cost(cost: &Cost) -> String {
     let early = cost.runs.iter().filter(|run| run.stops_unresolved).count();
     if early > 0 {
         lines.push(format!(
-            "{} should become unresolved; a grid of {} should hold them all",
+            "{} should become unresolved; {} should hold them all",
             count(early, "run"),
-            total.grid_needed
+            grid_of(total.grid_needed)
         ));
     }
     lines.join("\n") + "\n"

@@ -7,18 +7,21 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::Plan;
-use super::resources::{BASE_BYTES, disk, memory, run_memory};
+use super::resources::{disk, memory, run_memory};
 use crate::cosmology::{Cosmology, half_mode_wavenumber};
 use crate::dataset::{Case, Dataset, Run, Settings};
 use crate::error::Result;
 use crate::field::{Complex, Precision, Real};
 use crate::initial::Method;
 use crate::learn::step_seconds;
+use crate::memory::BASE_BYTES;
 use crate::solver::{Forecast, Simulation, Solver, side_to_reach};
 
 /// Assumed, since a plan writes nothing: durable bytes a second, and seconds for each file.
 const DISK_RATE: f64 = 700e6;
 const FILE_SECONDS: f64 = 5e-4;
+/// What a start from particles adds, in steps on the full grid.
+const PARTICLE_WORK: f64 = 11.0;
 /// The most runs that are forecast from their own seed.
 const PROBES: usize = 400;
 
@@ -67,7 +70,7 @@ pub struct Total {
     pub memory_bytes: u64,
     pub disk_bytes: u64,
     pub files: u64,
-    /// A grid that should hold every run to its last snapshot.
+    /// A grid that should hold every run to its last snapshot. It may be over the limit.
     pub grid_needed: usize,
 }
 
@@ -93,27 +96,26 @@ impl Cost {
         };
         let speeds: std::collections::BTreeMap<_, _> = precisions.map(speed).collect();
         let mut runs = Vec::new();
+        let mut grid_needed = 0;
         for members in plan.manifest.cases.iter().map(|entry| &by_case[&entry.case.name]) {
             let case = &members[0].case;
             let Settings { cosmology, simulation, .. } = &case.settings;
             let probes = (PROBES * 200 / case.scale_factors.len().max(200) / by_case.len()).clamp(1, members.len());
-            let forecast =
-                |run: &&Run| Ok(plan.source(run).flow(run)?.forecast(*cosmology, simulation, &case.scale_factors));
+            let end = case.scale_factors[case.scale_factors.len() - 1];
+            let forecast = |run: &&Run| {
+                let flow = plan.source(run).flow(run)?;
+                let forecast = flow.forecast(*cosmology, simulation, &case.scale_factors);
+                let finer = || side_to_reach(Some(&flow), cosmology, simulation.grid, forecast.resolved_until, end);
+                let side = if forecast.resolved_until < end { finer() } else { simulation.grid };
+                Ok((forecast, side))
+            };
             let forecasts = members[..probes].par_iter().map(forecast).collect::<Result<Vec<_>>>()?;
             let cost = |(index, run): (usize, &&Run)| {
-                RunCost::new(run, forecasts[index % probes], speeds[&simulation.precision], index < probes)
+                RunCost::new(run, &forecasts[index % probes].0, speeds[&simulation.precision], index < probes)
             };
-            runs.extend(members.iter().enumerate().map(|member| (cost(member), case)));
+            runs.extend(members.iter().enumerate().map(cost));
+            grid_needed = forecasts.iter().map(|(_, side)| *side).fold(grid_needed, usize::max);
         }
-        let grid_for = |(run, case): &(RunCost, &std::sync::Arc<Case>)| match (
-            case.settings.simulation.grid,
-            case.scale_factors[case.scale_factors.len() - 1],
-        ) {
-            (side, end) if run.resolved_until < end => side_to_reach(side, run.resolved_until, end),
-            (side, _) => side,
-        };
-        let grid_needed = runs.iter().map(grid_for).max().unwrap_or_default();
-        let runs = runs.into_iter().map(|(run, _)| run).collect_vec();
 
         let stored = plan
             .train
@@ -140,12 +142,11 @@ impl Cost {
 }
 
 impl RunCost {
-    fn new(run: &Run, forecast: Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
+    fn new(run: &Run, forecast: &Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
         let (case, grid) = (&run.case, run.case.settings.simulation.full_grid());
         let (bytes, files) = disk(case, forecast.snapshots);
-        // Starting, and each snapshot, in steps on the full grid.
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-        let work = forecast.work + if is_particles { 15.0 } else { 4.0 } + 2.5 * forecast.snapshots as f64;
+        let work = forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 };
         // A grid that outgrows the caches costs more for each cell.
         let computing = work * grid.cells() as f64 * cell_seconds * (grid.n as f64 / 64.0).powf(0.3).clamp(1.0, 1.8);
         let writing = bytes / DISK_RATE + files as f64 * FILE_SECONDS;

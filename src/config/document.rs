@@ -10,7 +10,9 @@ use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use crate::dataset::{Dataset, RECORD};
 use crate::error::{At, Error, Result};
+use crate::seal::{self, Seal};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -50,6 +52,11 @@ impl Document {
                 "give a TOML file",
             ));
         }
+        let is_record = path.ends_with(RECORD) && Dataset::at(&path.with_file_name("")).has_manifest();
+        if seal::check(&bytes) == Seal::Broken && is_record {
+            let fix = "run the original pipeline, which writes it again; if you edited it, remove its last line";
+            return Err(Error::input(format!("{name} has changed since psistream wrote it"), fix));
+        }
         let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
         let table = text.parse().map_err(|error: toml::de::Error| {
             let place = quote(path, &text, error.span().map_or(0, |span| span.start));
@@ -61,7 +68,7 @@ impl Document {
         let mut document =
             Self { path: path.into(), text, table, overridden: Vec::new(), schema: || schemars::schema_for!(T) };
         let folder = std::path::absolute(path).at(path)?.with_file_name("");
-        document.table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, &folder));
+        map_paths(&mut document.table, &|path| anchored(path, &folder))?;
         for text in overrides {
             let Some((key, value)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
                 return Err(Error::input(
@@ -71,11 +78,17 @@ impl Document {
             };
             // A shell removes quotes, so what is no TOML value is text.
             let (key, mut value) = (key.trim(), value.trim().parse().unwrap_or_else(|_| value.into()));
-            anchor_paths(key.trim_end_matches('"'), &mut value, &std::env::current_dir().at(Path::new("."))?);
+            let here = std::env::current_dir().at(Path::new("."))?;
+            map_paths_under(key.trim_end_matches('"'), &mut value, &|path| anchored(path, &here))?;
             set(&mut document.table, key, value);
             document.overridden.push(key.into());
         }
         Ok(document)
+    }
+
+    /// Whether `--set` gave that dotted key.
+    pub fn overrides(&self, key: &str) -> bool {
+        self.overridden.iter().any(|set| set == key)
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -199,21 +212,27 @@ fn set(table: &mut Table, key: &str, value: Value) {
     }
 }
 
-/// Makes each path absolute, so that the output folder's copy of the file still finds it.
-fn anchor_paths(key: &str, value: &mut Value, folder: &Path) {
+/// `path` from `folder`, as an absolute path.
+fn anchored(path: &str, folder: &Path) -> Result<PathBuf> {
+    crate::paths::check_local(path)?;
+    let joined = folder.join(path);
+    // Not the file itself: the name of a link is part of a run's id.
+    let parent = joined.parent().and_then(|parent| parent.canonicalize().ok());
+    Ok(parent.zip(joined.file_name()).map_or(joined.clone(), |(parent, name)| parent.join(name)))
+}
+
+/// Replaces each setting that is a path.
+pub fn map_paths(table: &mut Table, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
+    table.iter_mut().try_for_each(|(key, value)| map_paths_under(key, value, new))
+}
+
+fn map_paths_under(key: &str, value: &mut Value, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
     match value {
         Value::String(path) if matches!(key.rsplit('.').next(), Some("file" | "dataset")) => {
-            let joined = folder.join(&*path);
-            // Not the file itself: the name of a link is part of a run's id.
-            let parent = joined.parent().and_then(|parent| parent.canonicalize().ok());
-            *path = parent
-                .zip(joined.file_name())
-                .map_or(joined.clone(), |(parent, name)| parent.join(name))
-                .display()
-                .to_string();
+            new(path).map(|new| *path = new.display().to_string())
         }
-        Value::Array(values) => values.iter_mut().for_each(|value| anchor_paths(key, value, folder)),
-        Value::Table(table) => table.iter_mut().for_each(|(key, value)| anchor_paths(key, value, folder)),
-        _ => {}
+        Value::Array(values) => values.iter_mut().try_for_each(|value| map_paths_under(key, value, new)),
+        Value::Table(table) => map_paths(table, new),
+        _ => Ok(()),
     }
 }

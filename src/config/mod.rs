@@ -8,14 +8,13 @@ mod schemas;
 mod sweep;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Cosmology;
-use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, Settings, Source};
+use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, SPECTRUM_REVISION, Settings, Source, copy_path};
 use crate::error::{Error, Result};
 use crate::field::Devices;
 use crate::initial::Initial;
@@ -25,7 +24,7 @@ use crate::store::{Storage, numpy};
 pub use bundled::{BUNDLED, init};
 pub use cost::{CaseScales, Cost, RunCost};
 use document::Document;
-pub use resources::{check_fits, memory_limit, queue_bytes, side_by_side};
+pub use resources::{check_fits, queue_bytes, side_by_side};
 pub use schemas::schemas;
 use sweep::Variant;
 
@@ -67,36 +66,44 @@ pub struct Plan {
     /// The runs to simulate; none when training from a dataset.
     pub manifest: Manifest,
     pub runs: Vec<Run>,
-    /// By the name of the case.
-    sources: HashMap<String, Arc<Source>>,
+    /// By the name of the case, for forecasts.
+    sources: HashMap<String, Source>,
+    /// Where each input file is, by the path of its copy in the output folder.
+    pub inputs: BTreeMap<PathBuf, PathBuf>,
     pub train: Option<Train>,
     pub reports: bool,
     /// From the command line, and not from the file.
     pub devices: Devices,
     pub restart_seconds: f64,
     /// The file with every setting resolved.
-    pub record: String,
+    record: toml::Table,
     document: Document,
 }
 
 impl Plan {
     /// `overrides` are `table.key=value`, with paths relative to the current folder.
-    pub fn load(path: &Path, overrides: &[String]) -> Result<Self> {
+    /// Unless `cases` is empty, only those are run.
+    pub fn load(path: &Path, overrides: &[String], cases: &[String]) -> Result<Self> {
         let document = Document::read::<Pipeline>(path, overrides)?;
-        Self::resolve(document.clone()).map_err(|error| document.locate(error))
+        Self::resolve(document.clone(), cases).map_err(|error| document.locate(error))
     }
 
-    fn resolve(document: Document) -> Result<Self> {
+    fn resolve(document: Document, cases: &[String]) -> Result<Self> {
         let (mut entries, mut sources, mut first, mut count) = (Vec::new(), HashMap::new(), None, 0);
-        for variant in sweep::variants(&document)? {
+        let mut inputs = BTreeMap::new();
+        let mut variants = sweep::variants(&document)?;
+        if !cases.is_empty() {
+            variants = sweep::select(variants, cases, &document)?;
+        }
+        for variant in &variants {
             let mut pipeline: Pipeline = document.parse(&variant.settings).map_err(|error| variant.blame(error))?;
-            if let Some((entry, source)) = pipeline.case(&variant).map_err(|error| variant.blame(error))? {
+            if let Some((entry, source)) = pipeline.case(variant, &mut inputs).map_err(|error| variant.blame(error))? {
                 count += entry.runs.len();
                 if count > MAX_RUNS {
                     let problem = format!("the seeds and the sweep make more than {MAX_RUNS} runs");
                     return Err(Error::setting("simulation.seeds", problem, "divide the ensemble between pipelines"));
                 }
-                sources.insert(entry.case.name.clone(), Arc::new(source));
+                sources.insert(entry.case.name.clone(), source);
                 entries.push(entry);
             }
             first.get_or_insert((pipeline, variant));
@@ -116,23 +123,39 @@ impl Plan {
         pipeline.psistream_version = Some(crate::VERSION.into());
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
+        if !cases.is_empty() {
+            record.remove("sweep");
+            record.insert("case".into(), variants.iter().map(Variant::to_case).collect::<Vec<_>>().into());
+        }
         record.retain(|key, _| !runs.is_empty() || !matches!(key, "cosmology" | "initial"));
         let Pipeline { train, store, report, .. } = pipeline;
         Ok(Self {
             manifest,
             runs,
             sources,
+            inputs,
             train,
             reports: report.is_some(),
             devices: Devices::default(),
             restart_seconds: store.restart_seconds,
-            record: record.to_string(),
+            record,
             document,
         })
     }
 
-    pub fn source(&self, run: &Run) -> Arc<Source> {
-        self.sources[&run.case.name].clone()
+    fn source(&self, run: &Run) -> &Source {
+        &self.sources[&run.case.name]
+    }
+
+    /// The file with every setting resolved, as it is kept in `output`. It names the copies of its inputs there.
+    pub fn record(&self, output: &Path) -> Result<String> {
+        let copies: HashMap<_, _> = self.inputs.iter().map(|(copy, original)| (original.as_path(), copy)).collect();
+        let mut record = self.record.clone();
+        document::map_paths(&mut record, &|path| {
+            let path = Path::new(path);
+            Ok(copies.get(path).map_or_else(|| crate::paths::relative(path, output), |&copy| copy.clone()))
+        })?;
+        Ok(record.to_string())
     }
 
     /// Adds the line of the setting that an error blames.
@@ -159,54 +182,15 @@ impl Pipeline {
         }
     }
 
-    fn case(&mut self, variant: &Variant) -> Result<Option<(Entry, Source)>> {
+    /// Adds the case's input file to `inputs`.
+    fn case(&mut self, variant: &Variant, inputs: &mut BTreeMap<PathBuf, PathBuf>) -> Result<Option<(Entry, Source)>> {
         self.store.validate(self.simulation.as_ref().map(|simulation| simulation.precision).unwrap_or_default())?;
         let Self { cosmology, simulation: Some(simulation), initial, store, .. } = &*self else { return Ok(None) };
         cosmology.validate()?;
         initial.validate()?;
         simulation.validate(initial.scale_factor())?;
-        let (grid, seeds) = (simulation.full_grid(), simulation.seeds()?);
-        let (source, sigma8) = match &initial.file {
-            Some(_) if seeds.len() > 1 => {
-                return Err(Error::setting(
-                    "simulation.seeds",
-                    "a wavefunction from a file makes one run",
-                    "remove `seeds`, or `initial.file`",
-                ));
-            }
-            None if seeds.is_empty() => {
-                return Err(Error::setting(
-                    "simulation.seeds",
-                    "no seeds are given",
-                    "add `seeds = { from = 0, count = 16 }`, or a list",
-                ));
-            }
-            Some(file) => {
-                let n = numpy::inspect(file).map_err(|error| error.blaming("initial.file"))?.n;
-                if n != grid.n {
-                    let problem = format!("{} holds {n}³ values, but `simulation.grid` is {}", file.display(), grid.n);
-                    return Err(Error::setting(
-                        "initial.file",
-                        problem,
-                        format!("set `grid = {n}`, or give another file"),
-                    ));
-                }
-                Labels::check(file, initial.scale_factor(), grid.box_size)
-                    .map_err(|error| error.blaming("initial.file"))?;
-                (Source::File(file.clone()), None)
-            }
-            None => {
-                let spectrum = initial.load_spectrum(*cosmology, grid)?;
-                let sigma8 = cosmology.sigma8.or_else(|| spectrum.sigma8());
-                if let Some(odd) = sigma8.filter(|sigma8| cosmology.sigma8.is_none() && !(0.1..3.0).contains(sigma8)) {
-                    tracing::warn!(
-                        "the table gives σ8 = {odd:.3e} today; is `initial.spectrum.redshift` the table's own?"
-                    );
-                }
-                (Source::Spectrum(spectrum), sigma8)
-            }
-        };
-        let case = Case {
+        let seeds = simulation.seeds()?;
+        let mut case = Case {
             name: variant.name.clone(),
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             scale_factors: simulation.scale_factors(initial.scale_factor())?,
@@ -217,11 +201,58 @@ impl Pipeline {
                 initial: Some(initial.clone()),
                 store: store.clone(),
             },
-            sigma8,
-            input_sha256: initial.input().map(|file| crate::hash::of_file(file)).transpose()?,
+            sigma8: None,
+            input_sha256: None,
+            spectrum_revision: SPECTRUM_REVISION,
+            id: None,
         };
-        Ok(Some((Entry { runs: case.run_keys(&seeds), case }, source)))
+        let (source, file_seed) = match &initial.file {
+            Some(file) => {
+                let labels = check_wavefunction(file, &case, &seeds)?;
+                case.sigma8 = labels.get("sigma8");
+                (Source::File(file.clone()), labels.seed)
+            }
+            None if seeds.is_empty() => {
+                let fix = "add `seeds = { from = 0, count = 16 }`, or a list";
+                return Err(Error::setting("simulation.seeds", "no seeds are given", fix));
+            }
+            None => {
+                let spectrum = initial.checked_spectrum(*cosmology, simulation.full_grid())?;
+                case.sigma8 = cosmology.sigma8.or_else(|| spectrum.sigma8());
+                (Source::for_forecast(&spectrum, &case), None)
+            }
+        };
+        if let Some(original) = case.settings.initial.as_mut().and_then(Initial::input_mut) {
+            let hash = crate::hash::of_file(original)?;
+            let copy = copy_path(initial, &hash).expect("a file that was read has a name");
+            inputs.insert(copy.clone(), std::mem::replace(original, copy));
+            case.input_sha256 = Some(hash);
+        }
+        let runs = if seeds.is_empty() { vec![case.file_run_key(file_seed)] } else { case.run_keys(&seeds) };
+        Ok(Some((Entry { runs, case: case.with_id() }, source)))
     }
+}
+
+/// The labels of `initial.file`, if it suits the case.
+fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels> {
+    const KEY: &str = "initial.file";
+    let Settings { cosmology, simulation, .. } = &case.settings;
+    if seeds.len() > 1 {
+        let problem = "a wavefunction from a file makes one run";
+        return Err(Error::setting("simulation.seeds", problem, "remove `seeds`, or `initial.file`"));
+    }
+    let n = numpy::inspect(file).map_err(|error| error.blaming(KEY))?.n;
+    if n != simulation.grid {
+        let problem = format!("{} holds {n}³ values, but `simulation.grid` is {}", file.display(), simulation.grid);
+        return Err(Error::setting(KEY, problem, format!("set `grid = {n}`, or give another file")));
+    }
+    let labels = Labels::read_agreeing(file, case.start(), simulation.box_mpc_h, cosmology, seeds.first().copied())
+        .map_err(|error| error.blaming(KEY))?;
+    if labels.is_unresolved {
+        let problem = format!("{} was exported after its run became unresolved", file.display());
+        return Err(Error::setting(KEY, problem, "give an earlier snapshot, or one from a finer grid"));
+    }
+    Ok(labels)
 }
 
 /// Reads and checks the manifest of `psistream import`.

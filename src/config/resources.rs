@@ -2,7 +2,6 @@
 
 use indicatif::DecimalBytes;
 use itertools::Itertools;
-use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Plan;
 use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
@@ -10,10 +9,9 @@ use crate::error::{At, Error, Result};
 use crate::field::{Device, Precision, Snapshot};
 use crate::initial::Method;
 use crate::learn::Lesson;
+use crate::memory::BASE_BYTES;
 use crate::store::Field;
 
-/// The program itself, and the scratch space of its threads.
-pub(super) const BASE_BYTES: f64 = 60e6;
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
 
@@ -74,15 +72,6 @@ pub(super) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
     (snapshots as f64 * snapshot + files as f64 * BLOCK_BYTES, files as u64)
 }
 
-/// The machine's memory, or less where a container or a batch system sets a limit.
-pub fn memory_limit() -> Option<u64> {
-    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-    system.refresh_memory();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
-    let confined = system.process(own).and_then(Process::cgroup_limits);
-    Some(confined.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
-}
-
 /// Refuses a job that the devices, this machine's memory or the output's disk cannot hold.
 pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], output: &Dataset) -> Result<()> {
     for Settings { simulation, .. } in plan.manifest.cases.iter().map(|entry| &entry.case.settings) {
@@ -97,18 +86,8 @@ pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], outpu
         .filter(|(_, outcome)| outcome.is_none() && !plan.runs.is_empty())
         .map(|(run, _)| run.clone())
         .collect_vec();
-    let needed = memory(plan, &to_do, runs) as u64;
-    if let Some(limit) = memory_limit().filter(|&limit| needed > limit) {
-        let problem = format!(
-            "this job needs about {} of memory, and this machine allows {}",
-            DecimalBytes(needed),
-            DecimalBytes(limit)
-        );
-        return Err(Error::input(
-            problem,
-            "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`",
-        ));
-    }
+    let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
+    crate::memory::check("this job", memory(plan, &to_do, runs), fix)?;
     let folder = std::path::absolute(&output.path).at(&output.path)?;
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
     let free = fs4::available_space(existing).at(existing)? as f64;

@@ -25,6 +25,12 @@ impl Variant {
         Self { name, settings: [&self.settings[..], &other.settings].concat() }
     }
 
+    /// As a `[[case]]` would give it.
+    pub fn to_case(&self) -> Value {
+        let settings = self.settings.iter().map(|setting| (setting.key.clone(), setting.value.clone()));
+        Value::Table(settings.chain([("name".into(), self.name.clone().into())]).collect())
+    }
+
     /// Points an error about one of this variant's settings at the sweep or case that made it.
     pub fn blame(&self, error: Error) -> Error {
         let Error::Setting { key, problem, fix } = error else { return error };
@@ -35,6 +41,22 @@ impl Variant {
             fix,
         }
     }
+}
+
+/// The variants with these `names`, as `--case` picks them. What `--set` gives then holds for them too.
+pub fn select(mut variants: Vec<Variant>, names: &[String], document: &Document) -> Result<Vec<Variant>> {
+    if let Some(name) =
+        names.iter().find(|name| name.is_empty() || variants.iter().all(|variant| variant.name != **name))
+    {
+        let fix = match variants.iter().take(5).map(|variant| &variant.name).join(", ") {
+            none if none.is_empty() => "leave out `--case`, since there is no sweep and no [[case]]".into(),
+            some => format!("give a `case_name` of the runs table, such as {some}"),
+        };
+        return Err(Error::input(format!("the pipeline has no case {name:?}"), fix));
+    }
+    variants.retain(|variant| names.contains(&variant.name));
+    variants.iter_mut().for_each(|variant| variant.settings.retain(|setting| !document.overrides(&setting.key)));
+    Ok(variants)
 }
 
 pub fn variants(document: &Document) -> Result<Vec<Variant>> {

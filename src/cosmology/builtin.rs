@@ -29,8 +29,10 @@ pub fn fuzzy_cutoff(cosmology: &Cosmology, k: f64) -> f64 {
 /// The wavenumber at which the fuzzy cutoff has halved the transfer function.
 pub fn half_mode_wavenumber(cosmology: &Cosmology) -> f64 {
     let mut k = cosmology.m22().sqrt();
-    while fuzzy_cutoff(cosmology, k) > 0.5 {
-        k *= 1.0005;
+    for step in [1.05, 1.0005] {
+        while fuzzy_cutoff(cosmology, k * step) > 0.5 {
+            k *= step;
+        }
     }
     k
 }

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 
 /// Boltzmann codes write well under a megabyte.
@@ -19,6 +21,7 @@ pub struct Columns {
 #[derive(Debug)]
 pub struct Row {
     pub line: usize,
+    /// NaN in a column of text.
     pub values: Vec<f64>,
 }
 
@@ -38,15 +41,21 @@ impl Columns {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
+        let lines = || (1..).zip(text.lines().flat_map(|line| line.split('\r')));
+        let are_numbers = |cells: &[&str]| cells.iter().map(|cell| starts_like_a_number(cell)).collect_vec();
+        // Titles start with a word, and so do rows whose first column is text. Most lines are rows.
+        let patterns = lines().map(|(_, text)| are_numbers(&cells(text))).filter(|pattern| pattern.contains(&true));
+        let commonest = patterns.counts().into_iter().max_by_key(|(pattern, count)| (*count, pattern.clone()));
+        let pattern = commonest.map(|(pattern, _)| pattern).unwrap_or_default();
         let mut table = Self::default();
-        for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-            let cells = cells(text.split('#').next().unwrap_or_default());
-            // Titles and column names start with a word; a damaged row must not pass for one.
-            let is_prose = cells.first().is_none_or(|first| !starts_like_a_number(first));
-            if is_prose && table.rows.is_empty() {
+        for (line, text) in lines() {
+            let cells = cells(text);
+            let own = are_numbers(&cells);
+            let is_row = own.first().is_some_and(|&is_number| is_number || own == pattern);
+            if !is_row && table.rows.is_empty() {
                 table.header.push(text.into());
             } else if !cells.is_empty() {
-                table.push(line, &cells)?;
+                table.push(line, &cells, &pattern)?;
             }
         }
         if table.rows.len() < 2 {
@@ -56,9 +65,15 @@ impl Columns {
         Ok(table)
     }
 
-    fn push(&mut self, line: usize, cells: &[&str]) -> Result<()> {
-        let parse = |cell: &&str| {
-            number(cell).ok_or_else(|| {
+    /// `are_numbers` tells each column of numbers from one of text.
+    fn push(&mut self, line: usize, cells: &[&str], are_numbers: &[bool]) -> Result<()> {
+        if cells.len() != are_numbers.len() {
+            let problem = format!("found {} columns, but most rows have {}", cells.len(), are_numbers.len());
+            return Err(refuse(line, problem, "complete the row, or start the odd line with #"));
+        }
+        let parse = |(cell, &is_number): (&&str, &bool)| {
+            let value = if is_number { number(cell) } else { Some(f64::NAN) };
+            value.ok_or_else(|| {
                 let shown: String = cell.chars().take(40).collect();
                 let fix = if cell.contains(',') {
                     "save the table with decimal points and no thousands separators"
@@ -68,13 +83,12 @@ impl Columns {
                 refuse(line, format!("expected a finite number, found {shown:?}"), fix)
             })
         };
-        let values = cells.iter().map(parse).collect::<Result<Vec<_>>>()?;
-        if let Some(first) = self.rows.first().filter(|first| first.values.len() != values.len()) {
-            let problem = format!("found {} columns, but line {} has {}", values.len(), first.line, first.values.len());
-            return Err(refuse(line, problem, "complete the row, or start the odd line with #"));
-        }
-        self.rows.push(Row { line, values });
+        self.rows.push(Row { line, values: cells.iter().zip(are_numbers).map(parse).try_collect()? });
         Ok(())
+    }
+
+    pub fn is_text(&self, column: usize) -> bool {
+        self.rows[0].values[column].is_nan()
     }
 
     pub fn width(&self) -> usize {
@@ -86,17 +100,17 @@ pub fn refuse(line: usize, problem: impl std::fmt::Display, fix: &str) -> Error 
     Error::setting(KEY, format!("line {line} of the table: {problem}"), fix)
 }
 
-/// Splits at semicolons, else at commas, else at white space. A comma inside a word of a line
-/// with several words is a decimal comma, and is left for the caller to name.
+/// Splits a line, less its comment, at semicolons, else at commas, else at tabs, else at spaces. A comma
+/// among numbers that white space divides is a decimal comma, and is left for the caller to name.
 fn cells(line: &str) -> Vec<&str> {
+    let line = line.split('#').next().unwrap_or_default();
     let bare = |cell| str::trim_matches(cell, |c: char| c.is_whitespace() || c == '"');
-    let spaced_commas = line.split(',').any(|cell| bare(cell).contains(char::is_whitespace));
-    let mut cells: Vec<_> = if line.contains(';') {
-        line.split(';').map(bare).collect()
-    } else if line.contains(',') && !spaced_commas {
-        line.split(',').map(bare).collect()
-    } else {
-        line.split_whitespace().map(bare).collect()
+    let holds_several = |cell| bare(cell).contains(char::is_whitespace) && starts_like_a_number(bare(cell));
+    let divides = |gap: &char| line.contains(*gap) && (*gap == ';' || !line.split(*gap).any(holds_several));
+    let mut cells: Vec<_> = match [';', ',', '\t'].into_iter().find(divides) {
+        Some('\t') => line.split('\t').map(bare).filter(|cell| !cell.is_empty()).collect(),
+        Some(gap) => line.split(gap).map(bare).collect(),
+        None => line.split_whitespace().map(bare).collect(),
     };
     while cells.last() == Some(&"") {
         cells.pop();
@@ -137,11 +151,19 @@ mod tests {
     }
 
     #[test]
+    fn a_column_of_text_may_stand_anywhere() {
+        for text in ["model k P\nfdm 1 2\nfdm 3 4", "1,linear theory,2\n3,linear theory,4", "1\t2\ta b\n3\t4\tc"] {
+            let numbers = values(text).concat().into_iter().filter(|value| !value.is_nan()).collect_vec();
+            assert_eq!(numbers, [1.0, 2.0, 3.0, 4.0], "{text}");
+        }
+    }
+
+    #[test]
     fn damage_is_named_with_its_line() {
         for (text, cause) in [
             ("1 2\n3 nan\n", "line 2 of the table: expected a finite number"),
             ("1 2\n3\n", "line 2 of the table: found 1 columns"),
-            ("1,,2\n3,,4\n", "line 1 of the table"),
+            ("1,2,3\n3,,4\n5,6,7\n", "line 2 of the table"),
             ("1.x 2\n3 4\n5 6\n", "line 1 of the table"),
             ("1,5;2,5\n3,5;4,5\n", "decimal points"),
             ("1,5\t2,5\n3,5\t4,5\n", "decimal points"),
@@ -171,7 +193,7 @@ mod tests {
         #[test]
         fn any_text_is_refused_or_gives_even_finite_rows(text in "[0-9eD+−.,; \t\n#x-]{0,40}") {
             if let Ok(table) = Columns::parse(&text) {
-                prop_assert!(table.rows.iter().all(|row| row.values.len() == table.width() && row.values.iter().all(|x| x.is_finite())));
+                prop_assert!(table.rows.iter().all(|row| row.values.len() == table.width() && (0..table.width()).all(|i| table.is_text(i) != row.values[i].is_finite())));
             }
         }
     }

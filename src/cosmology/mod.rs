@@ -4,6 +4,9 @@
 
 mod builtin;
 mod columns;
+mod growth;
+mod header;
+mod plausibility;
 mod spectrum;
 mod table;
 
@@ -12,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, check_range};
 pub use builtin::half_mode_wavenumber;
-pub use spectrum::Spectrum;
+pub use growth::LinearGrowth;
+pub use spectrum::{Spectrum, interpolate};
 pub use table::{Layout, TableSettings};
 
 pub const H0: f64 = 100.0;

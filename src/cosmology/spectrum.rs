@@ -1,38 +1,66 @@
-//! The linear matter spectrum, from a fit or a table, at any scale factor.
+//! The linear matter spectrum, from a fit or a table, at the start of a run.
 
 use std::f64::consts::PI;
 
 use super::columns::{Columns, KEY};
-use super::{Cosmology, TableSettings, builtin, integrate};
+use super::header::Header;
+use super::{Cosmology, LinearGrowth, TableSettings, builtin, integrate};
 use crate::error::{Error, Result};
 
-const DEFAULT_SIGMA8: f64 = 0.8;
+pub(super) const DEFAULT_SIGMA8: f64 = 0.8;
 /// A table may end where k³P has fallen to this share of its peak.
 const NEGLIGIBLE: f64 = 1e-6;
+/// How far a table's ends may fall short in ln k, as they do when they are printed or converted.
+const ROUNDING: f64 = 1e-5;
+/// Steps in k², up to the Jeans wavenumber, at which growth with quantum pressure is worked out.
+const GROWTH_NODES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Spectrum {
-    cosmology: Cosmology,
+    pub(super) cosmology: Cosmology,
     /// `(ln k, ln P)` with k rising; `None` for the built-in fit.
-    table: Option<Vec<(f64, f64)>>,
+    pub(super) table: Option<Vec<(f64, f64)>>,
+    /// The scale factor of a table that is moved in time with quantum pressure.
+    table_a: Option<f64>,
     fuzzy_cutoff: bool,
     /// Scales the shape to P at z = 0.
     amplitude: f64,
 }
 
 impl Spectrum {
-    pub fn builtin(cosmology: Cosmology) -> Self {
-        let shape = Self { cosmology, table: None, fuzzy_cutoff: true, amplitude: 1.0 };
-        shape.normalised().expect("the fit holds at every k")
+    pub fn builtin(cosmology: Cosmology) -> Result<Self> {
+        Self::fit(cosmology, true).normalised()
+    }
+
+    /// The built-in shape, of any amplitude.
+    pub(super) fn fit(cosmology: Cosmology, fuzzy_cutoff: bool) -> Self {
+        Self { cosmology, table: None, table_a: None, fuzzy_cutoff, amplitude: 1.0 }
     }
 
     pub fn from_table(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
-        let points = settings.points(&Columns::read(&settings.file)?, cosmology.n_s)?;
+        let table = Columns::read(&settings.file)?;
+        let spectrum = Self::from_columns(cosmology, settings, &table, &Header::of(&table)?)?;
+        Ok(Self { table_a: Some(1.0 / (1.0 + settings.redshift)), ..spectrum })
+    }
+
+    /// As datasets of format 1 took it: in Mpc/h whatever its header says, and growing as cold matter does.
+    pub fn from_table_of_format_1(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
+        let table = Columns::read(&settings.file)?;
+        let header = match settings.is_transfer() {
+            true => Header { names: Header::of(&table).unwrap_or_default().names, ..Header::default() },
+            false => Header::default(),
+        };
+        Self::from_columns(cosmology, settings, &table, &header)
+    }
+
+    fn from_columns(cosmology: Cosmology, settings: &TableSettings, table: &Columns, header: &Header) -> Result<Self> {
+        let points = settings.points(table, header, &cosmology)?;
         let logarithms = points.iter().map(|(k, p)| (k.ln(), p.max(f64::MIN_POSITIVE).ln()));
         let growth = cosmology.growth(1.0) / cosmology.growth(1.0 / (1.0 + settings.redshift));
         let spectrum = Self {
             cosmology,
             table: Some(logarithms.collect()),
+            table_a: None,
             fuzzy_cutoff: settings.fuzzy_cutoff,
             amplitude: growth * growth,
         };
@@ -42,19 +70,32 @@ impl Spectrum {
     fn normalised(mut self) -> Result<Self> {
         let Some(sigma8) = self.sigma8().filter(|&sigma8| sigma8 > 1e-100) else {
             let fix = "give a table with power from k = 0.01 to 2 h/Mpc, or a P(k) table without `cosmology.sigma8`";
-            return Err(Error::setting(KEY, "the table does not cover the scales that set σ8", fix));
+            return Err(Error::setting(KEY, "the spectrum does not cover the scales that set σ8", fix));
         };
         self.amplitude *= (self.cosmology.sigma8.unwrap_or(DEFAULT_SIGMA8) / sigma8).powi(2);
         Ok(self)
     }
 
-    /// P(k) in (Mpc/h)³ at `a`, scaled by the cold growth factor. Zero outside a table.
-    pub fn at(&self, a: f64) -> impl Fn(f64) -> f64 {
-        let growth = self.cosmology.growth(a) / self.cosmology.growth(1.0);
-        move |k| growth * growth * self.today(k)
+    /// P(k) in (Mpc/h)³ for a run that starts at `a`. Zero outside a table.
+    pub fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
+        let cold = self.cosmology.growth(a) / self.cosmology.growth(1.0);
+        let jeans = self.cosmology.jeans_wavenumber(a);
+        let corrections = self.table_a.filter(|&table_a| table_a != a).map(|table_a| {
+            let growth = LinearGrowth::new(a.min(table_a), a.max(table_a), &self.cosmology).factor();
+            // Over that of a very long mode, which takes out most of the error of the time steps too.
+            let ratio = |share: f64| growth(jeans * share.max(1e-8).sqrt()) / growth(1e-4 * jeans);
+            let shares = (0..=GROWTH_NODES).map(|node| node as f64 / GROWTH_NODES as f64);
+            shares.map(|share| (share, ratio(share).powi(if table_a > a { -2 } else { 2 }))).collect::<Vec<_>>()
+        });
+        move |k| {
+            // Above the Jeans wavenumber the growth has zeros, so the correction stays as it is there.
+            let correction = corrections.as_ref().and_then(|nodes| interpolate(nodes, (k / jeans).powi(2).min(1.0)));
+            cold * cold * self.today(k) * correction.unwrap_or(1.0)
+        }
     }
 
-    fn today(&self, k: f64) -> f64 {
+    /// Scaled to z = 0 by the cold growth factor.
+    pub(super) fn today(&self, k: f64) -> f64 {
         let shape = match &self.table {
             None => k.powf(self.cosmology.n_s) * builtin::cold_transfer(&self.cosmology, k).powi(2),
             Some(table) => interpolate(table, k.ln()).map_or(0.0, f64::exp),
@@ -77,9 +118,9 @@ impl Spectrum {
     }
 
     /// Refuses a table that would have to be extrapolated to reach from `low` to `high`.
-    pub fn check_covers(&self, low: f64, high: f64) -> Result<()> {
+    pub(super) fn check_covers(&self, low: f64, high: f64) -> Result<()> {
         let Some(table) = &self.table else { return Ok(()) };
-        let (first, last) = (table[0].0.exp(), table[table.len() - 1].0.exp());
+        let (first, last) = ((table[0].0 - ROUNDING).exp(), (table[table.len() - 1].0 + ROUNDING).exp());
         let peak_from = |start: f64| {
             let rows = table.iter().map(|row| row.0.exp()).filter(|&k| k >= start);
             rows.map(|k| k.powi(3) * self.today(k)).fold(0.0, f64::max)
@@ -100,10 +141,11 @@ impl Spectrum {
     }
 }
 
-fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
-    let above = table.partition_point(|row| row.0 < x).max(1);
-    let (&(x0, y0), &(x1, y1)) = (table.get(above - 1)?, table.get(above)?);
-    (x >= x0).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+/// Linearly, between rows `(x, y)` of rising x; `None` outside them.
+pub fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
+    let above = table.partition_point(|row| row.0 < x).max(1).min(table.len().checked_sub(1)?);
+    let (&(x0, y0), &(x1, y1)) = (table.get(above.checked_sub(1)?)?, table.get(above)?);
+    (x0 - ROUNDING..=x1 + ROUNDING).contains(&x).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
 }
 
 #[cfg(test)]
@@ -119,7 +161,14 @@ mod tests {
         let file = format!("{}/data/axioncamb_m2.5e-22_{name}.dat", env!("CARGO_MANIFEST_DIR")).into();
         Spectrum::from_table(
             cosmology,
-            &TableSettings { file, redshift, layout: Some(layout), column: None, fuzzy_cutoff: false },
+            &TableSettings {
+                file,
+                redshift,
+                layout: Some(layout),
+                column: None,
+                fuzzy_cutoff: false,
+                allow_unusual: false,
+            },
         )
         .unwrap()
     }
@@ -137,7 +186,7 @@ mod tests {
 
     #[test]
     fn the_builtin_spectrum_is_within_12_percent_of_axioncamb() {
-        let builtin = Spectrum::builtin(Cosmology { sigma8: Some(0.8021), ..AXIONCAMB });
+        let builtin = Spectrum::builtin(Cosmology { sigma8: Some(0.8021), ..AXIONCAMB }).unwrap();
         let worst = worst_ratio(&builtin, &table("matterpower_z0", 0.0, Layout::Power, AXIONCAMB), 1.1e-4, 12.0);
         assert!(worst < 0.12, "{worst}");
     }

@@ -1,17 +1,21 @@
-//! What the columns of a spectrum table mean. The layout is stated and checked, never guessed.
+//! What the columns of a spectrum table mean. The settings and the header say so, and must agree.
 
+use std::f64::consts::PI;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::columns::{Columns, KEY, refuse};
+use super::Cosmology;
+use super::columns::{Columns, refuse};
+use super::header::{Header, Logarithm, Quantity};
 use crate::error::{Error, Result, check_range};
 
-const LAYOUT: &str = "initial.spectrum.layout";
+pub(super) const LAYOUT: &str = "initial.spectrum.layout";
 const COLUMN: &str = "initial.spectrum.column";
 
-/// A linear spectrum in a text file, with k in h/Mpc.
+/// A linear spectrum in a text file. k is in h/Mpc, unless the header says otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TableSettings {
@@ -26,6 +30,9 @@ pub struct TableSettings {
     /// Whether to apply the fuzzy cutoff, for a table of cold matter, as in `fuzzy_cutoff = true`.
     #[serde(default)]
     pub fuzzy_cutoff: bool,
+    /// Takes a table whose amplitude, cutoff or spacing would be refused, as in `allow_unusual = true`.
+    #[serde(default)]
+    pub allow_unusual: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,19 +60,27 @@ impl TableSettings {
         !matches!(self.layout(), Layout::Power | Layout::Log10Power)
     }
 
-    /// `(k, P)` with k rising. For a transfer table, P is `k^n_s·T²`.
-    pub(super) fn points(&self, table: &Columns, n_s: f64) -> Result<Vec<(f64, f64)>> {
+    /// `(k, P)` in Mpc/h, with k rising. For a transfer table, P is `k^n_s·T²`.
+    pub(super) fn points(&self, table: &Columns, header: &Header, cosmology: &Cosmology) -> Result<Vec<(f64, f64)>> {
         check_range("initial.spectrum.redshift", self.redshift, 0.0..=1e4, "give the table's own redshift")?;
-        check_units(table)?;
-        let column = self.value_column(table)?;
+        let columns = self.columns(table, header)?;
+        self.check_redshift(header)?;
+        let [to_wavenumber, to_value] = [self.decoding(header, columns[0])?, self.decoding(header, columns[1])?];
+        // One unit alone stands for both.
+        let [k_unit, power_unit] =
+            [header.wavenumber_unit.or(header.power_unit), header.power_unit.or(header.wavenumber_unit)]
+                .map(|unit| unit.map_or(1.0, |unit| unit.in_mpc_h(cosmology.h)));
         let mut points = Vec::new();
         for row in &table.rows {
-            let (k, value) = (row.values[0], row.values[column - 1]);
-            let (k, power) = match self.layout() {
-                Layout::Power => (k, value),
-                Layout::Log10Power => (10f64.powf(k), 10f64.powf(value)),
-                Layout::CambTransfer | Layout::AxioncambTransfer => (k, k.powf(n_s) * value * value),
-                Layout::ClassTransfer => (k, k.powf(n_s - 4.0) * value * value),
+            let k = to_wavenumber(row.values[columns[0]]) / k_unit;
+            let value = to_value(row.values[columns[1]]);
+            let power = match self.layout() {
+                Layout::CambTransfer | Layout::AxioncambTransfer => k.powf(cosmology.n_s) * value * value,
+                Layout::ClassTransfer => k.powf(cosmology.n_s - 4.0) * value * value,
+                _ if header.quantity(columns[1]) == Some(Quantity::DimensionlessPower) => {
+                    2.0 * PI * PI * value / k.powi(3)
+                }
+                Layout::Power | Layout::Log10Power => value * power_unit.powi(3),
             };
             if !(k > 0.0 && k.is_finite() && power >= 0.0 && power.is_finite()) {
                 let problem = format!("expected k > 0 and a finite P ≥ 0, found k = {k:?} and P = {power:?}");
@@ -79,96 +94,130 @@ impl TableSettings {
         let out_of_order =
             |pair: &[(f64, f64)]| pair[0] != pair[1] && (pair[0].0 == pair[1].0 || (pair[0].0 > pair[1].0) != falling);
         if let Some(index) = points.windows(2).position(out_of_order) {
-            let fix = "give one redshift's table, sorted by k, with k in the first column";
+            let fix = "give one redshift's table, sorted by k, with k in the first column or named in a header";
             return Err(refuse(table.rows[index + 1].line, "k repeats or changes direction", fix));
         }
         points.dedup();
         if falling {
             points.reverse();
         }
-        self.check_slope(&points)?;
         Ok(points)
     }
 
-    fn value_column(&self, table: &Columns) -> Result<usize> {
-        let width = table.width();
-        if width < 2 {
-            return Err(refuse(table.rows[0].line, "found one column", "give k and P(k) on each line"));
+    fn check_redshift(&self, header: &Header) -> Result<()> {
+        let agrees = |redshift: &f64| ((1.0 + redshift) / (1.0 + self.redshift) - 1.0).abs() < 3e-3;
+        match header.redshifts.first() {
+            // A header that does not fit the rows was copied from another table.
+            Some(stated) if !header.redshifts.iter().any(agrees) && header.stale_width.is_none() => {
+                let stated = (stated * 1e3).round() / 1e3;
+                Err(Error::setting(
+                    "initial.spectrum.redshift",
+                    format!("it is {}, but the table's header says z = {stated}", self.redshift),
+                    format!("set it to {stated}, or correct the header; `initial.redshift` is where the run starts"),
+                ))
+            }
+            _ => Ok(()),
         }
-        if let Some(column) = self.column {
-            check_range(COLUMN, column, 2..=width, "count the table's columns from 1, which is k")?;
-            return Ok(column);
+    }
+
+    /// What undoes the logarithm of a column, if it has one.
+    fn decoding(&self, header: &Header, column: usize) -> Result<fn(f64) -> f64> {
+        let name = header.names.get(column);
+        match (name.and_then(|name| name.logarithm), self.layout() == Layout::Log10Power) {
+            (None, false) => Ok(|x| x),
+            (Some(Logarithm::Natural), false) => Ok(f64::exp),
+            (Some(Logarithm::Decimal), _) | (None | Some(Logarithm::Unstated), true) => Ok(|x| 10f64.powf(x)),
+            (Some(Logarithm::Unstated), false) | (Some(Logarithm::Natural), true) => Err(Error::setting(
+                LAYOUT,
+                format!(
+                    "it and the header's {:?} do not settle the logarithm's base",
+                    name.map_or("", |name| &name.text)
+                ),
+                "write log10 or ln in the header, and leave `layout` out",
+            )),
+        }
+    }
+
+    /// That of k and that of the values, counted from 0.
+    fn columns(&self, table: &Columns, header: &Header) -> Result<[usize; 2]> {
+        let is_label = |column| matches!(header.quantity(column), Some(Quantity::Index | Quantity::Redshift));
+        let mut others = (0..table.width()).filter(|&column| !table.is_text(column) && !is_label(column)).collect_vec();
+        if others.len() < 2 {
+            return Err(refuse(table.rows[0].line, "found one column of numbers", "give k and P(k) on each line"));
+        }
+        let named = others.iter().position(|&column| header.quantity(column) == Some(Quantity::Wavenumber));
+        let wavenumber = others.remove(named.unwrap_or(0));
+        let value = match self.column {
+            Some(column) if others.contains(&column.wrapping_sub(1)) => column - 1,
+            Some(column) => {
+                let others = others.iter().map(|column| column + 1).take(30).join(", ");
+                let problem = format!("expected one of the table's columns of values, {others}; found {column}");
+                return Err(Error::setting(COLUMN, problem, "count the table's columns from 1"));
+            }
+            None if self.is_transfer() => self.transfer_column(table, header, wavenumber, &others)?,
+            None => power_column(header, &others)?,
+        };
+        let fix = match header.quantity(value) {
+            Some(Quantity::Power | Quantity::DimensionlessPower) if self.is_transfer() => "leave `layout` out",
+            Some(Quantity::Transfer | Quantity::TotalTransfer) if !self.is_transfer() => {
+                "set it to \"camb-transfer\" for δ/k², or \"class-transfer\" for δ"
+            }
+            _ => return Ok([wavenumber, value]),
+        };
+        let problem = format!("it does not fit the column that the header calls {:?}", header.names[value].text);
+        Err(Error::setting(LAYOUT, problem, fix))
+    }
+
+    /// That of all matter, among the `others` than k's.
+    fn transfer_column(&self, table: &Columns, header: &Header, wavenumber: usize, others: &[usize]) -> Result<usize> {
+        let width = others.len() + 1;
+        let mismatch =
+            |fix: &str| Err(Error::setting(LAYOUT, format!("the table's {width} columns do not fit the layout"), fix));
+        let is_class = table.header.iter().any(|line| line.contains(":d_tot"));
+        if is_class && self.layout() != Layout::ClassTransfer {
+            return mismatch("its header is CLASS's; try \"class-transfer\"");
+        }
+        if let Some(&total) = others.iter().find(|&&column| header.quantity(column) == Some(Quantity::TotalTransfer)) {
+            return Ok(total);
         }
         // On the largest scales every kind of matter has the same transfer function. CAMB's
         // column 8 is one of them, and axionCAMB's is a growth rate.
-        let largest = table.rows.iter().map(|row| &row.values).min_by(|a, b| a[0].total_cmp(&b[0]));
-        let is_camb = largest.filter(|_| width >= 8).map(|row| (row[7] / row[6] - 1.0).abs() < 0.5);
-        let mismatch =
-            |fix: &str| Err(Error::setting(LAYOUT, format!("the table's {width} columns do not fit the layout"), fix));
+        let largest = table.rows.iter().map(|row| &row.values).min_by(|a, b| a[wavenumber].total_cmp(&b[wavenumber]));
+        let is_camb = largest.filter(|_| width >= 8).map(|row| (row[others[6]] / row[others[5]] - 1.0).abs() < 0.5);
         match self.layout() {
-            Layout::Power | Layout::Log10Power if width == 2 => Ok(2),
-            Layout::Power | Layout::Log10Power => Err(Error::setting(
-                LAYOUT,
-                format!("the table has {width} columns, and a P(k) table has two"),
-                "for transfer functions set `layout` to \"camb-transfer\", \"axioncamb-transfer\" or \
-                 \"class-transfer\"; for P(k) among other columns set `column`",
-            )),
-            Layout::ClassTransfer => class_total(table),
-            _ if table.header.iter().any(|line| line.contains(":d_tot")) => {
-                mismatch("its header is CLASS's; try \"class-transfer\"")
+            Layout::ClassTransfer => {
+                let problem = match header.stale_width {
+                    Some(named) => format!("the header names {named} columns, but the rows have {}", table.width()),
+                    None => "no header says which column is d_tot".into(),
+                };
+                Err(Error::setting(
+                    COLUMN,
+                    problem,
+                    "set `column` to that of the total density contrast, counted from 1",
+                ))
             }
-            Layout::CambTransfer if width == 2 => Ok(2),
-            Layout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(7),
-            Layout::AxioncambTransfer if width == 9 && is_camb == Some(false) => Ok(9),
+            Layout::CambTransfer if width == 2 => Ok(others[0]),
+            Layout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(others[5]),
             Layout::CambTransfer => {
                 mismatch("CAMB writes 7 or more transfer functions; try \"axioncamb-transfer\", or set `column`")
             }
-            Layout::AxioncambTransfer => {
-                mismatch("axionCAMB writes 9, with a growth rate in the 8th; try \"camb-transfer\", or set `column`")
-            }
+            _ if width == 9 && is_camb == Some(false) => Ok(others[7]),
+            _ => mismatch("axionCAMB writes 9, with a growth rate in the 8th; try \"camb-transfer\", or set `column`"),
         }
-    }
-
-    /// Far outside the horizon P rises about as k, and a transfer function is flat. A table that is
-    /// stated to hold P may have any shape.
-    fn check_slope(&self, points: &[(f64, f64)]) -> Result<()> {
-        let from = |k: f64| points.iter().find(|point| point.0 >= k).filter(|point| point.0 < 5e-3);
-        let Some((low, high)) = from(2e-4).and_then(|low| Some((low, from(2.0 * low.0)?))) else { return Ok(()) };
-        let slope = (high.1 / low.1).ln() / (high.0 / low.0).ln();
-        let is_odd =
-            if self.is_transfer() { !(0.3..2.5).contains(&slope) } else { self.layout.is_none() && slope.abs() < 0.2 };
-        if !is_odd {
-            return Ok(());
-        }
-        let problem = format!(
-            "read this way, P goes as k^{slope:.1} on the largest scales, where a matter spectrum goes about as k"
-        );
-        let fix = "set `layout` to what the table holds: \"power\" for P(k), \"camb-transfer\" for δ/k², \"class-transfer\" for δ";
-        Err(Error::setting(LAYOUT, problem, fix))
     }
 }
 
-/// The column that CLASS's header calls `d_tot`, if the header fits the rows.
-fn class_total(table: &Columns) -> Result<usize> {
-    let words = table.header.iter().rev().find(|line| line.contains(":d_tot")).into_iter();
-    let names: Vec<(usize, &str)> = words
-        .flat_map(|line| line.split([' ', '\t', ',', ';', '#', '"']))
-        .filter_map(|word| word.split_once(':').and_then(|(number, name)| Some((number.parse().ok()?, name))))
-        .collect();
-    let problem = match names.iter().position(|&(_, name)| name == "d_tot") {
-        Some(index) if names.len() == table.width() => return Ok(index + 1),
-        Some(_) => format!("the header names {} columns, but the rows have {}", names.len(), table.width()),
-        None => "no header says which column is d_tot".into(),
-    };
-    Err(Error::setting(COLUMN, problem, "set `column` to that of the total density contrast, counted from 1"))
-}
-
-fn check_units(table: &Columns) -> Result<()> {
-    let header: String = table.header.concat().split_whitespace().collect();
-    let says = |units: &[&str]| units.iter().any(|unit| header.contains(unit));
-    if says(&["1/Mpc", "Mpc^-1", "Mpc^{-1}"]) && !says(&["h/Mpc", "hMpc", "Mpc/h"]) {
-        let fix = "convert k to h/Mpc and P to (Mpc/h)³, and say so in the header";
-        return Err(Error::setting(KEY, "the table's header gives k in 1/Mpc", fix));
+/// The only one of the `others` than k's, or the only one that the header names as P or else as Δ².
+fn power_column(header: &Header, others: &[usize]) -> Result<usize> {
+    let named = |quantity| others.iter().copied().filter(|&column| header.quantity(column) == Some(quantity)).collect();
+    let choices: [Vec<_>; 3] = [named(Quantity::Power), named(Quantity::DimensionlessPower), others.into()];
+    match choices.iter().find(|columns| !columns.is_empty()).map(Vec::as_slice) {
+        Some(&[only]) => Ok(only),
+        _ => Err(Error::setting(
+            LAYOUT,
+            format!("the table has {} columns, and no header says which one is P(k)", others.len() + 1),
+            "for transfer functions set `layout` to \"camb-transfer\", \"axioncamb-transfer\" or \
+             \"class-transfer\"; for P(k) among other columns set `column`",
+        )),
     }
-    Ok(())
 }

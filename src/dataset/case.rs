@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::cosmology::Cosmology;
+use crate::error::Result;
 use crate::initial::{Initial, Realization};
-use crate::solver::Simulation;
+use crate::solver::{ListOr, Simulation};
 use crate::store::Storage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,10 @@ pub struct Settings {
     pub initial: Option<Initial>,
     pub store: Storage,
 }
+
+/// Rises whenever the same settings come to mean another initial spectrum. In revision 1, a table was in
+/// Mpc/h whatever its header said, and grew as cold matter does.
+pub const SPECTRUM_REVISION: u32 = 2;
 
 /// One point of a sweep, or the whole of a pipeline that has none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +37,15 @@ pub struct Case {
     /// That of the spectrum, where it is known.
     pub sigma8: Option<f64>,
     pub input_sha256: Option<String>,
+    #[serde(default = "first_revision")]
+    pub spectrum_revision: u32,
+    /// Ties each run's files to this case. It is made once, from its physics, and then stored, so that a
+    /// new setting cannot change it. `None` in format 1.
+    pub id: Option<String>,
+}
+
+fn first_revision() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,16 +75,27 @@ impl Run {
 }
 
 impl Case {
-    /// The runs of `seeds`; one run if the wavefunction comes from a file.
+    pub fn with_id(self) -> Self {
+        let identity = serde_json::json!((self.physics(), self.spectrum_revision)).to_string();
+        Self { id: Some(crate::hash::of(identity.as_bytes())[..16].into()), ..self }
+    }
+
+    fn run_id(&self, rest: String) -> String {
+        if self.name.is_empty() { rest } else { format!("{}_{rest}", self.name) }
+    }
+
+    /// The one run of a wavefunction from a file, which has this `seed`, or else one made from its contents.
+    pub fn file_run_key(&self, seed: Option<u64>) -> RunKey {
+        // 52 bits: too many to meet a seed that was typed, and few enough for a float to hold.
+        let of_contents = || u64::from_str_radix(self.input_sha256.as_ref()?.get(..13)?, 16).ok();
+        RunKey { seed: seed.or_else(of_contents).unwrap_or_default(), id: self.run_id("file".into()), inverted: false }
+    }
+
     pub fn run_keys(&self, seeds: &[u64]) -> Vec<RunKey> {
-        let id = |rest: String| if self.name.is_empty() { rest } else { format!("{}_{rest}", self.name) };
-        if seeds.is_empty() {
-            return vec![RunKey { seed: 0, id: id("file".into()), inverted: false }];
-        }
         let paired = self.settings.initial.as_ref().is_some_and(|initial| initial.paired);
         let key = |(&seed, &inverted)| RunKey {
             seed,
-            id: id(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
+            id: self.run_id(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
             inverted,
         };
         itertools::iproduct!(seeds, &[false, true][..1 + usize::from(paired)]).map(key).collect()
@@ -96,7 +121,21 @@ impl Case {
         simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
     }
 
+    /// Refuses settings that no pipeline could have given, as in a manifest that was edited.
+    pub(super) fn validate(&self) -> Result<()> {
+        let Settings { cosmology, simulation, initial, store } = &self.settings;
+        cosmology.validate()?;
+        initial.iter().try_for_each(Initial::validate)?;
+        let listed = ListOr::List(self.scale_factors.clone());
+        let start = initial.as_ref().map_or(1e-5, Initial::scale_factor);
+        Simulation { scale_factors: listed, ..simulation.clone() }.validate(start)?;
+        store.clone().validate(simulation.precision)
+    }
+
     /// By dotted key, all that decides a run's stored values. An input file counts by its contents.
+    ///
+    /// Two cases are compared by this, after each has been read with today's defaults. So a new setting
+    /// is harmless if its default is what earlier versions did.
     pub fn physics(&self) -> BTreeMap<String, Value> {
         let mut flat = BTreeMap::new();
         flatten(String::new(), serde_json::json!(self.settings), &mut flat);
@@ -105,6 +144,7 @@ impl Case {
             "simulation.scale_factors",
             "simulation.allow_unresolved",
             "initial.paired",
+            "initial.spectrum.allow_unusual",
             "store.restart_seconds",
         ];
         flat.retain(|key, _| !free.iter().any(|free| key.starts_with(free)));

@@ -2,12 +2,16 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Dataset;
-use crate::durable::Writing;
+use crate::durable::{self, Writing};
 use crate::error::{Error, Result};
 
 const FOLDER: &str = ".claims";
+const POLL: Duration = Duration::from_millis(10);
+/// Polls before a wait is worth a message.
+const QUIET_POLLS: usize = 100;
 
 /// A lock on a file. The system releases it when its process dies, however it dies.
 pub struct Claim {
@@ -24,27 +28,48 @@ impl Claim {
         Ok(Self { file, path })
     }
 
-    /// `None` if another process has it.
-    pub fn take(dataset: &Dataset, name: &str) -> Result<Option<Self>> {
-        let claim = Self::open(dataset, name)?;
-        match claim.file.try_lock() {
-            Ok(()) => Ok(Some(claim)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(claim.cannot_lock(&cause)),
+    fn has_lock(&self, attempt: Result<(), TryLockError>) -> Result<bool> {
+        match attempt {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(cause)) => Err(self.cannot_lock(&cause)),
         }
     }
 
-    pub fn wait(dataset: &Dataset, name: &str) -> Result<Self> {
+    /// `None` if another process has it.
+    pub fn take(dataset: &Dataset, name: &str) -> Result<Option<Self>> {
         let claim = Self::open(dataset, name)?;
-        claim.file.lock().map_err(|cause| claim.cannot_lock(&cause))?;
-        Ok(claim)
+        Ok(claim.has_lock(claim.file.try_lock())?.then_some(claim))
+    }
+
+    pub fn wait(dataset: &Dataset, name: &str, is_stopping: &dyn Fn() -> bool) -> Result<Self> {
+        Self::open(dataset, name)?.poll(File::try_lock, is_stopping)
     }
 
     /// A claim that any number of processes can have at once.
-    pub fn share(dataset: &Dataset, name: &str) -> Result<Self> {
-        let claim = Self::open(dataset, name)?;
-        claim.file.lock_shared().map_err(|cause| claim.cannot_lock(&cause))?;
-        Ok(claim)
+    pub fn share(dataset: &Dataset, name: &str, is_stopping: &dyn Fn() -> bool) -> Result<Self> {
+        Self::open(dataset, name)?.poll(File::try_lock_shared, is_stopping)
+    }
+
+    /// A blocking lock could not be interrupted.
+    fn poll(self, try_lock: fn(&File) -> Result<(), TryLockError>, is_stopping: &dyn Fn() -> bool) -> Result<Self> {
+        let mut polls = 0;
+        while !self.has_lock(try_lock(&self.file))? {
+            if is_stopping() {
+                return Err(Error::Stopped);
+            }
+            polls += 1;
+            if polls == QUIET_POLLS {
+                tracing::info!("waiting for another process to release the lock on {}", self.path.display());
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(self)
+    }
+
+    /// False once its folder has been removed, moved or replaced.
+    pub fn is_in_place(&self) -> bool {
+        durable::is_at(&self.file, &self.path)
     }
 
     pub fn is_shared(dataset: &Dataset, name: &str) -> bool {

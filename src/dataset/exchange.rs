@@ -9,13 +9,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::manifest::is_plain_name;
-use super::{Case, Dataset, Entry, Labels, Manifest, Measured, Outcome, Run, RunKey, Settings, Tally, Writer};
-use crate::analysis::{UNRESOLVED_EDGE_MASS, observe};
+use super::{
+    Additions, Case, Dataset, Entry, Labels, Manifest, Measured, Outcome, Run, RunKey, SPECTRUM_REVISION, Settings,
+    Tally, Writer,
+};
+use crate::analysis::{MAX_GRID_ERROR, Resolution, observe};
 use crate::cosmology::Cosmology;
 use crate::error::{Error, Result, check_range};
 use crate::field::{Grid, Precision, Real};
+use crate::memory;
 use crate::solver::Simulation;
 use crate::store::{Frame, Storage, numpy};
+
+/// The least memory that measuring a snapshot takes.
+const BYTES_PER_CELL: f64 = 20.0;
 
 /// The manifest of `psistream import`.
 #[derive(Deserialize, JsonSchema)]
@@ -40,7 +47,8 @@ pub struct Listed {
     pub run: String,
     /// Its scale factor, as in `a = 0.08`.
     pub a: f64,
-    /// Runs of one universe must share a seed, as in `seed = 3`. Left out, it is made from the run's name.
+    /// Runs of one universe must share a seed, as in `seed = 3`. Left out, it is the file's own, or
+    /// else is made from the run's name.
     pub seed: Option<u64>,
 }
 
@@ -55,6 +63,9 @@ impl Import {
         }
         let sides: Vec<_> =
             self.snapshot.iter().map(|listed| numpy::inspect(&listed.file).map(|header| header.n)).try_collect()?;
+        let grid = Grid::new(sides.iter().copied().max().unwrap_or(1), self.box_mpc_h);
+        let needed = memory::BASE_BYTES + grid.side_by_side() as f64 * BYTES_PER_CELL * (grid.n as f64).powi(3);
+        memory::check(&format!("importing {}³", grid.n), needed, "use fewer --threads, or a machine with more")?;
         let by_run = self.by_run().into_values().collect_vec();
         let manifest = Manifest::new(few_at_once(&by_run, sides.into_iter(), |files| self.entry(files))?);
         manifest.check().map(|()| manifest)
@@ -69,6 +80,7 @@ impl Import {
     fn entry(&self, files: &[(usize, &Listed)]) -> Result<Entry> {
         let first = files[0].1;
         let (mut header, mut hashes) = (numpy::inspect(&first.file)?, String::new());
+        let (mut seed, mut sigma8) = (first.seed, self.cosmology.sigma8);
         for (position, &(index, listed)) in files.iter().enumerate() {
             let key = |name: &str| format!("snapshot.{index}.{name}");
             check_range(&key("a"), listed.a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
@@ -95,11 +107,16 @@ impl Import {
             }
             // All of it, so that a bad file is found before the folder is touched.
             let grid = Grid::new(own.n, self.box_mpc_h);
-            let read = Labels::check(&listed.file, listed.a, grid.box_size).and_then(|()| match own.precision {
+            let blame = |error: Error| error.blaming(&key("file"));
+            let cosmology = Cosmology { sigma8, ..self.cosmology };
+            let labels =
+                Labels::read_agreeing(&listed.file, listed.a, grid.box_size, &cosmology, seed).map_err(blame)?;
+            (seed, sigma8) = (labels.seed, labels.get("sigma8"));
+            let read = match own.precision {
                 Precision::F32 => numpy::read_wavefunction::<f32>(&listed.file, grid).map(drop),
                 Precision::F64 => numpy::read_wavefunction::<f64>(&listed.file, grid).map(drop),
-            });
-            read.map_err(|error| error.blaming(&key("file")))?;
+            };
+            read.map_err(blame)?;
             header.precision = header.precision.max(own.precision);
             hashes += &crate::hash::of_file(&listed.file)?;
         }
@@ -117,13 +134,15 @@ impl Import {
                 .into(),
             settings: Settings { cosmology: self.cosmology, simulation, initial: None, store },
             scale_factors,
-            sigma8: self.cosmology.sigma8,
+            sigma8,
             input_sha256: Some(crate::hash::of(hashes.as_bytes())),
+            spectrum_revision: SPECTRUM_REVISION,
+            id: None,
         };
         Ok(Entry {
-            case,
+            case: case.with_id(),
             runs: vec![RunKey {
-                seed: first.seed.unwrap_or_else(|| seed_of(&first.run)),
+                seed: seed.unwrap_or_else(|| seed_of(&first.run)),
                 id: first.run.clone(),
                 inverted: false,
             }],
@@ -133,27 +152,36 @@ impl Import {
     /// Stores what the folder lacks of the runs in `manifest`.
     pub fn write(&self, manifest: &Manifest, dataset: &Dataset) -> Result<Vec<(Run, Outcome)>> {
         dataset.extended(manifest)?;
-        let _writing = dataset.adopt(manifest, None)?;
+        let runs = dataset
+            .adopt(&Additions { manifest, inputs: &BTreeMap::new(), record: None }, &|| false)?
+            .runs_of(manifest);
         let by_run = self.by_run();
         let import = |run: &Run| {
             let mut writer = Writer::claim(dataset, run)?
                 .ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))?;
             let tally = writer.work().map(|_| {
-                let mut tally = Tally::default();
+                let (mut tally, mut hashes) = (Tally::default(), String::new());
                 for (index, (_, listed)) in by_run[&*run.id].iter().enumerate() {
                     let measured = match run.case.settings.simulation.precision {
                         Precision::F32 => measure::<f32>(&listed.file, &run.case, index),
                         Precision::F64 => measure::<f64>(&listed.file, &run.case, index),
                     }?;
-                    tally.unresolved |= measured.diagnostics.edge_mass > UNRESOLVED_EDGE_MASS;
+                    tally.unresolved |=
+                        measured.diagnostics.grid_error > MAX_GRID_ERROR || Labels::read(&listed.file)?.is_unresolved;
+                    hashes += &crate::hash::of_file(&listed.file)?;
                     tally.resolved_until = if tally.unresolved { tally.resolved_until } else { listed.a };
                     writer.put(&measured, tally)?;
                 }
-                Ok::<_, Error>(tally)
+                if Some(crate::hash::of(hashes.as_bytes())) != run.case.input_sha256 {
+                    return Err(Error::input(
+                        format!("a file of {} changed while it was read", run.id),
+                        "import it again",
+                    ));
+                }
+                Ok(tally)
             });
             Ok((run.clone(), writer.finish(tally.transpose()?)?))
         };
-        let runs = manifest.runs();
         few_at_once(&runs, runs.iter().map(|run| run.case.settings.simulation.grid), import)
     }
 }
@@ -178,8 +206,9 @@ fn seed_of(name: &str) -> u64 {
 fn measure<T: Real>(file: &Path, case: &Case, index: usize) -> Result<Measured> {
     let Settings { cosmology, simulation, store, .. } = &case.settings;
     let psi = numpy::read_wavefunction::<T>(file, simulation.full_grid())?;
-    let (snapshot, diagnostics) =
-        observe(psi, simulation.full_grid(), case.scale_factors[index], cosmology, None, None);
+    let grid = simulation.full_grid();
+    let resolution = Resolution::measure(&psi, grid);
+    let (snapshot, diagnostics) = observe(psi, grid, case.scale_factors[index], cosmology, resolution, None);
     Ok(Measured { index, frame: Frame::new(snapshot, store, cosmology), diagnostics })
 }
 
@@ -187,9 +216,10 @@ fn measure<T: Real>(file: &Path, case: &Case, index: usize) -> Result<Measured> 
 pub fn export(dataset: &Dataset, run_id: &str, a: f64, out: &Path) -> Result<f64> {
     let run = dataset.run(run_id)?;
     let row = dataset.snapshot_at(&run, a)?;
-    numpy::refuse_existing(out)?;
+    numpy::check_output(out)?;
     let Settings { simulation, store, .. } = &run.case.settings;
     let labels = Labels::of(row.a, simulation.box_mpc_h, &run.case.cosmology());
-    numpy::write_npz(out, &dataset.read(&run, &row)?, store, simulation.grid, &labels.0)?;
+    let labels = labels.of_run(run.realization.seed, dataset.is_resolved(&run, &row)?);
+    numpy::write_npz(out, &dataset.read(&run, &row)?, store, simulation.grid, &labels.scalars())?;
     Ok(row.a)
 }

@@ -1,4 +1,4 @@
-//! The numbers beside the arrays of an `.npz`: its scale factor, box and cosmology.
+//! The numbers beside the arrays of an `.npz`: its scale factor, box, cosmology and seed.
 
 use std::path::Path;
 
@@ -7,39 +7,94 @@ use itertools::Itertools;
 use crate::cosmology::Cosmology;
 use crate::error::{Error, Result, check_range};
 use crate::solver::Simulation;
-use crate::store::numpy;
+use crate::store::numpy::{self, Scalar};
 
 const NAMES: [&str; 8] = ["a", "box_mpc_h", "omega_m", "omega_b", "h", "axion_mass_ev", "n_s", "sigma8"];
 
-pub struct Labels(pub Vec<(&'static str, f64)>);
+#[derive(Default)]
+pub struct Labels {
+    values: Vec<(&'static str, f64)>,
+    /// It decides the split, so it follows a universe through every export and import.
+    pub seed: Option<u64>,
+    /// Whether the grid had failed before this snapshot was taken.
+    pub is_unresolved: bool,
+}
 
+/// Allows for a value that was typed with a few digits, or stored in single precision.
 fn differs(a: f64, b: f64) -> bool {
     (a - b).abs() > 1e-4 * a.abs().max(b.abs())
 }
 
 impl Labels {
+    /// With the seed of `other`, and what it says of resolution.
+    pub fn inheriting(self, other: &Self) -> Self {
+        Self { values: self.values, ..*other }
+    }
+
     pub fn of(a: f64, box_size: f64, cosmology: &Cosmology) -> Self {
         let Cosmology { omega_m, omega_b, h, axion_mass_ev, n_s, sigma8 } = *cosmology;
-        Self(
-            NAMES
-                .into_iter()
-                .zip([a, box_size, omega_m, omega_b, h, axion_mass_ev, n_s].into_iter().chain(sigma8))
-                .collect(),
-        )
+        let values = [a, box_size, omega_m, omega_b, h, axion_mass_ev, n_s].into_iter().chain(sigma8);
+        Self { values: NAMES.into_iter().zip(values).collect(), ..Self::default() }
     }
 
     /// Those that the file has.
     pub fn read(path: &Path) -> Result<Self> {
-        numpy::read_scalars(path, &NAMES).map(Self)
+        let mut labels = Self::default();
+        for (name, scalar) in numpy::read_scalars(path, &[&NAMES[..], &["seed", "resolved"]].concat())? {
+            match (name, scalar) {
+                ("resolved", _) => labels.is_unresolved = scalar.real() == 0.0,
+                ("seed", Scalar::Whole(seed)) => labels.seed = Some(seed),
+                ("seed", Scalar::Real(seed)) if seed == seed as u64 as f64 => labels.seed = Some(seed as u64),
+                ("seed", Scalar::Real(seed)) => {
+                    let problem = format!("`seed` in {} is {seed}", path.display());
+                    return Err(Error::input(problem, "save it as a whole number, 0 or more"));
+                }
+                _ => labels.values.push((name, scalar.real())),
+            }
+        }
+        Ok(labels)
+    }
+
+    /// The same, unless they contradict how the file would be used. The result has the `seed` of either.
+    pub fn read_agreeing(path: &Path, a: f64, box_size: f64, cosmology: &Cosmology, seed: Option<u64>) -> Result<Self> {
+        let mut labels = Self::read(path)?;
+        Self::of(a, box_size, cosmology)
+            .values
+            .into_iter()
+            .try_for_each(|(name, value)| labels.add(name, value, path))?;
+        if let Some((own, given)) = labels.seed.zip(seed).filter(|(own, given)| own != given) {
+            let problem =
+                format!("{} says that its seed is {own}, but it would be used as seed {given}", path.display());
+            return Err(Error::input(
+                problem,
+                "give no seed in the settings; the file's own keeps it in its part of the split",
+            ));
+        }
+        Ok(Self { seed: labels.seed.or(seed), ..labels })
+    }
+
+    pub fn scalars(&self) -> Vec<(&'static str, Scalar)> {
+        let mut scalars = self.values.iter().map(|&(name, value)| (name, Scalar::Real(value))).collect_vec();
+        scalars.extend(self.seed.map(|seed| ("seed", Scalar::Whole(seed))));
+        scalars.extend(self.is_unresolved.then_some(("resolved", Scalar::Whole(0))));
+        scalars
+    }
+
+    pub fn values(&self) -> &[(&'static str, f64)] {
+        &self.values
+    }
+
+    pub fn of_run(self, seed: u64, is_resolved: bool) -> Self {
+        Self { seed: Some(seed), is_unresolved: !is_resolved, ..self }
     }
 
     pub fn without(mut self, name: &str) -> Self {
-        self.0.retain(|(own, _)| *own != name);
+        self.values.retain(|(own, _)| *own != name);
         self
     }
 
-    fn get(&self, name: &str) -> Option<f64> {
-        self.0.iter().find(|(own, _)| *own == name).map(|&(_, value)| value)
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.values.iter().find(|(own, _)| *own == name).map(|&(_, value)| value)
     }
 
     /// Refuses a value that contradicts the file's own.
@@ -53,12 +108,13 @@ impl Labels {
         match self.get(name) {
             Some(found) if differs(found, value) => {
                 let problem =
-                    format!("{} says that its {name} is {found}, but it would be used at {value}", path.display());
-                Err(Error::input(problem, "make the settings agree with the file, where a = 1/(1 + redshift)"))
+                    format!("{} says that its {name} is {found:?}, but it would be used at {value:?}", path.display());
+                let hint = if name == "a" { ", where a = 1/(1 + redshift)" } else { "; or save the array without it" };
+                Err(Error::input(problem, format!("make the settings agree with the file{hint}")))
             }
             Some(_) => Ok(()),
             None => {
-                self.0.push((name, value));
+                self.values.push((name, value));
                 Ok(())
             }
         }
@@ -67,14 +123,14 @@ impl Labels {
     /// Takes each missing label that all the closest `candidates` agree on.
     pub fn complete(&mut self, candidates: Vec<Self>) {
         let conflicts = |other: &&Self| {
-            self.0.iter().filter(|&&(name, own)| other.get(name).is_some_and(|value| differs(own, value))).count()
+            self.values.iter().filter(|&&(name, own)| other.get(name).is_some_and(|value| differs(own, value))).count()
         };
         let closest = candidates.iter().min_set_by_key(conflicts);
         for name in NAMES {
             if let (None, Ok(Some(value))) =
                 (self.get(name), closest.iter().map(|other| other.get(name)).all_equal_value())
             {
-                self.0.push((name, value));
+                self.values.push((name, value));
             }
         }
     }
@@ -96,11 +152,5 @@ impl Labels {
         check_range("a", a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
         check_range("box_mpc_h", box_size, Simulation::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
         cosmology.validate().map(|()| (a, box_size, cosmology))
-    }
-
-    /// Refuses a file that gives another scale factor or box than it would be used with.
-    pub fn check(path: &Path, a: f64, box_size: f64) -> Result<()> {
-        let mut labels = Self::read(path)?;
-        labels.add("a", a, path).and_then(|()| labels.add("box_mpc_h", box_size, path))
     }
 }

@@ -7,20 +7,17 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Case, Claim, Dataset, FORMAT_VERSION, Run, RunKey};
-use crate::catalog::{RunRow, SpectrumRow};
-use crate::durable::{self, Commit};
+use super::{Case, Dataset, FORMAT_VERSION, Run, RunKey};
+use crate::durable;
 use crate::error::{At, Error, Result};
 use crate::initial::Realization;
+use crate::seal::{self, Seal};
 
 const FILE: &str = "dataset.json";
-/// Claims that are not on runs start with a character that no run id can.
-const WRITERS: &str = "_writers";
-const ELSEWHERE: &str = "give another folder with `--out`; nothing was changed";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    psistream_format: u32,
+    pub psistream_format: u32,
     pub cases: Vec<Entry>,
 }
 
@@ -33,6 +30,18 @@ pub struct Entry {
 impl Manifest {
     pub fn new(cases: Vec<Entry>) -> Self {
         Self { psistream_format: FORMAT_VERSION, cases }
+    }
+
+    /// A dataset may come from someone else, so its settings are checked, and so are its ids, which become paths.
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let manifest: Self = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        for Entry { case, runs } in &manifest.cases {
+            case.validate().map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
+            if let Some(id) = runs.iter().map(|run| &run.id).chain(&case.id).find(|id| !is_plain_name(id)) {
+                return Err(format!("{id:?} is no id"));
+            }
+        }
+        Ok(manifest)
     }
 
     /// By seed and then by id, however the pipeline file listed them.
@@ -49,6 +58,12 @@ impl Manifest {
         let mut runs = self.cases.iter().flat_map(of_case).collect_vec();
         runs.sort_by(|a, b| (a.realization.seed, &a.id).cmp(&(b.realization.seed, &b.id)));
         runs
+    }
+
+    /// Those that `planned` lists, as this manifest has them.
+    pub fn runs_of(&self, planned: &Self) -> Vec<Run> {
+        let listed: HashSet<_> = planned.cases.iter().flat_map(|entry| &entry.runs).map(|run| &run.id).collect();
+        self.runs().into_iter().filter(|run| listed.contains(&run.id)).collect()
     }
 
     /// Refuses cases that could not be compared with each other.
@@ -100,7 +115,7 @@ impl Manifest {
     }
 
     /// Adds seeds and cases. Anything else that differs is an error that names it.
-    fn extend(&mut self, planned: &Self) -> Result<(), String> {
+    pub(super) fn extend(&mut self, planned: &Self) -> Result<(), String> {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
         for entry in &planned.cases {
@@ -108,11 +123,14 @@ impl Manifest {
             if let Some(&index) = known.get(name) {
                 let held = &mut self.cases[index];
                 compare(held.case.physics(), entry.case.physics(), &[])?;
-                held.case.settings.simulation.allow_unresolved = entry.case.settings.simulation.allow_unresolved;
-                held.runs = held.runs.iter().chain(&entry.runs).cloned().sorted().dedup().collect();
+                held.case.settings = entry.case.settings.clone();
+                held.runs = held.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
             } else {
                 if let Some(first) = self.cases.first() {
                     compare(first.case.physics(), entry.case.physics(), &[&first.case.swept[..], swept].concat())?;
+                }
+                if self.cases.iter().any(|held| held.case.spectrum_revision != entry.case.spectrum_revision) {
+                    return Err(format!("\n  an earlier version read their table in another way than {name:?} would"));
                 }
                 self.cases.push(entry.clone());
             }
@@ -141,25 +159,31 @@ impl Dataset {
         }
         let path = self.path.join(FILE);
         let Some(bytes) = durable::read(&path)? else { return Ok(None) };
-        let Ok(Version { psistream_format }) = serde_json::from_slice(&bytes) else {
-            return Err(Error::input(
-                format!("{} is damaged, or not psistream's", path.display()),
-                "restore it, or use another folder",
-            ));
+        let format = serde_json::from_slice(&bytes).ok().map(|version: Version| version.psistream_format);
+        let seal = seal::check(&bytes);
+        let manifest = match format {
+            Some(format) if format > FORMAT_VERSION => {
+                let problem =
+                    format!("{} has format {format}, and this version reads up to {FORMAT_VERSION}", path.display());
+                return Err(Error::input(problem, "upgrade psistream"));
+            }
+            None if seal == Seal::Absent => {
+                let problem = format!("{} is damaged, or not psistream's", path.display());
+                return Err(Error::input(problem, "restore it, or use another folder"));
+            }
+            _ if seal == Seal::Intact || (format, seal) == (Some(1), Seal::Absent) => Manifest::parse(&bytes),
+            _ => Err(seal::BROKEN.into()),
         };
-        if psistream_format > FORMAT_VERSION {
-            let problem = format!(
-                "{} has format {psistream_format}, and this version reads up to {FORMAT_VERSION}",
-                path.display()
-            );
-            return Err(Error::input(problem, "upgrade psistream"));
-        }
-        let manifest: Manifest = serde_json::from_slice(&bytes).at(&path)?;
-        // Ids become paths, and a dataset may come from someone else.
-        match manifest.cases.iter().flat_map(|entry| &entry.runs).find(|run| !is_plain_name(&run.id)) {
-            Some(run) => Err(format!("{:?} is no run id", run.id)).at(&path),
-            None => Ok(Some(manifest)),
-        }
+        let fix = "restore it; or remove it, and repeat each command that made the folder, which keep the runs there";
+        manifest.map(Some).at(&path).map_err(|error| error.with_fix(fix))
+    }
+
+    pub(super) fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        durable::update(&self.path.join(FILE), &seal::seal(seal::json(manifest).to_string()))
+    }
+
+    pub fn has_manifest(&self) -> bool {
+        self.path.join(FILE).exists()
     }
 
     pub fn manifest(&self) -> Result<Manifest> {
@@ -167,76 +191,6 @@ impl Dataset {
             let problem = format!("{} is not a psistream folder: it has no {FILE}", self.path.display());
             Error::input(problem, "give the output folder of `psistream run` or `psistream import`")
         })
-    }
-
-    /// The folder's manifest with `planned` added, if that is allowed. Nothing is written.
-    pub fn extended(&self, planned: &Manifest) -> Result<Manifest> {
-        let folder = self.path.display();
-        if self.path.is_file() {
-            return Err(Error::input(format!("{folder} is a file"), ELSEWHERE));
-        }
-        // Listed first: another process writes the manifest before anything else.
-        let entries = durable::unless_absent(self.path.read_dir()).at(&self.path)?.into_iter().flatten().flatten();
-        let foreign = entries
-            .map(|entry| entry.file_name())
-            .find(|name| !name.as_encoded_bytes().starts_with(b".") && name != "lost+found");
-        let mut manifest = match (self.try_manifest()?, foreign) {
-            (Some(manifest), _) => manifest,
-            (None, None) => Manifest::new(Vec::new()),
-            (None, Some(name)) => {
-                return Err(Error::input(format!("{folder} holds {name:?}, and is not a psistream folder"), ELSEWHERE));
-            }
-        };
-        if !planned.cases.is_empty() && !Claim::is_shared(self, WRITERS) {
-            self.forget_unstarted(&mut manifest);
-        }
-        manifest
-            .extend(planned)
-            .map_err(|lines| Error::input(format!("{folder} holds runs with other settings:{lines}"), ELSEWHERE))?;
-        manifest.check()?;
-        Ok(manifest)
-    }
-
-    /// Runs that an earlier command listed but never began must not bind the next: it may be the
-    /// very command that corrects their settings.
-    fn forget_unstarted(&self, manifest: &mut Manifest) {
-        let has_begun = |run: &&Run| {
-            self.catalog.path::<RunRow>(&run.id).exists()
-                || self.catalog.path::<SpectrumRow>(&run.id).exists()
-                || self.restart_path(run).exists()
-                || self.group(run).has_first_shard()
-        };
-        let runs = manifest.runs();
-        let begun: HashSet<_> = runs.iter().filter(has_begun).map(|run| &run.id).collect();
-        manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
-        manifest.cases.retain(|entry| !entry.runs.is_empty());
-    }
-
-    /// Creates or extends the folder, and puts `record` in it as `pipeline.toml`. While the result
-    /// is held, no other process can take the planned runs off the list.
-    ///
-    /// Taking the claim writes to the folder, so call [`Self::extended`] first to refuse a foreign one.
-    pub fn adopt(&self, planned: &Manifest, record: Option<&str>) -> Result<Claim> {
-        let _claim = Claim::wait(self, "_manifest")?;
-        let manifest = serde_json::to_string(&self.extended(planned)?).at(&self.path)?;
-        let mut commit = Commit::default();
-        for (name, text) in [(FILE, Some(&*manifest)), ("pipeline.toml", record)] {
-            let path = self.path.join(name);
-            let held = durable::read(&path)?;
-            if let Some(text) = text.filter(|text| held.as_deref() != Some(text.as_bytes())) {
-                commit.write(&path, text.as_bytes())?;
-            }
-        }
-        // The manifest comes first, since a folder with anything else and no manifest is foreign.
-        commit.finish()?;
-        let tables = planned.cases.iter().filter_map(|entry| self.table_copy(&entry.case));
-        for (table, copy) in tables.unique_by(|(_, copy)| copy.clone()) {
-            let bytes = std::fs::read(table).at(table)?;
-            if durable::read(&copy)?.as_ref() != Some(&bytes) {
-                durable::write(&copy, &bytes)?;
-            }
-        }
-        Claim::share(self, WRITERS)
     }
 }
 

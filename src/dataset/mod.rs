@@ -4,11 +4,13 @@
 //! that the folder should hold, and the catalog says how far each has come. A snapshot is
 //! *committed* once its row is in `snapshots`, which happens only after its shards are durable.
 
+mod adopt;
 mod case;
 mod claim;
 mod exchange;
 mod labels;
 mod manifest;
+mod migrate;
 mod producer;
 mod reading;
 mod restart;
@@ -17,31 +19,35 @@ mod verify;
 mod writer;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::catalog::{Catalog, Row, RunRow, Status};
+use crate::catalog::{Catalog, Row, RunRow, SnapshotRow, SpectrumRow, Status, TableFile};
 use crate::error::{At, Error, Result};
 use crate::store::Group;
-pub use case::{Case, Run, RunKey, Settings, split_key};
+pub use adopt::{Additions, RECORD};
+pub use case::{Case, Run, RunKey, SPECTRUM_REVISION, Settings, split_key};
 pub use claim::Claim;
 pub use exchange::{Import, export};
 pub use labels::Labels;
 pub use manifest::{Entry, Manifest, is_plain_name};
 pub use producer::{Producer, Tally};
 pub use restart::Restart;
-pub use source::Source;
+pub use source::{Source, copy_path};
 pub use verify::{Verdict, verify};
 pub use writer::{Measured, Writer};
 
 /// The version of the folder's layout, the Zarr groups, the tables and the restart points.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone)]
 pub struct Dataset {
     pub path: PathBuf,
     pub catalog: Catalog,
+    /// Held from the time that this process may write here.
+    lease: Arc<OnceLock<Claim>>,
 }
 
 /// How far a run has come.
@@ -50,6 +56,13 @@ pub struct Outcome {
     pub status: Status,
     pub snapshots: usize,
     pub resolved_until: f64,
+}
+
+impl Outcome {
+    /// How many of the snapshots are resolved. They are the first ones, and no others are trained on or scored.
+    pub fn resolved_snapshots(&self, run: &Run) -> usize {
+        run.case.scale_factors.partition_point(|&a| a <= self.resolved_until).min(self.snapshots)
+    }
 }
 
 #[derive(Deserialize)]
@@ -65,7 +78,30 @@ impl Row for OutcomeColumns {
 
 impl Dataset {
     pub fn at(path: &Path) -> Self {
-        Self { path: path.into(), catalog: Catalog::of(path) }
+        Self { path: path.into(), catalog: Catalog::of(path), lease: Arc::default() }
+    }
+
+    /// Fails if the folder that this process adopted has been removed, since another may now have its name.
+    pub fn check_lease(&self) -> Result<()> {
+        if self.lease.get().is_none_or(Claim::is_in_place) {
+            return Ok(());
+        }
+        let problem = format!("{} was removed or moved while this process was writing it", self.path.display());
+        Err(Error::Failed(format!("{problem}\n  fix: run the command again, with the folder where it is now")))
+    }
+
+    pub fn table<R: Row>(&self, run: &Run) -> TableFile {
+        self.catalog.file(R::TABLE, &run.id, run.case.id.as_deref())
+    }
+
+    /// A run's rows of one table.
+    pub fn rows<R: Row>(&self, run: &Run) -> Result<Vec<R>> {
+        self.table::<R>(run).read().map_err(|error| self.damaged(error))
+    }
+
+    /// The files of the catalog that belong to `run`.
+    pub fn tables(&self, run: &Run) -> [TableFile; 3] {
+        [self.table::<RunRow>(run), self.table::<SnapshotRow>(run), self.table::<SpectrumRow>(run)]
     }
 
     pub fn group(&self, run: &Run) -> Group {
@@ -80,9 +116,10 @@ impl Dataset {
 
     /// `None` until the run has nothing left to do.
     pub fn finished(&self, run: &Run) -> Result<Option<Outcome>> {
-        let rows = self.catalog.read::<OutcomeColumns>(&run.id).map_err(|error| self.damaged(error))?;
+        self.check_settings_of_format_1(run).map_err(|error| self.damaged(error))?;
+        let rows = self.rows::<OutcomeColumns>(run)?;
         let Some(row) = rows.first() else { return Ok(None) };
-        let status = Status::named(&row.status).ok_or("unknown status").at(&self.catalog.path::<RunRow>(&run.id))?;
+        let status = Status::named(&row.status).ok_or("unknown status").at(&self.table::<RunRow>(run).path)?;
         let outcome = Outcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until };
         let may_go_on =
             run.case.settings.simulation.allow_unresolved && outcome.snapshots < run.case.scale_factors.len();
@@ -100,8 +137,8 @@ impl Dataset {
 
     fn damaged(&self, error: Error) -> Error {
         let folder = self.path.display();
-        Error::Failed(format!(
-            "{error}\n  fix: `psistream verify {folder}` finds the damage, and the dataset's `run` command then remakes it"
+        error.with_fix(format!(
+            "`psistream verify {folder}` finds the damage, and the dataset's `run` command then remakes it"
         ))
     }
 

@@ -37,6 +37,8 @@ pub struct Producer {
     run: Run,
     solver: AnySolver,
     seconds: f64,
+    /// So many snapshots are made even if the run is unresolved.
+    owed: usize,
 }
 
 fn start<T: Real>(run: &Run, source: &Source, restart: Option<Restart>) -> Result<Solver<T>> {
@@ -56,7 +58,12 @@ impl Producer {
             Precision::F32 => AnySolver::F32(start(&run, source, restart)?.on(device)),
             Precision::F64 => AnySolver::F64(start(&run, source, restart)?.on(device)),
         };
-        Ok(Self { run, solver, seconds: earlier + began.elapsed().as_secs_f64() })
+        Ok(Self { run, solver, seconds: earlier + began.elapsed().as_secs_f64(), owed: 0 })
+    }
+
+    /// For a run that has had so many `snapshots` before, under other settings or an earlier version's limit.
+    pub fn owing(self, snapshots: usize) -> Self {
+        Self { owed: snapshots, ..self }
     }
 
     pub fn state(&self) -> &State {
@@ -68,9 +75,9 @@ impl Producer {
         Tally { steps, seconds: self.seconds, resolved_until, unresolved }
     }
 
-    /// Whether the grid has failed, and the run may not go on without it.
-    pub fn has_stopped(&self) -> bool {
-        self.state().unresolved && !self.run.case.settings.simulation.allow_unresolved
+    /// Whether the grid has failed, and the run may not go on to `snapshot` without it.
+    pub fn has_stopped(&self, snapshot: usize) -> bool {
+        self.state().unresolved && !self.run.case.settings.simulation.allow_unresolved && snapshot >= self.owed
     }
 
     pub fn has_reached(&self, snapshot: usize) -> bool {
@@ -81,7 +88,7 @@ impl Producer {
     /// earlier snapshot too, so that the steps are the same whichever ones are taken.
     pub fn advance(&mut self, snapshot: usize, patience: Duration) -> Result<()> {
         let began = Instant::now();
-        while !self.has_reached(snapshot) && !self.has_stopped() && began.elapsed() < patience {
+        while !self.has_reached(snapshot) && !self.has_stopped(snapshot) && began.elapsed() < patience {
             let scale_factors = &self.run.case.scale_factors;
             let target = scale_factors[scale_factors.partition_point(|&a| a <= self.state().a)];
             with_solver!(&mut self.solver, solver => solver.step_towards(target));
@@ -99,8 +106,8 @@ impl Producer {
         Err(Error::Failed(format!("{id} is no longer finite at a = {a}; its earlier snapshots are kept")))
     }
 
-    /// The snapshot that has been reached; `None` if it shows that the run must stop.
-    pub fn take(&mut self, index: usize) -> Result<Option<Measured>> {
+    /// The snapshot that has been reached.
+    pub fn take(&mut self, index: usize) -> Result<Measured> {
         let (began, settings) = (Instant::now(), &self.run.case.settings);
         let (frame, diagnostics) = with_solver!(&mut self.solver, solver => {
             let (snapshot, diagnostics) = solver.snapshot();
@@ -108,7 +115,7 @@ impl Producer {
         });
         self.seconds += began.elapsed().as_secs_f64();
         self.check(diagnostics.is_finite())?;
-        Ok((!self.has_stopped()).then_some(Measured { index, frame, diagnostics }))
+        Ok(Measured { index, frame, diagnostics })
     }
 
     pub fn restart_point(&mut self) -> Restart {

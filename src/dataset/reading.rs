@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Dataset, Run, Settings};
 use crate::analysis::complete;
-use crate::catalog::SnapshotRow;
+use crate::catalog::{RunRow, SnapshotRow};
 use crate::error::{Error, Result};
 use crate::field::{Grid, Snapshot};
 use crate::store::Frame;
@@ -30,7 +30,7 @@ impl Dataset {
 
     /// The committed snapshots of `run`, in order.
     pub fn snapshots(&self, run: &Run) -> Result<Vec<SnapshotRow>> {
-        self.catalog.read(&run.id).map_err(|error| self.damaged(error))
+        self.rows(run)
     }
 
     pub fn snapshot_at(&self, run: &Run, a: f64) -> Result<SnapshotRow> {
@@ -43,6 +43,11 @@ impl Dataset {
             };
             Error::input(format!("{} has no snapshot at a = {a}", run.id), fix)
         })
+    }
+
+    /// Whether the grid still held the run at this snapshot.
+    pub fn is_resolved(&self, run: &Run, row: &SnapshotRow) -> Result<bool> {
+        Ok(self.rows::<RunRow>(run)?.first().is_some_and(|summary| row.a <= summary.resolved_until))
     }
 
     /// Every byte is checked; fill values are never returned.

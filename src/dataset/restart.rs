@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Dataset, FORMAT_VERSION, Run, Tally};
 use crate::bundle::Bundle;
+use crate::catalog::FOREIGN;
 use crate::durable;
-use crate::error::Result;
+use crate::error::{At, Result};
 use crate::solver::State;
 use crate::store::Values;
 
@@ -16,20 +19,31 @@ pub struct Restart {
     pub tally: Tally,
 }
 
+/// The format, the solver's state, its progress, and the id of the case, which format 1 lacks.
+#[derive(Serialize, Deserialize)]
+struct Header(u32, State, Tally, #[serde(default)] Option<String>);
+
 impl Dataset {
     pub(super) fn restart_path(&self, run: &Run) -> PathBuf {
         self.path.join("restart").join(format!("{}.state", run.id))
     }
 
     pub(super) fn save_restart(&self, run: &Run, restart: &Restart) -> Result<()> {
-        Bundle::write(&self.restart_path(run), &(FORMAT_VERSION, &restart.state, restart.tally), &[restart.psi.bytes()])
+        let header = Header(FORMAT_VERSION, restart.state.clone(), restart.tally, run.case.id.clone());
+        Bundle::write(&self.restart_path(run), &header, &[restart.psi.bytes()])
     }
 
-    /// A damaged restart point only costs time, so it is passed over.
+    /// A damaged or foreign restart point only costs time, so it is passed over.
     pub(super) fn load_restart(&self, run: &Run) -> Option<Restart> {
-        let bundle = Bundle::<(u32, State, Tally)>::read(&self.restart_path(run));
-        let Bundle { header: (_, state, tally), mut parts } =
-            bundle.inspect_err(|error| tracing::warn!("{error}; the run starts again")).ok()??;
+        let path = self.restart_path(run);
+        let own = |bundle: Option<Bundle<Header>>| match bundle {
+            Some(bundle) if run.case.id.is_some() && bundle.header.3 != run.case.id => Err(FOREIGN).at(&path),
+            bundle => Ok(bundle),
+        };
+        let Bundle { header: Header(_, state, tally, _), mut parts } = Bundle::read(&path)
+            .and_then(own)
+            .inspect_err(|error| tracing::warn!("{error}; the run starts again"))
+            .ok()??;
         Some(Restart { psi: Values::from_bytes(run.case.settings.simulation.precision, &parts.pop()?), state, tally })
     }
 

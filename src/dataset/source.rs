@@ -1,16 +1,21 @@
-//! Where a case's first wavefunctions come from.
+//! Where a case's first wavefunctions come from. A folder holds all of that, so that it can be passed on,
+//! and so that no change to the user's files or to psistream reaches only some of its runs.
 
+use std::collections::BTreeMap;
 use std::f32::consts::TAU;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Case, Dataset, Run};
-use crate::analysis::Gravity;
+use super::{Case, Dataset, Run, SPECTRUM_REVISION};
+use crate::analysis::{Gravity, contrast};
 use crate::cosmology::Spectrum;
-use crate::error::{Error, Result};
+use crate::durable::{self, Commit, Writing};
+use crate::error::{At, Error, Result};
 use crate::field::{Complex, Fft3, Real};
-use crate::initial::{Initial, linear_phase};
+use crate::initial::{Initial, InitialSpectrum, linear_phase};
+use crate::seal::{self, Seal};
 use crate::solver::Flow;
 use crate::store::numpy;
 
@@ -18,8 +23,14 @@ use crate::store::numpy;
 const PROBE_SIDE: usize = 24;
 
 pub enum Source {
-    Spectrum(Spectrum),
+    Spectrum(InitialSpectrum),
     File(PathBuf),
+}
+
+/// Where in an output folder the copy of the input file of `initial`, with that hash, is kept.
+pub fn copy_path(initial: &Initial, sha256: &str) -> Option<PathBuf> {
+    let folder = if initial.file.is_some() { "initial" } else { "tables" };
+    Some(Path::new(folder).join(format!("{sha256:.16}")).join(initial.input()?.file_name()?))
 }
 
 impl Run {
@@ -28,36 +39,121 @@ impl Run {
     }
 }
 
-impl Dataset {
-    /// Where a case's spectrum table is copied to, so that the folder can be passed on.
-    pub(super) fn table_copy<'a>(&self, case: &'a Case) -> Option<(&'a Path, PathBuf)> {
-        let (table, hash) = (case.settings.initial.as_ref()?.spectrum.as_ref()?, case.input_sha256.as_ref()?);
-        Some((&table.file, self.path.join("tables").join(format!("{hash:.16}.dat"))))
-    }
-
-    /// That of one of its cases. The input file must still be what it was.
-    pub fn source(&self, case: &Case) -> Result<Source> {
-        let fix = "put it back, or make a dataset whose `scale_factors` hold the start";
-        let mut initial =
-            case.settings.initial.clone().ok_or_else(|| Error::input("imported runs cannot be made again", fix))?;
-        if let Some((table, (_, copy))) = initial.spectrum.as_mut().zip(self.table_copy(case)) {
-            table.file = copy;
-        }
-        if let Some(file) = initial.input().filter(|file| crate::hash::of_file(file).ok() != case.input_sha256) {
-            let problem =
-                format!("the initial conditions come from {}, which is missing or has changed", file.display());
-            return Err(Error::input(problem, fix));
-        }
-        match &initial.file {
-            Some(file) => Ok(Source::File(file.clone())),
-            None => initial
-                .load_spectrum(case.settings.cosmology, case.settings.simulation.full_grid())
-                .map(Source::Spectrum),
+impl Case {
+    /// Its table or wavefunction file, relative to the output folder.
+    pub(super) fn input(&self) -> Option<PathBuf> {
+        let (initial, hash) = (self.settings.initial.as_ref()?, self.input_sha256.as_ref()?);
+        match initial.input()? {
+            // Format 1 names the user's own file, and has a copy only of a table.
+            file if file.is_absolute() && initial.file.is_none() => Some(format!("tables/{hash:.16}.dat").into()),
+            file => Some(file.clone()),
         }
     }
 }
 
+impl Dataset {
+    /// That of one of its cases.
+    pub fn source(&self, case: &Case) -> Result<Source> {
+        let Some(initial) = &case.settings.initial else {
+            return Err(Error::input("imported runs cannot be made again", "import their initial conditions too"));
+        };
+        let source = match initial.file {
+            Some(_) => self.checked_input(case).map(|path| Source::File(path.unwrap_or_default())),
+            None => {
+                self.kept_spectrum(case).transpose().unwrap_or_else(|| self.derive_spectrum(case)).map(Source::Spectrum)
+            }
+        };
+        source.map_err(|error| self.damaged(error))
+    }
+
+    /// The same for a run that is about to be made here, in a folder that has just been adopted.
+    pub fn prepare_source(&self, case: &Case) -> Result<Source> {
+        match case.settings.initial.as_ref().and_then(|initial| initial.file.as_ref()) {
+            Some(file) => Ok(Source::File(self.path.join(file))),
+            None => self.keep_spectrum(case).map(Source::Spectrum),
+        }
+    }
+
+    /// Checks the case's copy of its input file, and its spectrum.
+    pub(super) fn verify_source(&self, case: &Case) -> Result<()> {
+        if case.input().is_some_and(|input| input.is_relative()) {
+            self.checked_input(case)?;
+        }
+        self.kept_spectrum(case).map(drop)
+    }
+
+    fn checked_input(&self, case: &Case) -> Result<Option<PathBuf>> {
+        let Some(path) = case.input().map(|input| self.path.join(input)) else { return Ok(None) };
+        if Some(crate::hash::of_file(&path)?) == case.input_sha256 {
+            Ok(Some(path))
+        } else {
+            Err(seal::BROKEN).at(&path)
+        }
+    }
+
+    /// Copies the case's input file here, unless a sound copy is.
+    pub(super) fn copy_input(&self, case: &Case, originals: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
+        let Some(input) = case.input().filter(|_| self.checked_input(case).is_err()) else { return Ok(()) };
+        let (original, copy) = (&originals[&input], self.path.join(&input));
+        let mut commit = Commit::default();
+        std::io::copy(&mut File::open(original).at(original)?, &mut commit.stage(&copy)?).writing(&copy)?;
+        commit.finish()?;
+        self.checked_input(case).map(drop).map_err(|_| {
+            Error::input(format!("{} changed while it was read", original.display()), "run the command again")
+        })
+    }
+
+    fn spectrum_path(&self, case: &Case) -> Option<PathBuf> {
+        Some(self.path.join("initial").join(format!("{}.txt", case.id.as_ref()?)))
+    }
+
+    /// `None` until the case's first run begins.
+    fn kept_spectrum(&self, case: &Case) -> Result<Option<InitialSpectrum>> {
+        let Some(path) = self.spectrum_path(case) else { return Ok(None) };
+        let parse = |bytes: Vec<u8>| {
+            let text = str::from_utf8(&bytes).ok().filter(|_| seal::check(&bytes) == Seal::Intact);
+            text.and_then(InitialSpectrum::parse).ok_or(seal::BROKEN).at(&path)
+        };
+        durable::read(&path)?.map(parse).transpose()
+    }
+
+    /// Writes the case's spectrum, unless it is here and sound.
+    pub(super) fn keep_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
+        if let Ok(Some(kept)) = self.kept_spectrum(case) {
+            return Ok(kept);
+        }
+        let (spectrum, path) = (self.derive_spectrum(case)?, self.spectrum_path(case).expect("the folder was adopted"));
+        durable::write(&path, &seal::text(&spectrum.to_text(1.0 / case.start() - 1.0))).map(|()| spectrum)
+    }
+
+    pub(super) fn mend_spectrum(&self, case: &Case) -> Result<()> {
+        if self.kept_spectrum(case).is_err() { self.keep_spectrum(case).map(drop) } else { Ok(()) }
+    }
+
+    /// From the settings and the folder's copy of the table, as the case's revision reads them.
+    pub(super) fn derive_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
+        let (mut initial, cosmology) = (case.settings.initial.clone().unwrap_or_default(), case.settings.cosmology);
+        if let Some((file, copy)) = initial.input_mut().zip(self.checked_input(case)?) {
+            *file = copy;
+        }
+        let spectrum = match &initial.spectrum {
+            Some(table) if case.spectrum_revision < SPECTRUM_REVISION => {
+                Spectrum::from_table_of_format_1(cosmology, table)
+            }
+            _ => initial.read_spectrum(cosmology),
+        }?;
+        let grid = case.settings.simulation.full_grid();
+        Ok(InitialSpectrum::tabulate(spectrum.at_start(case.start()), grid.with_side(grid.n.max(PROBE_SIDE))))
+    }
+}
+
 impl Source {
+    /// With only the modes that [`Self::flow`] looks at.
+    pub fn for_forecast(spectrum: &Spectrum, case: &Case) -> Self {
+        let grid = case.settings.simulation.full_grid().with_side(PROBE_SIDE);
+        Self::Spectrum(InitialSpectrum::tabulate(spectrum.at_start(case.start()), grid))
+    }
+
     pub(super) fn wavefunction<T: Real>(&self, run: &Run) -> Result<Vec<Complex<T>>> {
         let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
         match self {
@@ -70,14 +166,15 @@ impl Source {
         let (grid, cosmology, a) =
             (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology, run.initial().scale_factor());
         let largest = |field: &[f32]| field.iter().fold(0.0, |largest, x| f64::max(largest, x.abs().into()));
+        let jeans = cosmology.jeans_wavenumber(a) / grid.fundamental();
         let Self::Spectrum(spectrum) = self else {
             let psi = self.wavefunction::<f32>(run)?;
-            let (gravity, potential) = Gravity::with_potential(&psi, grid, cosmology);
+            let max_potential = largest(&Gravity::with_potential(&psi, grid, cosmology).1);
             let turn = |cell: usize, axis| (psi[grid.neighbour(cell, axis)] * psi[cell].conj()).arg().abs();
             let fastest = |cell| turn(cell, 0).max(turn(cell, 1)).max(turn(cell, 2)) * grid.n as f32 / TAU;
             // Every 13th cell: no side has that factor, so the sample follows no plane.
             let wavenumbers = (0..grid.cells()).into_par_iter().step_by(13).map(fastest).collect();
-            return Ok(Flow::new(a, wavenumbers, gravity.max_density - 1.0, largest(&potential)));
+            return Ok(Flow::new(a, wavenumbers, &contrast(&psi).0, max_potential, jeans));
         };
         let (grid, mut fft) = (grid.with_side(PROBE_SIDE), Fft3::new(PROBE_SIDE));
         let contrast = run.initial().contrast::<f32>(spectrum, grid, run.realization);
@@ -85,7 +182,7 @@ impl Source {
         let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
         let wavenumbers =
             itertools::izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
-        let peak = fft.inverse_real(contrast).into_iter().fold(0.0, f32::max);
-        Ok(Flow::new(a, wavenumbers.collect(), peak.into(), largest(&fft.inverse_real(phase)) / cosmology.carrier(a)))
+        let max_potential = largest(&fft.inverse_real(phase)) / cosmology.carrier(a);
+        Ok(Flow::new(a, wavenumbers.collect(), &fft.inverse_real(contrast), max_potential, jeans))
     }
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Dataset, Run};
+use super::{Claim, Dataset, Manifest, Run};
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::durable;
 use crate::error::{At, Error, Result};
@@ -39,9 +39,11 @@ pub struct Verdict {
     pub findings: Vec<String>,
 }
 
-pub fn verify(dataset: &Dataset) -> Result<Verdict> {
-    let runs = dataset.manifest()?.runs();
+pub fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verdict> {
+    let runs = manifest.runs();
     let mut verdict = Verdict { runs: runs.len(), ..Verdict::default() };
+    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_source(&entry.case).err());
+    verdict.findings.extend(sources.map(|error| error.to_string()).unique());
     // Reading is threaded within a snapshot, so only small ones are worth taking side by side.
     let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(1);
     for group in runs.chunks(((64 << 20) / largest).max(1)) {
@@ -63,7 +65,8 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
         (true, Vec::new())
     });
     if group.storage.keep_snapshots && !rows.is_empty() {
-        if let Err(error) = group.check_skeleton(&run.case.scale_factors) {
+        if let Err(error) = group.check_skeleton(&run.case.scale_factors, run.expected_attributes(&group.attributes()))
+        {
             found("metadata", error);
             damage.metadata = true;
         }
@@ -95,20 +98,25 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
 /// Whether the run is finished, and its snapshots. The tables are read in the reverse of the order
 /// in which they are written, so that a run in progress is never found wanting.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
-    let catalog = &dataset.catalog;
-    let summary = catalog.read::<RunRow>(&run.id)?.pop();
-    let rows = catalog.read::<SnapshotRow>(&run.id)?;
-    let shells = catalog.read::<SpectrumRow>(&run.id)?.into_iter().counts_by(|row| row.snapshot);
+    dataset.check_settings_of_format_1(run)?;
+    let summary = dataset.table::<RunRow>(run).read::<RunRow>()?.pop();
+    let (snapshots, spectra) = (dataset.table::<SnapshotRow>(run), dataset.table::<SpectrumRow>(run));
+    let rows = snapshots.read::<SnapshotRow>()?;
+    let shells =
+        spectra.read::<SpectrumRow>()?.into_iter().filter(|row| row.run_id == run.id).counts_by(|row| row.snapshot);
+    if summary.as_ref().is_some_and(|summary| summary.run_id != run.id) {
+        return Err("it is another run's").at(&dataset.table::<RunRow>(run).path);
+    }
     let in_place = |(index, row): (usize, &SnapshotRow)| {
         row.run_id == run.id && row.snapshot == index as i64 && run.case.scale_factors.get(index) == Some(&row.a)
     };
     if summary.as_ref().is_some_and(|summary| summary.snapshots > rows.len() as i64)
         || !rows.iter().enumerate().all(in_place)
     {
-        return Err("rows are missing or out of place").at(&catalog.path::<SnapshotRow>(&run.id));
+        return Err("rows are missing or out of place").at(&snapshots.path);
     }
     if rows.iter().any(|row| shells.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
-        return Err("rows are missing").at(&catalog.path::<SpectrumRow>(&run.id));
+        return Err("rows are missing").at(&spectra.path);
     }
     Ok((summary.is_some_and(|summary| summary.status != Status::Partial.name()), rows))
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::verify::Damage;
 use super::{Claim, Dataset, FORMAT_VERSION, Outcome, Restart, Run, Tally};
-use crate::analysis::{Diagnostics, Shell, UNRESOLVED_EDGE_MASS};
+use crate::analysis::Diagnostics;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::durable;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::{Frame, Group};
 
 /// A snapshot that is ready to store.
@@ -21,12 +21,41 @@ pub struct Measured {
     pub diagnostics: Diagnostics,
 }
 
+/// k, the power and the modes of a row of `spectra`.
+type ShellRow = (f64, Option<f64>, i64);
+
+impl Run {
+    /// Those of its Zarr group. The last one ties the others to the case, and shows any change to them.
+    fn attributes(&self, [settings, psistream_version, format_version]: [Value; 3]) -> Value {
+        let checksum = json!((&self.case.id, &settings, &psistream_version, &format_version)).to_string();
+        json!({
+            "run_id": self.id,
+            "seed": self.realization.seed,
+            "box_mpc_h": self.case.settings.simulation.box_mpc_h,
+            "settings": settings,
+            "psistream_version": psistream_version,
+            "format_version": format_version,
+            "checksum": crate::hash::of(checksum.as_bytes())[..16],
+        })
+    }
+
+    /// What a group's attributes should be, given the settings and the versions that it was `found` to name.
+    pub(super) fn expected_attributes(&self, found: &Value) -> Value {
+        let mut expected =
+            self.attributes(["settings", "psistream_version", "format_version"].map(|key| found[key].clone()));
+        if let Some(attributes) = expected.as_object_mut().filter(|_| found["format_version"] == 1) {
+            attributes.remove("checksum");
+        }
+        expected
+    }
+}
+
 pub struct Writer {
     dataset: Dataset,
     run: Run,
     group: Group,
     _claim: Claim,
-    rows: BTreeMap<usize, (SnapshotRow, Vec<Shell>)>,
+    rows: BTreeMap<usize, (SnapshotRow, Vec<ShellRow>)>,
     /// What `verify` noted, less what has been remade.
     damage: Damage,
     /// The row of a finished run, which remaking some of its snapshots must not change.
@@ -41,19 +70,19 @@ pub struct Writer {
 impl Writer {
     /// `None` if another process has the run.
     pub fn claim(dataset: &Dataset, run: &Run) -> Result<Option<Self>> {
+        dataset.check_lease()?;
         let Some(claim) = Claim::take(dataset, &run.id)? else { return Ok(None) };
         let damage = Damage::noted(dataset, run)?;
         let (mut rows, mut finished) = (BTreeMap::new(), None);
         if !damage.catalog {
-            let mut shells =
-                dataset.catalog.read::<SpectrumRow>(&run.id)?.into_iter().into_group_map_by(|row| row.snapshot);
+            let mut shells = dataset.rows::<SpectrumRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
             for row in dataset.snapshots(run)? {
                 let shells = shells.remove(&row.snapshot).unwrap_or_default();
-                let shells = shells.iter().map(|row| Shell { k: row.k, power: row.power, modes: row.modes as u64 });
+                let shells = shells.iter().map(|row| (row.k, row.power, row.modes));
                 rows.insert(row.snapshot as usize, (row, shells.collect()));
             }
             if dataset.finished(run)?.is_some() {
-                finished = dataset.catalog.read(&run.id)?.pop();
+                finished = dataset.rows(run)?.pop();
             }
         }
         Ok(Some(Self {
@@ -87,6 +116,11 @@ impl Writer {
         (self.finished.is_none() || !missing.is_empty()).then(|| missing.into_iter().collect())
     }
 
+    /// The snapshots that have a row, damaged or not.
+    pub fn committed(&self) -> usize {
+        self.rows.len()
+    }
+
     /// The restart point, if there is one that comes before all that is missing.
     pub fn restart(&self) -> Option<Restart> {
         let first = self.missing().first().map_or(f64::INFINITY, |&index| self.run.case.scale_factors[index]);
@@ -95,17 +129,11 @@ impl Writer {
 
     /// Writes the group's metadata, where that is still to do.
     pub fn prepare(&mut self) -> Result<()> {
+        self.dataset.check_lease()?;
         let case = &self.run.case;
         if case.settings.store.keep_snapshots && !std::mem::replace(&mut self.has_group, true) {
-            let attributes = json!({
-                "run_id": self.run.id,
-                "seed": self.run.realization.seed,
-                "box_mpc_h": case.settings.simulation.box_mpc_h,
-                "settings": json!(case.settings).to_string(),
-                "psistream_version": crate::VERSION,
-                "format_version": FORMAT_VERSION,
-            });
-            self.group.create(&case.scale_factors, attributes)?;
+            let versions = [json!(case.settings).to_string().into(), crate::VERSION.into(), FORMAT_VERSION.into()];
+            self.group.create(&case.scale_factors, self.run.attributes(versions))?;
         }
         Ok(())
     }
@@ -121,10 +149,17 @@ impl Writer {
             mass_error: diagnostics.mass_error,
             energy_error: diagnostics.energy_error,
             edge_mass: diagnostics.edge_mass,
+            grid_error: Some(diagnostics.grid_error),
             max_density: diagnostics.max_density,
+            min_potential: Some(diagnostics.potential_range[0]),
+            max_potential: Some(diagnostics.potential_range[1]),
             checksum: self.group.storage.keep_snapshots.then(|| self.group.write(index, frame)).transpose()?,
         };
-        self.rows.insert(index, (row, diagnostics.spectrum.clone()));
+        let shells = diagnostics.spectrum.iter().enumerate().map(|(position, shell)| {
+            let is_right = diagnostics.is_converged[position] && !tally.unresolved;
+            (shell.k, is_right.then_some(shell.power), shell.modes as i64)
+        });
+        self.rows.insert(index, (row, shells.collect()));
         self.damage.snapshots.retain(|&damaged| damaged != index);
         self.tally = tally;
         self.due.get_or_insert_with(|| Instant::now() + self.interval);
@@ -152,21 +187,13 @@ impl Writer {
 
     pub fn save_restart(&mut self, restart: &Restart) -> Result<()> {
         self.commit()?;
+        self.dataset.check_lease()?;
         self.dataset.save_restart(&self.run, restart)
     }
 
     /// `tally` is `None` if the solver was not needed.
     pub fn finish(&mut self, tally: Option<Tally>) -> Result<Outcome> {
         self.prepare()?;
-        if let Some(snapshot) = self.damage.snapshots.first() {
-            let problem =
-                format!("snapshot {snapshot} of {} lies past the point where the run became unresolved", self.run.id);
-            return Err(Error::setting(
-                "simulation.allow_unresolved",
-                problem,
-                "set it to true to remake that snapshot",
-            ));
-        }
         self.tally = tally.unwrap_or(self.tally);
         let row = self.write_catalog(if self.tally.unresolved { Status::Unresolved } else { Status::Complete })?;
         self.dataset.remove_restart(&self.run)?;
@@ -176,28 +203,27 @@ impl Writer {
     }
 
     fn write_catalog(&self, status: Status) -> Result<RunRow> {
-        let (catalog, id) = (&self.dataset.catalog, &self.run.id);
+        let Self { dataset, run, .. } = self;
+        dataset.check_lease()?;
         let row = self.finished.clone().unwrap_or_else(|| self.run_row(status));
         let shells = self.rows.iter().flat_map(|(&index, (_, shells))| {
-            let (run_id, snapshot) = (id, index as i64);
-            shells.iter().map(move |&Shell { k, power, modes }| SpectrumRow {
-                run_id: run_id.clone(),
+            let snapshot = index as i64;
+            shells.iter().map(move |&(k, power, modes)| SpectrumRow {
+                run_id: run.id.clone(),
                 snapshot,
                 k,
                 power,
-                modes: modes as i64,
+                modes,
             })
         });
-        catalog.write(id, shells)?;
-        catalog.write(id, self.rows.values().map(|(row, _)| row.clone()))?;
-        catalog.write(id, [row.clone()]).map(|()| row)
+        dataset.table::<SpectrumRow>(run).write(shells)?;
+        dataset.table::<SnapshotRow>(run).write(self.rows.values().map(|(row, _)| row.clone()))?;
+        dataset.table::<RunRow>(run).write([row.clone()]).map(|()| row)
     }
 
     fn run_row(&self, status: Status) -> RunRow {
         let Run { id, realization, case } = &self.run;
         let cosmology = case.settings.cosmology;
-        // A resumed solver does not look again at the snapshots that are already here.
-        let resolved = self.rows.values().map(|(row, _)| row).take_while(|row| row.edge_mass <= UNRESOLVED_EDGE_MASS);
         RunRow {
             run_id: id.clone(),
             case_name: case.name.clone(),
@@ -206,7 +232,7 @@ impl Writer {
             split_key: self.run.split_key(),
             status: status.name().into(),
             snapshots: self.rows.len() as i64,
-            resolved_until: resolved.map(|row| row.a).fold(self.tally.resolved_until, f64::max),
+            resolved_until: self.tally.resolved_until,
             grid: self.group.grid.n as i64,
             box_mpc_h: self.group.grid.box_size,
             steps: self.tally.steps as i64,

@@ -14,7 +14,7 @@ use super::{Complex, Direction, Modes, Real};
 /// Columns that are gathered together.
 const BLOCK: usize = 32;
 /// Lines of a block that are transformed together.
-const GROUP: usize = 4;
+const GROUP: usize = 8;
 /// Up to this side, a pass is over before a second thread wakes.
 const SERIAL_SIDE: usize = 24;
 
@@ -34,7 +34,7 @@ impl Tally {
         Self { sums, max: 0.0 }
     }
 
-    fn and(self, other: &Self) -> Self {
+    pub(super) fn and(self, other: &Self) -> Self {
         Self { sums: [0, 1, 2].map(|i| self.sums[i] + other.sums[i]), max: self.max.max(other.max) }
     }
 }
@@ -51,6 +51,8 @@ pub enum Sweep {
     Forward,
     Inverse,
     ThereAndBack,
+    /// There and back, and the result is added to the lines.
+    Increment,
 }
 
 /// One thread's plans and scratch space, on cache lines of their own.
@@ -146,6 +148,10 @@ impl<T: Real> Fft3<T> {
                 for x in ahead.by_ref().take(n.div_ceil(BLOCK / GROUP)) {
                     prefetch(block.at(x, BLOCK), BLOCK);
                 }
+                if sweep == Sweep::Increment {
+                    tally = tally.and(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
+                    continue;
+                }
                 if sweep != Sweep::Inverse {
                     fft.lines(lines, Direction::Forward);
                 }
@@ -167,7 +173,14 @@ impl<T: Real> Fft3<T> {
             plane.copy_from_slice(field);
             fft.transform(plane, Direction::Forward);
         });
-        self.finish_forward(modes)
+        self.finish_forward(&mut modes);
+        modes
+    }
+
+    /// For a complex field that lies in the planes of `field`.
+    pub fn forward_in_place(&mut self, field: &mut Modes<T>) {
+        self.planes(field.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Forward));
+        self.finish_forward(field);
     }
 
     pub fn forward_real(&mut self, field: &[T]) -> Modes<T> {
@@ -177,19 +190,23 @@ impl<T: Real> Fft3<T> {
             real.copy_from_slice(field);
             fft.forward_real(real, plane);
         });
-        self.finish_forward(modes)
-    }
-
-    fn finish_forward(&mut self, mut modes: Modes<T>) -> Modes<T> {
-        let scale = T::of((self.n as f64).powi(-3));
-        self.columns(&mut modes, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
+        self.finish_forward(&mut modes);
         modes
     }
 
+    fn finish_forward(&mut self, modes: &mut Modes<T>) {
+        let scale = T::of((self.n as f64).powi(-3));
+        self.columns(modes, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
+    }
+
     pub fn inverse(&mut self, mut modes: Modes<T>) -> Vec<Complex<T>> {
-        self.columns(&mut modes, Sweep::Inverse, |_, _| ());
-        self.planes(modes.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Inverse));
+        self.inverse_in_place(&mut modes);
         modes.into_contiguous()
+    }
+
+    pub fn inverse_in_place(&mut self, modes: &mut Modes<T>) {
+        self.columns(modes, Sweep::Inverse, |_, _| ());
+        self.planes(modes.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Inverse));
     }
 
     pub fn inverse_real(&mut self, mut modes: Modes<T>) -> Vec<T> {

@@ -5,12 +5,13 @@
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
+use itertools::izip;
 use rustfft::{Fft, FftPlanner};
 
 use super::simd::*;
 use super::transpose::{prefetch, transpose};
-use super::{Complex, Direction, Real, complex};
+use super::{Complex, Direction, Real, Tally, complex};
 
 /// Rows that are transformed and then transposed while they are still in the L1 cache.
 const BAND: usize = 8;
@@ -27,6 +28,8 @@ pub struct PlaneFft<T> {
     /// `−i·exp(−2πik/n)` for `k ≤ n/4`.
     twiddles: Vec<Complex<f64>>,
     turned: Vec<Complex<T>>,
+    /// The modes of a few lines, and the change to those lines.
+    increment: [Vec<Complex<T>>; 2],
     scratch: Vec<Complex<T>>,
 }
 
@@ -47,6 +50,7 @@ impl<T: Real> PlaneFft<T> {
             half,
             twiddles: (0..=n / 4).map(twiddle).collect(),
             turned: bytemuck::zeroed_vec(n * n),
+            increment: [(); 2].map(|()| bytemuck::zeroed_vec(BAND * n)),
             scratch: bytemuck::zeroed_vec(scratch),
         }
     }
@@ -54,6 +58,46 @@ impl<T: Real> PlaneFft<T> {
     /// Transforms consecutive lines of length `n`.
     pub(super) fn lines(&mut self, lines: &mut [Complex<T>], direction: Direction) {
         self.full[direction as usize].process_with_scratch(lines, &mut self.scratch);
+    }
+
+    /// F⁻¹[filter(F lines)], for at most [`BAND`] lines.
+    fn increment(&mut self, lines: &[Complex<T>], filter: impl FnOnce(&mut [Complex<T>]) -> Tally) -> Tally {
+        let [modes, change] = self.increment.each_mut().map(|buffer| &mut buffer[..lines.len()]);
+        self.full[0].process_immutable_with_scratch(lines, modes, &mut self.scratch);
+        let tally = filter(modes);
+        self.full[1].process_outofplace_with_scratch(modes, change, &mut self.scratch);
+        tally
+    }
+
+    /// Adds F⁻¹[filter(F lines)] to a few consecutive lines.
+    pub(super) fn add_filtered_lines(
+        &mut self,
+        lines: &mut [Complex<T>],
+        filter: impl FnOnce(&mut [Complex<T>]) -> Tally,
+    ) -> Tally {
+        let tally = self.increment(lines, filter);
+        add(lines, None, &self.increment[1]);
+        tally
+    }
+
+    /// Adds F⁻¹[filter(F lines)] along one axis, and then along the other. The plane ends transposed.
+    pub fn add_filtered(&mut self, plane: &mut [Complex<T>], filter: impl Fn(&mut [Complex<T>]) -> Tally) -> Tally {
+        let (n, mut turned, mut tally) = (self.n, std::mem::take(&mut self.turned), Tally::default());
+        for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
+            tally = tally.and(&self.add_filtered_lines(band, &filter));
+            transpose(band, n, &mut turned[BAND * index..], n);
+        }
+        for (band, lines) in plane.chunks_mut(BAND * n).zip(turned.chunks(BAND * n)) {
+            tally = tally.and(&self.increment(lines, &filter));
+            add(band, Some(lines), &self.increment[1]);
+        }
+        self.turned = turned;
+        tally
+    }
+
+    pub fn transpose(&mut self, plane: &mut [Complex<T>]) {
+        transpose(plane, self.n, &mut self.turned, self.n);
+        plane.copy_from_slice(&self.turned);
     }
 
     pub fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
@@ -90,6 +134,15 @@ impl<T: Real> PlaneFft<T> {
         transpose(&turned[..half * n], n, packed, half);
         self.half[1].process_with_scratch(packed, &mut self.scratch);
     }
+}
+
+/// `sum ← base + change`. Without a `base`, it is `sum` itself.
+fn add<T: Real>(sum: &mut [Complex<T>], base: Option<&[Complex<T>]>, change: &[Complex<T>]) {
+    let (sum, change) = (cast_slice_mut::<_, T>(sum), cast_slice::<_, T>(change));
+    dispatch!(Level::new(), _simd => match base {
+        Some(base) => izip!(sum, cast_slice::<_, T>(base), change).for_each(|(sum, &base, &change)| *sum = base + change),
+        None => izip!(sum, change).for_each(|(sum, &change)| *sum += change),
+    });
 }
 
 /// Converts between the transform of even samples plus `i` times odd ones and that of the real

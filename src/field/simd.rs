@@ -96,9 +96,9 @@ const TAYLOR: [f64; 24] = {
     terms
 };
 
-/// The sine and cosine of `2π·turns`, from the half angle, which needs no choice of quadrant.
+/// sin and 1 − cos of `2π·turns`, from the half angle, which needs no choice of quadrant.
 #[inline(always)]
-pub fn sin_cos<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
+fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     let terms = if size_of::<T>() == 4 { 7 } else { 12 };
     let r = turns - turns.round_ties_even();
     let r2 = r * r;
@@ -110,17 +110,23 @@ pub fn sin_cos<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>,
     }
     sin *= r;
     let twice = sin + sin;
-    (twice * cos, (-twice).mul_add(sin, Vector::<T, S>::splat(simd, T::one())))
+    (twice * cos, twice * sin)
 }
 
 /// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
 pub fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
-    dispatch!(Level::new(), simd => rotate_with(simd, psi, angle, strength))
+    rotate_and_turn(psi, angle, strength, 0.0)
+}
+
+/// The same, with a `phase` added to every cell.
+pub fn rotate_and_turn<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
+    dispatch!(Level::new(), simd => rotate_with(simd, psi, angle, strength, phase))
 }
 
 #[inline(always)]
-fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
-    let turns = T::of(strength / (2.0 * PI));
+fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
+    let turns = Vector::<T, S>::splat(simd, T::of(strength / (2.0 * PI)));
+    let offset = Vector::<T, S>::splat(simd, T::of(phase / (2.0 * PI)));
     let mut largest = Vector::<T, S>::splat(simd, T::zero());
     for_lanes::<T, S>(
         simd,
@@ -129,9 +135,10 @@ fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], s
         |lanes| {
             let angle = lanes.load(angle);
             largest = largest.max(angle.abs());
-            let (sin, cos) = sin_cos::<T, S>(simd, angle * turns);
+            let (sine, versine) = sine_versine::<T, S>(simd, angle.mul_add(turns, offset));
             let (re, im) = lanes.load_parts(psi);
-            lanes.store_parts(re.mul_sub(cos, im * sin), re.mul_add(sin, im * cos), psi);
+            // As a change to ψ: the cosine of a small angle would round to 1, and add mass at each step.
+            lanes.store_parts(re - re.mul_add(versine, im * sine), im + re.mul_sub(sine, im * versine), psi);
         },
     );
     largest.reduce_max().wide()
@@ -170,10 +177,10 @@ mod tests {
         for len in [1, 3, 8, 21, 1000] {
             let start = noise::<T>(len, 1);
             let angle: Vec<T> = noise::<T>(len, 2).iter().map(|z| z.re).collect();
-            let turn = |(&z, v): (_, &T)| widen::<T>(z) * Complex::cis(9.0 * v.wide());
+            let turn = |(&z, v): (_, &T)| widen::<T>(z) * Complex::cis(9.0 * v.wide() + 0.5);
             let expected: Vec<_> = start.iter().zip(&angle).map(turn).collect();
             let mut psi = start.clone();
-            let largest = dispatch!(level, simd => rotate_with(simd, &mut psi, &angle, 9.0));
+            let largest = dispatch!(level, simd => rotate_with(simd, &mut psi, &angle, 9.0, 0.5));
             assert!(distance(&psi, &expected) < 20.0 * T::EPSILON);
             assert_eq!(largest, angle.iter().map(|v| v.wide().abs()).fold(0.0, f64::max));
 

@@ -2,6 +2,7 @@
 
 mod gaussian;
 mod particles;
+mod spectrum;
 
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ use crate::cosmology::{Cosmology, Spectrum, TableSettings};
 use crate::error::{Error, Result, check_range};
 use crate::field::{Complex, Fft3, Grid, Modes, Real, simd};
 pub use gaussian::Realization;
+pub use spectrum::InitialSpectrum;
 
 /// Where and how the runs start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,22 +78,38 @@ impl Initial {
         self.file.as_ref().or(self.spectrum.as_ref().map(|table| &table.file))
     }
 
-    /// Reads the spectrum, and checks that it covers the modes of `grid`.
-    pub fn load_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
-        let Some(table) = &self.spectrum else { return Ok(Spectrum::builtin(cosmology)) };
-        let spectrum = Spectrum::from_table(cosmology, table)?;
-        spectrum.check_covers(grid.fundamental(), 3f64.sqrt() * grid.nyquist())?;
-        Ok(spectrum)
+    pub fn input_mut(&mut self) -> Option<&mut PathBuf> {
+        self.file.as_mut().or(self.spectrum.as_mut().map(|table| &mut table.file))
+    }
+
+    /// The table's, or else the built-in one.
+    pub fn read_spectrum(&self, cosmology: Cosmology) -> Result<Spectrum> {
+        self.spectrum
+            .as_ref()
+            .map_or_else(|| Spectrum::builtin(cosmology), |table| Spectrum::from_table(cosmology, table))
+    }
+
+    /// The same, if it suits the cosmology and covers the modes of `grid`.
+    pub fn checked_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
+        let Some(table) = &self.spectrum else {
+            let fix = "the built-in spectrum holds while baryons are at most half of the matter; Ωm includes them, as \
+                       in `omega_m = 0.31` and `omega_b = 0.049`; or give a table";
+            check_range("cosmology.omega_b", cosmology.omega_b, 0.0..=0.5 * cosmology.omega_m, fix)?;
+            return self.read_spectrum(cosmology);
+        };
+        let (low, high) = (grid.fundamental(), 3f64.sqrt() * grid.nyquist());
+        let spectrum = self.read_spectrum(cosmology)?;
+        spectrum.check(table, low, high).map(|()| spectrum)
     }
 
     /// The modes of the linear δ at the start.
-    pub fn contrast<T: Real>(&self, spectrum: &Spectrum, grid: Grid, realization: Realization) -> Modes<T> {
-        gaussian::draw(grid, spectrum.at(self.scale_factor()), realization, self.fixed_amplitude)
+    pub fn contrast<T: Real>(&self, spectrum: &InitialSpectrum, grid: Grid, realization: Realization) -> Modes<T> {
+        gaussian::draw(grid, spectrum.power(), realization, self.fixed_amplitude)
     }
 
     pub fn wavefunction<T: Real>(
         &self,
-        spectrum: &Spectrum,
+        spectrum: &InitialSpectrum,
         realization: Realization,
         grid: Grid,
         cosmology: &Cosmology,

@@ -1,5 +1,7 @@
 //! `model.json`: all that is needed to use the weights, and what they were trained on.
 
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -13,7 +15,7 @@ use super::split::{Part, Split};
 use crate::dataset::{Case, Outcome, Run};
 
 /// The version of `model.json`, the weights and the checkpoint.
-pub const MODEL_FORMAT: u32 = 1;
+pub const MODEL_FORMAT: u32 = 2;
 /// A scale factor counts as learnt if this share of the training runs reached it.
 const QUORUM: f64 = 0.95;
 
@@ -21,6 +23,7 @@ const QUORUM: f64 = 0.95;
 pub struct Card {
     pub(super) format: u32,
     psistream_version: String,
+    /// Its `dataset` is relative to the output folder.
     pub train: Train,
     /// The side of the answers.
     pub grid: usize,
@@ -40,33 +43,56 @@ pub struct Card {
     held_out_seeds: Vec<u64>,
     /// With hold-out by time, those that were supervised or picked the checkpoint.
     seen_scale_factors: Vec<f64>,
-    /// Of everything that decides the weights and the scores.
-    pub(super) fingerprint: String,
+    /// Ties the model's tables and checkpoint to it. It is made once, from the settings and the runs, and is
+    /// never compared with a new one, which a new setting would change.
+    fingerprint: String,
+    /// The names of the cases that had a snapshot to train on. Null until the runs have ended, and in format 1.
+    trained_cases: Option<Vec<String>>,
+    /// Of the runs' ids. Null in format 1.
+    runs_sha256: Option<String>,
+    /// Null until training has ended, and in format 1.
+    pub(super) weights_sha256: Option<String>,
+}
+
+/// Without what has no bearing on the weights.
+fn decisive(train: &Train) -> Train {
+    Train { dataset: None, wait_seconds: 0.0, learning_rate: Some(train.peak_rate()), ..train.clone() }
+}
+
+fn runs_sha256(runs: &[Run]) -> String {
+    crate::hash::of(runs.iter().map(|run| &run.id).join(" ").as_bytes())
+}
+
+fn cases_of(runs: &[Run]) -> impl Iterator<Item = &Case> {
+    runs.iter().map(|run| &*run.case).unique_by(|case| &case.name)
 }
 
 impl Card {
-    pub fn new(train: &Train, runs: &[Run]) -> Self {
+    /// For a model in the folder `output`.
+    pub fn new(train: &Train, runs: &[Run], output: &Path) -> Self {
         let split = Split::new(train);
         let seeds = |part| split.runs(part, runs).iter().map(|&run| runs[run].realization.seed).dedup().collect_vec();
         let of_each_case = runs.iter().unique_by(|run| &run.case.name).collect_vec();
         let cases = of_each_case.iter().map(|run| (*run.case).clone()).collect_vec();
-        let targets = cases.iter().flat_map(|case| &case.scale_factors[split.first_target(case)..]);
+        let trained =
+            split.runs(Part::Training, runs).into_iter().map(|run| &runs[run].case).unique_by(|case| &case.name);
+        let targets = trained.flat_map(|case| &case.scale_factors[split.first_target(case)..]);
         let (&first, &last) = targets.minmax().into_option().expect("the split was checked");
         let seen = itertools::iproduct!(&of_each_case, [Part::Training, Part::Validation])
             .filter(|_| train.split == SplitBy::Time)
             .flat_map(|(run, part)| split.snapshots(part, run, usize::MAX).map(|index| run.case.scale_factors[index]));
-        let decisive = serde_json::json!((
-            Train { dataset: None, wait_seconds: 0.0, learning_rate: Some(train.peak_rate()), ..train.clone() },
-            cases.iter().map(|case| (case.physics(), case.settings.simulation.allow_unresolved)).collect_vec(),
-            runs.iter().map(|run| &run.id).collect_vec(),
-        ));
+        let identity =
+            serde_json::json!((decisive(train), cases.iter().map(|case| &case.id).collect_vec(), runs_sha256(runs)));
         // The embedding has period 2 in s, so the two ends of the data must not lie at ±1.
         let margin = if first < last { (last / first).powf(0.05) } else { std::f64::consts::E };
         let training_seeds = seeds(Part::Training);
         Self {
             format: MODEL_FORMAT,
             psistream_version: crate::VERSION.into(),
-            train: train.clone(),
+            train: Train {
+                dataset: train.dataset.as_ref().map(|path| crate::paths::relative(path, output)),
+                ..train.clone()
+            },
             grid: cases[0].settings.simulation.grid,
             scale_factors: [first, last],
             reached: None,
@@ -77,9 +103,73 @@ impl Card {
             validation_seeds: seeds(Part::Validation),
             held_out_seeds: seeds(Part::HeldOut),
             seen_scale_factors: seen.sorted_by(f64::total_cmp).dedup().collect(),
-            fingerprint: crate::hash::of(decisive.to_string().as_bytes()),
+            fingerprint: crate::hash::of(identity.to_string().as_bytes()),
+            trained_cases: None,
+            runs_sha256: Some(runs_sha256(runs)),
+            weights_sha256: None,
             cases,
         }
+    }
+
+    /// `None` in format 1, whose tables and checkpoint name no model.
+    pub(super) fn id(&self) -> Option<&str> {
+        (self.format > 1).then_some(&self.fingerprint)
+    }
+
+    /// Whether it is the model that `train` makes of `runs`. Both sides were read with today's defaults, so a new
+    /// setting is harmless if its default is what earlier versions did.
+    pub(super) fn is_made_by(&self, train: &Train, runs: &[Run]) -> bool {
+        decisive(&self.train) == decisive(train) && self.has_runs(runs)
+    }
+
+    /// Takes what may have moved, and what format 1 lacks, from a new card of the same model.
+    pub(super) fn refresh(&mut self, new: Self) {
+        self.train.dataset = new.train.dataset;
+        if self.runs_sha256.is_none() {
+            (self.cases, self.runs_sha256) = (new.cases, new.runs_sha256);
+        }
+    }
+
+    /// The dataset that it was trained on, for a model in the folder `output`.
+    pub fn dataset(&self, output: &Path) -> PathBuf {
+        self.train.dataset.as_ref().map_or_else(|| output.into(), |path| output.join(path))
+    }
+
+    fn seeds(&self) -> HashSet<u64> {
+        [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds].into_iter().flatten().copied().collect()
+    }
+
+    /// Whether these are the very runs that the model was made with.
+    pub fn has_runs(&self, runs: &[Run]) -> bool {
+        let is_same = |own: &Case, other: &Case| {
+            let has_other_id = own.id.as_ref().zip(other.id.as_ref()).is_some_and(|(own, other)| own != other);
+            own.name == other.name && own.physics() == other.physics() && !has_other_id
+        };
+        let cases = cases_of(runs).collect_vec();
+        let has_same_ids = match &self.runs_sha256 {
+            Some(own) => *own == runs_sha256(runs),
+            None => {
+                let is_paired = self.cases.iter().flat_map(|case| &case.settings.initial).any(|initial| initial.paired);
+                is_paired == runs.iter().any(|run| run.realization.inverted)
+            }
+        };
+        has_same_ids
+            && self.seeds() == runs.iter().map(|run| run.realization.seed).collect()
+            && self.cases.len() == cases.len()
+            && self.cases.iter().zip(cases).all(|(own, other)| is_same(own, other))
+    }
+
+    /// The model's own among the `runs` of a dataset that may have been extended; `None` if it lacks some.
+    pub fn own_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
+        let (seeds, names) = (self.seeds(), self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>());
+        let is_listed = |run: &&Run| seeds.contains(&run.realization.seed) && names.contains(&run.case.name);
+        let listed = runs.iter().filter(is_listed).cloned().collect_vec();
+        let unpaired = listed.iter().filter(|run| !run.realization.inverted).cloned().collect_vec();
+        [listed, unpaired].into_iter().find(|runs| self.has_runs(runs))
+    }
+
+    pub fn trained_cases(&self) -> impl Iterator<Item = &Case> {
+        self.cases.iter().filter(|case| self.trained_cases.as_ref().is_none_or(|names| names.contains(&case.name)))
     }
 
     pub(super) fn network(&self) -> Arc<dyn Network> {
@@ -94,12 +184,17 @@ impl Card {
 
     /// Runs that fail first have the most power, so beyond this the model has seen a biased sample.
     pub fn record_reach(&mut self, runs: &[Run], outcomes: &[Outcome]) {
-        let last = |run: usize| {
-            let Outcome { snapshots, resolved_until, .. } = outcomes[run];
-            let made = &runs[run].case.scale_factors[..snapshots];
-            made.iter().copied().rfind(|&a| a <= resolved_until).unwrap_or(0.0)
-        };
-        let lasts = Split::new(&self.train).runs(Part::Training, runs).into_iter().map(last);
+        if self.reached.is_some() && self.trained_cases.is_some() {
+            return;
+        }
+        let split = Split::new(&self.train);
+        let training = split.runs(Part::Training, runs);
+        let resolved = |run: usize| outcomes[run].resolved_snapshots(&runs[run]);
+        let has_data = |&&run: &&usize| split.snapshots(Part::Training, &runs[run], resolved(run)).next().is_some();
+        self.trained_cases =
+            Some(training.iter().filter(has_data).map(|&run| runs[run].case.name.clone()).unique().collect());
+        let lasts =
+            training.iter().map(|&run| runs[run].case.scale_factors[..resolved(run)].last().copied().unwrap_or(0.0));
         let lasts = lasts.sorted_by(|a, b| b.total_cmp(a)).collect_vec();
         self.reached = Some(lasts[(QUORUM * lasts.len() as f64 - 1e-9).ceil() as usize - 1]);
     }

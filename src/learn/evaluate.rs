@@ -95,6 +95,7 @@ impl Exam {
         let pdf = |method: &str, psi: &[_]| {
             let row = |(density, share)| EvaluationPdfRow {
                 method: method.into(),
+                dataset: Some(dataset.into()),
                 run_id: run_id.clone(),
                 snapshot,
                 density,
@@ -110,6 +111,7 @@ impl Exam {
             let (scores, method) = (reference.score(&estimate.psi), method.name());
             let shells = scores.shells.iter().map(|shell| EvaluationSpectrumRow {
                 method: method.into(),
+                dataset: Some(dataset.into()),
                 run_id: run_id.clone(),
                 snapshot,
                 k: shell.k,

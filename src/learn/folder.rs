@@ -1,78 +1,53 @@
-//! `model/` and the tables that belong to it.
+//! `model/`: the card, the weights and the checkpoint, and how they are kept consistent.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
 use super::card::{Card, MODEL_FORMAT};
-use super::evaluate::Evaluation;
-use super::settings::Architecture;
-use crate::catalog::{Catalog, EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, Row, TrainingRow};
-use crate::durable;
+use super::settings::{Architecture, Train};
+use super::tables::ModelTables;
+use crate::dataset::{Dataset, Run};
 use crate::error::{At, Error, Result};
+use crate::seal::{self, Seal};
+use crate::{durable, hash};
 
-/// The one file that each of the model's tables has.
-const PART: &str = "model";
+const CURRENT: &str = "model";
+const CARD: &str = "model.json";
+const CARD_FIX: &str = "restore it; or move its folder elsewhere, and the pipeline's `run` command trains a new model";
 
 #[derive(Clone)]
 pub struct ModelFolder {
-    path: PathBuf,
-    catalog: Catalog,
+    pub output: Dataset,
+    /// `model/` in the output folder, or an earlier model beside it.
+    pub path: PathBuf,
 }
 
 impl ModelFolder {
-    pub fn at(output: &Path) -> Self {
-        Self { path: output.join("model"), catalog: Catalog::of(output) }
+    pub fn at(output: &Dataset) -> Self {
+        Self { output: output.clone(), path: output.path.join(CURRENT) }
     }
 
-    /// Checks the tables, and that the weights are a whole safetensors file.
-    pub fn verify(&self) -> Result<()> {
-        let whole = |bytes: Vec<u8>| safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&self.weights());
-        durable::read(&self.weights())?.map_or(Ok(()), whole).map_err(remove_it)?;
-        self.rows::<EvaluationSpectrumRow>().and(self.rows::<EvaluationPdfRow>())?;
-        self.history().and(self.rows::<EvaluationRow>()).map(drop)
-    }
-
-    /// The caller holds the claim on the model. One with another card is moved aside, with its
-    /// tables. Returns the card as far as it has been filled in.
-    pub fn open(output: &Path, card: Card) -> Result<(Self, Card)> {
-        let folder = Self::at(output);
-        let held = durable::read(&folder.card_path())?.and_then(|bytes| serde_json::from_slice::<Card>(&bytes).ok());
-        if let Some(mut held) = held.filter(|held| held.fingerprint == card.fingerprint) {
-            if held.train.dataset != card.train.dataset {
-                held.train.dataset = card.train.dataset;
-                folder.save_card(&held)?;
-            }
-            return Ok((folder, held));
+    /// That of an output folder, or `path` itself if it is a model's folder.
+    pub fn find(path: &Path) -> Self {
+        if !path.join(CARD).exists() {
+            return Self::at(&Dataset::at(path));
         }
-        let tables = [
-            folder.table::<TrainingRow>(),
-            folder.table::<EvaluationRow>(),
-            folder.table::<EvaluationSpectrumRow>(),
-            folder.table::<EvaluationPdfRow>(),
-        ];
-        let files = [folder.card_path(), folder.weights(), folder.checkpoint()];
-        if files.iter().chain(tables.iter().map(|(_, path)| path)).any(|path| path.exists()) {
-            fs::create_dir_all(&folder.path).at(&folder.path)?;
-            for (table, from) in tables {
-                durable::unless_absent(fs::rename(&from, folder.path.join(format!("{table}.parquet")))).at(&from)?;
-            }
-            let aside = (1..).map(|n| output.join(format!("model-{n}"))).find(|path| !path.exists());
-            let aside = aside.expect("some name is free");
-            fs::rename(&folder.path, &aside).at(&aside)?;
-            tracing::warn!("the settings or the runs have changed, so the earlier model is now in {}", aside.display());
-        }
-        folder.save_card(&card)?;
-        Ok((folder, card))
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        Self { output: Dataset::at(&path.with_file_name("")), path }
     }
 
-    fn table<R: Row>(&self) -> (&'static str, PathBuf) {
-        (R::TABLE, self.catalog.path::<R>(PART))
+    /// The current model and the earlier ones, as far as they are there.
+    pub fn all(output: &Dataset) -> Vec<Self> {
+        let is_model = |name: &str| name.strip_prefix("model-").is_some_and(|number| number.parse::<u32>().is_ok());
+        let entries = output.path.read_dir().into_iter().flatten().flatten();
+        let earlier = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_model));
+        let earlier = earlier.map(|entry| Self { output: output.clone(), path: entry.path() });
+        [Self::at(output)].into_iter().chain(earlier).filter(Self::exists).collect()
     }
 
-    fn card_path(&self) -> PathBuf {
-        self.path.join("model.json")
+    /// Whether its tables are those of the output folder's catalog.
+    pub fn is_current(&self) -> bool {
+        self.path.ends_with(CURRENT) && self.output.has_manifest()
     }
 
     /// Whether training has at least begun here.
@@ -80,35 +55,124 @@ impl ModelFolder {
         self.path.exists()
     }
 
-    /// That of a model whose training has ended.
-    pub(super) fn card(&self) -> Result<Card> {
-        let path = self.card_path();
-        let unfinished = || {
-            let problem = format!("{} holds no trained model", self.path.display());
-            Error::input(problem, "give the output folder of a pipeline with [train], and `run` it to its end")
+    /// Opens the model that `train` makes of `runs`, and returns its card as far as it has been filled in. Any
+    /// other model is moved aside, with its tables. The caller holds the claim on the model.
+    pub fn open(output: &Dataset, train: &Train, runs: &[Run]) -> Result<(Self, Card)> {
+        let (folder, card) = (Self::at(output), Card::new(train, runs, &output.path));
+        match folder.try_card()? {
+            Some(held) if held.is_made_by(train, runs) => {
+                folder.migrate()?;
+                let card = folder.update_card(|held| held.refresh(card))?;
+                return Ok((folder, card));
+            }
+            _ => folder.move_aside()?,
+        }
+        folder.save_card(&card)?;
+        Ok((folder, card))
+    }
+
+    fn move_aside(&self) -> Result<()> {
+        let tables = self.unowned_tables();
+        let is_used = [self.card_path(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
+        if !is_used && tables.files()?.is_empty() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.path).at(&self.path)?;
+        tables.move_into_folder()?;
+        let aside = (1..).map(|n| self.output.path.join(format!("model-{n}"))).find(|path| !path.exists());
+        let aside = aside.expect("some name is free");
+        fs::rename(&self.path, &aside).at(&aside)?;
+        tracing::warn!("the settings or the runs have changed, so the earlier model is now in {}", aside.display());
+        Ok(())
+    }
+
+    /// Brings a model of format 1 up to date. Its weights stay as they are, and its card is written last.
+    pub fn migrate(&self) -> Result<()> {
+        let Some(old) = self.try_card()?.filter(|card| card.format < MODEL_FORMAT) else { return Ok(()) };
+        let weights_sha256 = durable::read(&self.weights())?.map(|bytes| hash::of(&bytes));
+        let mut card = old.clone();
+        (card.format, card.weights_sha256) = (MODEL_FORMAT, weights_sha256);
+        self.tables(&old).migrate(&self.tables(&card))?;
+        self.save_card(&card)
+    }
+
+    pub fn tables(&self, card: &Card) -> ModelTables {
+        ModelTables::new(self, card.id())
+    }
+
+    /// For listing them where the card may be damaged or gone.
+    pub fn unowned_tables(&self) -> ModelTables {
+        ModelTables::new(self, None)
+    }
+
+    /// Those of the card that is here, if there is one.
+    pub fn current_tables(&self) -> Result<ModelTables> {
+        Ok(ModelTables::new(self, self.try_card()?.as_ref().and_then(Card::id)))
+    }
+
+    /// A line for each thing that is damaged.
+    pub fn verify(&self) -> Vec<Error> {
+        let card = match self.try_card() {
+            Ok(Some(card)) => card,
+            Ok(None) if self.weights().exists() => {
+                return vec![Error::File { path: self.card_path(), cause: "it is missing".into() }.with_fix(CARD_FIX)];
+            }
+            Ok(None) => return Vec::new(),
+            Err(error) => return vec![error],
         };
-        let bytes = durable::read(&path)?.filter(|_| self.weights().exists()).ok_or_else(unfinished)?;
-        let value: serde_json::Value = serde_json::from_slice(&bytes).at(&path)?;
-        if value["format"].as_u64() > Some(MODEL_FORMAT.into()) {
+        let is_trained = self.is_trained(&card);
+        let weights = is_trained.then(|| self.read_weights(&card).err()).flatten();
+        weights.into_iter().chain(self.tables(&card).verify(is_trained)).collect()
+    }
+
+    fn card_path(&self) -> PathBuf {
+        self.path.join(CARD)
+    }
+
+    /// `None` if training has not begun.
+    pub fn try_card(&self) -> Result<Option<Card>> {
+        let path = self.card_path();
+        let Some(bytes) = durable::read(&path)? else { return Ok(None) };
+        let format = serde_json::from_slice::<serde_json::Value>(&bytes).ok().and_then(|card| card["format"].as_u64());
+        if format > Some(MODEL_FORMAT.into()) {
             return Err(Error::input(format!("{} is from a later psistream", path.display()), "upgrade psistream"));
         }
-        let card: Card = serde_json::from_value(value).at(&path)?;
-        card.train.validate().at(&path)?;
-        let is_scaled = card.scaling.is_some() || card.train.network == Architecture::Envelope;
-        if card.reached.is_some() && is_scaled && !card.cases.is_empty() { Ok(card) } else { Err(unfinished()) }
+        let card = match (seal::check(&bytes), format) {
+            (Seal::Intact, _) | (Seal::Absent, Some(1)) => serde_json::from_slice::<Card>(&bytes).at(&path),
+            _ => Err(seal::BROKEN).at(&path),
+        };
+        card.and_then(|card| card.train.validate().at(&path).map(|()| Some(card)))
+            .map_err(|error| error.with_fix(CARD_FIX))
     }
 
-    pub fn save_card(&self, card: &Card) -> Result<()> {
-        durable::write(&self.card_path(), &serde_json::to_vec_pretty(card).at(&self.card_path())?)
+    /// That of a model whose training has ended.
+    pub(super) fn card(&self) -> Result<Card> {
+        let is_whole = |card: &Card| {
+            let is_scaled = card.scaling.is_some() || card.train.network == Architecture::Envelope;
+            self.is_trained(card) && card.reached.is_some() && is_scaled && !card.cases.is_empty()
+        };
+        self.try_card()?.filter(is_whole).ok_or_else(|| {
+            let problem = format!("{} holds no trained model", self.path.display());
+            Error::input(problem, "give the output folder of a pipeline with [train], and `run` it to its end")
+        })
     }
 
-    pub fn is_trained(&self) -> Result<bool> {
-        let is_trained = self.weights().exists();
-        if is_trained {
-            // A crash just after the weights were saved leaves it.
-            durable::remove(&self.checkpoint())?;
-        }
-        Ok(is_trained)
+    fn save_card(&self, card: &Card) -> Result<()> {
+        self.output.check_lease()?;
+        durable::update(&self.card_path(), &seal::seal(format!("{:#}\n", seal::json(card))))
+    }
+
+    /// Changes the card on disk, and returns it.
+    pub fn update_card(&self, change: impl FnOnce(&mut Card)) -> Result<Card> {
+        self.output.check_lease()?;
+        let mut card = self.try_card()?.ok_or("it is missing").at(&self.card_path())?;
+        change(&mut card);
+        self.save_card(&card).map(|()| card)
+    }
+
+    /// Weights that the card does not name are another model's.
+    pub fn is_trained(&self, card: &Card) -> bool {
+        self.weights().exists() && (card.weights_sha256.is_some() || card.format == 1)
     }
 
     /// It is there once training has ended.
@@ -116,40 +180,38 @@ impl ModelFolder {
         self.path.join("weights.safetensors")
     }
 
+    pub(super) fn read_weights(&self, card: &Card) -> Result<Vec<u8>> {
+        let path = self.weights();
+        let bytes = fs::read(&path).at(&path)?;
+        let checked = match &card.weights_sha256 {
+            Some(expected) if *expected != hash::of(&bytes) => Err(seal::BROKEN).at(&path),
+            _ => safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&path),
+        };
+        let fix = "restore it; or remove it, and the pipeline's `run` command trains the model again";
+        checked.map(|()| bytes).map_err(|error| error.with_fix(fix))
+    }
+
     pub(super) fn checkpoint(&self) -> PathBuf {
         self.path.join("checkpoint.state")
     }
 
-    pub(super) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
-        durable::write(&self.weights(), bytes)?;
+    /// A crash just after the weights were saved leaves it.
+    pub fn remove_checkpoint(&self) -> Result<()> {
         durable::remove(&self.checkpoint())
+    }
+
+    /// Scores of earlier weights go first, and the weights come last.
+    pub(super) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
+        self.output.check_lease()?;
+        durable::remove(&self.weights())?;
+        let card = self.update_card(|card| card.weights_sha256 = Some(hash::of(bytes)))?;
+        self.tables(&card).remove_evaluations()?;
+        durable::write(&self.weights(), bytes)?;
+        self.remove_checkpoint()
     }
 
     pub(super) fn save_last_good(&self, bytes: &[u8]) -> Result<PathBuf> {
         let path = self.path.join("last-good.safetensors");
         durable::write(&path, bytes).map(|()| path)
     }
-
-    pub(super) fn history(&self) -> Result<Vec<TrainingRow>> {
-        self.rows()
-    }
-
-    /// Empty until that table has been written.
-    pub fn rows<R: Row>(&self) -> Result<Vec<R>> {
-        self.catalog.read(PART).map_err(remove_it)
-    }
-
-    pub(super) fn save<R: Row + Serialize + Clone>(&self, rows: &[R]) -> Result<()> {
-        self.catalog.write(PART, rows.iter().cloned())
-    }
-
-    /// The scores go first and come last, so they never stand beside another evaluation's spectra.
-    pub fn save_evaluation(&self, Evaluation { scores, spectra, pdf }: &Evaluation) -> Result<()> {
-        durable::remove(&self.table::<EvaluationRow>().1)?;
-        self.save(spectra).and_then(|()| self.save(pdf)).and_then(|()| self.save(scores))
-    }
-}
-
-fn remove_it(error: Error) -> Error {
-    Error::Failed(format!("{error}\n  fix: remove that file, and run the same command again"))
 }

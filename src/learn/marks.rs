@@ -10,7 +10,7 @@ use crate::dataset::{Outcome, Run};
 /// Runs by their positions, each with its snapshots to score.
 pub type Exams = Vec<(usize, Vec<usize>)>;
 
-/// A run that stopped before any of its unseen snapshots is listed too.
+/// Only resolved snapshots are scored. A run that stopped before any of its unseen snapshots is listed too.
 pub fn unseen(card: &Card, runs: &[Run], outcomes: &[Outcome]) -> Exams {
     let split = Split::new(&card.train);
     let of_run = |(position, run): (usize, &Run)| {
@@ -19,7 +19,7 @@ pub fn unseen(card: &Card, runs: &[Run], outcomes: &[Outcome]) -> Exams {
         planned
             .peek()
             .is_some()
-            .then(|| (position, planned.filter(|&index| index < outcomes[position].snapshots).collect()))
+            .then(|| (position, planned.filter(|&index| index < outcomes[position].resolved_snapshots(run)).collect()))
     };
     runs.iter().enumerate().filter_map(of_run).collect()
 }
@@ -27,6 +27,8 @@ pub fn unseen(card: &Card, runs: &[Run], outcomes: &[Outcome]) -> Exams {
 /// The runs that go unresolved are those with the most power, so no mean here includes a scale
 /// factor that some held-out run did not reach.
 pub struct Marks {
+    /// As in the `evaluation` table: empty for the model's own runs.
+    pub dataset: String,
     pub runs: usize,
     pub snapshots: usize,
     /// By rising density error.
@@ -42,10 +44,22 @@ pub struct MethodMeans {
 }
 
 impl Marks {
+    /// A sentence that says so, if a method with no training has a lower density error than the model.
+    pub fn shortcoming(&self) -> Option<String> {
+        let (best, model) = (self.methods.first()?, self.methods.iter().find(|means| means.method == "model")?);
+        (best.means[0] < model.means[0]).then(|| {
+            format!(
+                "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",
+                best.method, model.means[0], best.means[0]
+            )
+        })
+    }
+
     pub fn new(card: &Card, runs: &[Run], outcomes: &[Outcome], rows: &[EvaluationRow]) -> Self {
         let exams = unseen(card, runs, outcomes);
-        let first_missing =
-            |(run, _): &(usize, _)| runs[*run].case.scale_factors.get(outcomes[*run].snapshots).copied();
+        let first_missing = |(run, _): &(usize, _)| {
+            runs[*run].case.scale_factors.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied()
+        };
         let limit = exams.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
         let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < limit);
         let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
@@ -58,6 +72,7 @@ impl Marks {
         let methods = counted.iter().into_group_map_by(|row| &row.method).into_iter().map(means);
         let snapshots = |rows: &[&EvaluationRow]| rows.iter().filter(|row| row.seconds.is_some()).count();
         Self {
+            dataset: rows.first().map(|row| row.dataset.clone()).unwrap_or_default(),
             runs: exams.len(),
             snapshots: snapshots(&counted),
             methods: methods

@@ -7,6 +7,7 @@
 //! The two kinds of network, `envelope` and `paper`, are made of `layers`, and those of `ops`.
 
 mod card;
+mod consistency;
 mod envelope;
 mod evaluate;
 mod folder;
@@ -25,6 +26,7 @@ mod replay;
 mod schedule;
 mod settings;
 mod split;
+mod tables;
 mod trainer;
 mod weights;
 mod winograd;
@@ -37,10 +39,11 @@ pub use marks::{Exams, Marks, MethodMeans, unseen};
 pub use model::Model;
 pub use network::Question;
 pub use pace::step_seconds;
-pub use paper::Scaling;
+pub use paper::{Extremes, Scaling};
 pub use predict::{Prediction, Request};
 pub use replay::{Key, Replay};
 pub use schedule::{Draw, Schedule};
 pub use settings::{Architecture, Task, Train};
 pub use split::{Part, Split};
+pub use tables::ModelTables;
 pub use trainer::Trainer;

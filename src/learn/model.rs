@@ -11,7 +11,7 @@ use super::ops;
 use super::settings::Task;
 use super::weights::Weights;
 use crate::cosmology::Cosmology;
-use crate::dataset::Case;
+use crate::dataset::{Case, Labels};
 use crate::error::{At, Error, Result};
 use crate::field::{Device, Grid, Precision, Snapshot};
 
@@ -31,7 +31,7 @@ impl Model {
         let (card, path) = (folder.card()?, folder.weights());
         device.check(card.grid, Precision::F32)?;
         let network = card.network();
-        let weights = network.layout().load(&std::fs::read(&path).at(&path)?, &ops::on(device)).at(&path)?;
+        let weights = network.layout().load(&folder.read_weights(&card)?, &ops::on(device)).at(&path)?;
         Ok(Self { card, network, weights })
     }
 
@@ -43,28 +43,23 @@ impl Model {
         self.network.answers(weights, &[&self.network.input(question)]).remove(0).into_snapshot()
     }
 
-    /// Refuses answers on `grid` in a universe, and evolution from a `start`, that training did not see.
+    /// Refuses answers on `grid` in a universe, and evolution from a `start`, outside the range of the cases that
+    /// were trained on.
     pub fn check_setting(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
-        let differences = |case: &Case| {
-            let (own, known) = (cosmology, &case.settings.cosmology);
-            let mut pairs = vec![
-                ("the fine grid's side", grid.n as f64, self.card.grid as f64),
-                ("box_mpc_h", grid.box_size, case.settings.simulation.box_mpc_h),
-                ("omega_m", own.omega_m, known.omega_m),
-                ("omega_b", own.omega_b, known.omega_b),
-                ("h", own.h, known.h),
-                ("axion_mass_ev", own.axion_mass_ev, known.axion_mass_ev),
-                ("n_s", own.n_s, known.n_s),
-            ];
-            pairs.extend(own.sigma8.zip(case.sigma8).map(|(own, known)| ("sigma8", own, known)));
-            pairs.extend((self.card.train.task == Task::Evolution).then_some(("the starting a", start, case.start())));
-            pairs.retain(|&(_, own, known)| !is_close(own, known));
-            pairs
-                .into_iter()
-                .map(|(name, own, known)| format!("{name} is {own:?}, where training had {known:?}"))
-                .collect_vec()
+        let settings = |grid: Grid, cosmology: &Cosmology, start: f64| {
+            let mut settings = Labels::of(start, grid.box_size, cosmology).without("a").values().to_vec();
+            settings.insert(0, ("the fine grid's side", grid.n as f64));
+            settings.extend((self.card.train.task == Task::Evolution).then_some(("the starting a", start)));
+            settings
         };
-        match self.card.cases.iter().map(differences).min_by_key(Vec::len).unwrap_or_default().join("; ") {
+        let of_case = |case: &Case| settings(case.settings.simulation.full_grid(), &case.cosmology(), case.start());
+        let trained = self.card.trained_cases().flat_map(of_case).into_group_map();
+        let difference = |(name, own): (&str, f64)| {
+            let (&low, &high) = trained.get(name)?.iter().minmax().into_option()?;
+            let range = if low == high { format!("{low:?}") } else { format!("{low:?} to {high:?}") };
+            (!is_close(own, own.clamp(low, high))).then(|| format!("{name} is {own:?}, where training had {range}"))
+        };
+        match settings(grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
             none if none.is_empty() => Ok(()),
             problem => Err(outside(problem)),
         }

@@ -5,14 +5,15 @@ use std::time::Instant;
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
-use super::card::MODEL_FORMAT;
+use super::card::{Card, MODEL_FORMAT};
 use super::folder::ModelFolder;
 use super::lesson::{Lesson, Sample};
 use super::ops::{self, Adam, norm};
 use super::settings::Loss;
+use super::tables::ModelTables;
 use super::weights::Weights;
 use crate::bundle::Bundle;
-use crate::catalog::TrainingRow;
+use crate::catalog::{FOREIGN, TrainingRow};
 use crate::error::{At, Error, Result};
 use crate::field::Device;
 
@@ -22,6 +23,7 @@ const RUNAWAY: f64 = 1e6;
 pub struct Trainer {
     lesson: Lesson,
     folder: ModelFolder,
+    tables: ModelTables,
     weights: Weights,
     moments: [Weights; 2],
     /// The weights with the least validation loss so far.
@@ -36,32 +38,44 @@ struct Progress {
     steps: usize,
     /// The step and the validation loss of the best weights.
     best: Option<(usize, f64)>,
+    /// The model's id, which format 1 lacks.
+    model: Option<String>,
 }
 
 impl Trainer {
     /// Goes on from the folder's checkpoint, if it has one.
-    pub fn new(lesson: Lesson, folder: ModelFolder, device: Device) -> Result<Self> {
+    pub fn new(card: &Card, folder: ModelFolder, device: Device) -> Result<Self> {
+        let lesson = Lesson::new(card);
         let (network, device, path) = (lesson.network.clone(), &ops::on(device), folder.checkpoint());
         let weights = network.layout().draw(lesson.train.seed, device);
         let mut trainer = Self {
             moments: [weights.zeros_like(), weights.zeros_like()],
             weights,
             best: None,
-            progress: Progress { format: MODEL_FORMAT, steps: 0, best: None },
+            progress: Progress { format: MODEL_FORMAT, steps: 0, best: None, model: card.id().map(String::from) },
+            tables: folder.tables(card),
             history: Vec::new(),
             lesson,
             folder,
         };
+        // The table is written first, so it may be ahead.
+        let mut history = trainer.tables.best_history();
+        let usable = |saved: Option<Bundle<Progress>>| match &saved {
+            Some(Bundle { header, .. }) if header.model.is_some() && header.model != trainer.progress.model => {
+                Err(FOREIGN).at(&path)
+            }
+            Some(Bundle { header, .. }) if history.len() < header.steps => Err("its training table is lost").at(&path),
+            _ => Ok(saved),
+        };
         let saved =
-            Bundle::<Progress>::read(&path).inspect_err(|error| tracing::warn!("{error}; training starts again"));
+            Bundle::read(&path).and_then(usable).inspect_err(|error| tracing::warn!("{error}; training starts again"));
         if let Ok(Some(Bundle { header, parts })) = saved {
             let mut parts = parts.iter().map(|part| network.layout().load(part, device).at(&path));
             let (weights, first, second) = parts.next_tuple().ok_or("it is incomplete").at(&path)?;
             (trainer.weights, trainer.moments, trainer.best) = (weights?, [first?, second?], parts.next().transpose()?);
-            // The table is written first, so it may be ahead.
-            trainer.history = trainer.folder.history()?;
-            trainer.history.truncate(header.steps);
-            trainer.progress = header;
+            history.truncate(header.steps);
+            trainer.history = history;
+            (trainer.progress.steps, trainer.progress.best) = (header.steps, header.best);
         }
         Ok(trainer)
     }
@@ -106,13 +120,14 @@ impl Trainer {
 
     /// Leaves the last checkpoint as it is, and saves the curves and the best weights beside it.
     fn diverged(&self) -> Error {
-        let saved = self.folder.save(&self.history).and_then(|()| match self.best.as_ref().zip(self.progress.best) {
-            Some((best, (step, _))) => {
-                let path = self.folder.save_last_good(&self.lesson.network.layout().save(best))?;
-                Ok(format!("; the weights of step {step} are in {}", path.display()))
-            }
-            None => Ok(String::new()),
-        });
+        let saved =
+            self.tables.save_history(&self.history).and_then(|()| match self.best.as_ref().zip(self.progress.best) {
+                Some((best, (step, _))) => {
+                    let path = self.folder.save_last_good(&self.lesson.network.layout().save(best))?;
+                    Ok(format!("; the weights of step {step} are in {}", path.display()))
+                }
+                None => Ok(String::new()),
+            });
         let (step, fix) = (self.progress.steps + 1, "lower `train.learning_rate`, or `train.clip`");
         saved.map_or_else(
             |error| error,
@@ -139,7 +154,7 @@ impl Trainer {
     }
 
     pub fn checkpoint(&self) -> Result<()> {
-        self.folder.save(&self.history)?;
+        self.tables.save_history(&self.history)?;
         let all = [&self.weights].into_iter().chain(&self.moments).chain(&self.best);
         let parts = all.map(|weights| self.lesson.network.layout().save(weights)).collect_vec();
         Bundle::write(&self.folder.checkpoint(), &self.progress, &parts.iter().map(Vec::as_slice).collect_vec())
@@ -151,7 +166,7 @@ impl Trainer {
         if !norm(&weights.0).is_finite() {
             return Err(self.diverged());
         }
-        self.folder.save(&self.history)?;
+        self.tables.save_history(&self.history)?;
         self.folder.save_weights(&self.lesson.network.layout().save(weights))
     }
 }

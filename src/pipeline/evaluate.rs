@@ -12,9 +12,9 @@ use super::context::{compute, on_disk};
 use super::library::Library;
 use crate::catalog::EvaluationRow;
 use crate::dataset::{Case, Dataset, Outcome, Producer, Run};
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
 use crate::field::{Device, Devices};
-use crate::learn::{Evaluation, Exam, Exams, Marks, Model, ModelFolder, Part, Split, Task, unseen};
+use crate::learn::{Evaluation, Exam, Exams, Marks, Model, ModelFolder, ModelTables, Part, Split, Task, unseen};
 
 /// The seconds that the model and the solver take to make one snapshot.
 pub struct Race {
@@ -25,7 +25,16 @@ pub struct Race {
     pub solver: Option<f64>,
 }
 
-/// `psistream evaluate`: scores the model in `output` on its own dataset, or on `other`.
+/// What `psistream evaluate` found.
+pub struct Evaluated {
+    pub marks: Marks,
+    pub race: Option<Race>,
+    /// False for a read-only folder, and for an earlier model, whose tables are not in the catalog.
+    pub is_saved: bool,
+}
+
+/// `psistream evaluate`: scores the model in `output` on its own runs, or on `other`. Scores on any runs
+/// but its own are named after their folder, and kept apart.
 pub async fn evaluate(
     output: &Path,
     other: Option<&Path>,
@@ -33,23 +42,34 @@ pub async fn evaluate(
     devices: Devices,
     progress: &Progress,
     stop: CancellationToken,
-) -> Result<(Marks, Option<Race>)> {
-    let folder = ModelFolder::at(output);
+) -> Result<Evaluated> {
+    let folder = ModelFolder::find(output);
+    let is_saved = folder.exists() && folder.is_current() && crate::paths::is_writable(&folder.output.path);
+    let _claim = is_saved.then(|| super::claim_model(&folder.output)).transpose()?;
+    if is_saved {
+        folder.migrate()?;
+    }
     let model = Arc::new(Model::load(&folder, devices.trainer)?);
-    let _claim = super::claim_model(&Dataset::at(output))?;
-    let own = model.card.train.dataset.as_deref().unwrap_or(output);
-    let (dataset, name) = match other.filter(|other| other.canonicalize().ok() != own.canonicalize().ok()) {
-        Some(other) => (Dataset::at(other), std::path::absolute(other).at(other)?.display().to_string()),
-        None => (Dataset::at(own), String::new()),
+    let dataset = Dataset::at(&other.map_or_else(|| model.card.dataset(&folder.output.path), Path::to_path_buf));
+    if other.is_none() && !dataset.has_manifest() {
+        let problem = format!("the model's dataset is no longer at {}", dataset.path.display());
+        return Err(Error::input(problem, "give its folder, or another, with `--dataset`"));
+    }
+    let all = dataset.manifest()?.runs();
+    let own = model.card.own_runs(&all).filter(|own| other.is_none() || own.len() == all.len());
+    let name = match own {
+        Some(_) => String::new(),
+        None => crate::paths::relative(&dataset.path, &folder.output.path).display().to_string(),
     };
-    let runs = dataset.manifest()?.runs();
+    let runs = own.unwrap_or(all);
     let outcomes = dataset.survey(&runs)?;
     if let Some(run) = outcomes.iter().position(Option::is_none) {
         let problem = format!("{} in {} is unfinished or damaged", runs[run].id, dataset.path.display());
         return Err(Error::input(problem, "finish the dataset with its `run` command"));
     }
     for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
-        check_case(&model, case, extrapolates)?;
+        // Its own held-out cases were planned as a test of how far it reaches.
+        check_case(&model, case, extrapolates || name.is_empty())?;
     }
     for simulation in runs.iter().map(|run| &run.case.settings.simulation).dedup() {
         devices.solver.check(simulation.grid, simulation.precision)?;
@@ -69,12 +89,13 @@ pub async fn evaluate(
     }
     if count(&exams) == 0 {
         let problem =
-            format!("{} has no snapshot to score that the model has not seen", library.dataset.path.display());
+            format!("{} has no resolved snapshot to score that the model has not seen", library.dataset.path.display());
         return Err(Error::input(problem, "give `--dataset` with other seeds, at the model's scale factors"));
     }
-    let rows = score(&model, &folder, &library, &exams, &name, progress).await?;
+    let evaluation = score(&model, &library, &exams, &name, progress).await?;
+    let rows = if is_saved { save(folder.tables(&model.card), name, evaluation).await? } else { evaluation.scores };
     let race = race(&library, &rows).await?;
-    Ok((Marks::new(&model.card, &runs, &outcomes, &rows), race))
+    Ok(Evaluated { marks: Marks::new(&model.card, &runs, &outcomes, &rows), race, is_saved })
 }
 
 fn check_case(model: &Model, case: &Case, extrapolates: bool) -> Result<()> {
@@ -96,12 +117,17 @@ pub(super) async fn finish(
 ) -> Result<Marks> {
     let own = folder.clone();
     let model = Arc::new(compute(move || Model::load(&own, device)).await?);
-    let (exams, mut rows) = (unseen(&model.card, library.runs, outcomes), folder.rows::<EvaluationRow>()?);
-    if count(&exams) > 0 && rows.first().is_none_or(|row| !row.dataset.is_empty()) {
-        rows = score(&model, folder, library, &exams, "", progress).await?;
-    }
-    rows.retain(|row| row.dataset.is_empty());
+    let (exams, tables) = (unseen(&model.card, library.runs, outcomes), folder.tables(&model.card));
+    let rows = if count(&exams) > 0 && !tables.has_own_evaluation() {
+        save(tables, String::new(), score(&model, library, &exams, "", progress).await?).await?
+    } else {
+        tables.own_scores()?
+    };
     Ok(Marks::new(&model.card, library.runs, outcomes, &rows))
+}
+
+async fn save(tables: ModelTables, dataset: String, evaluation: Evaluation) -> Result<Vec<EvaluationRow>> {
+    on_disk(move || tables.save_evaluation(&dataset, &evaluation).map(|()| evaluation.scores)).await
 }
 
 fn count(exams: &Exams) -> usize {
@@ -110,18 +136,18 @@ fn count(exams: &Exams) -> usize {
 
 async fn score(
     model: &Arc<Model>,
-    folder: &ModelFolder,
     library: &Library<'_>,
     exams: &Exams,
     dataset: &str,
     progress: &Progress,
-) -> Result<Vec<EvaluationRow>> {
+) -> Result<Evaluation> {
     let (stage, split) = (progress.add("evaluate", "snapshots", 0, count(exams)), Split::new(&model.card.train));
     let mut all = Evaluation::default();
     for (position, snapshots) in exams.iter().filter(|(_, snapshots)| !snapshots.is_empty()) {
         let (run, is_evolution) = (&library.runs[*position], model.card.train.task == Task::Evolution);
         let start = if is_evolution { Some(library.start(*position).await?) } else { None };
-        let made = if dataset.is_empty() { library.dataset.snapshots(run)?.len() } else { 0 };
+        let outcome = library.dataset.finished(run)?.filter(|_| dataset.is_empty());
+        let made = outcome.map_or(0, |outcome| outcome.resolved_snapshots(run));
         let was_seen = |&index: &usize| model.card.has_seen(run.realization.seed, run.case.scale_factors[index]);
         let supervised = split.snapshots(Part::Training, run, made).filter(was_seen).collect_vec();
         let score = async |snapshot, truth| {
@@ -139,8 +165,7 @@ async fn score(
         };
         library.each(*position, snapshots.iter().copied(), score).await?;
     }
-    let folder = folder.clone();
-    on_disk(move || folder.save_evaluation(&all).map(|()| all.scores)).await
+    Ok(all)
 }
 
 /// On the last snapshot of the first scored run. The solver starts from the seed, and goes straight there.
@@ -154,9 +179,9 @@ async fn race(library: &Library<'_>, rows: &[EvaluationRow]) -> Result<Option<Ra
         let Ok(source) = dataset.source(&run.case) else { return Ok(None) };
         let run = Run { case: Arc::new(Case { scale_factors: vec![a], ..(*run.case).clone() }), ..run.clone() };
         let began = Instant::now();
-        let mut producer = Producer::new(run, &source, None, device)?;
+        let mut producer = Producer::new(run, &source, None, device)?.owing(1);
         producer.advance(0, Duration::MAX)?;
-        Ok(producer.take(0)?.map(|_| began.elapsed().as_secs_f64()))
+        producer.take(0).map(|_| Some(began.elapsed().as_secs_f64()))
     };
     let solver = library.with(position, solve).await?;
     Ok(Some(Race { run_id: row.run_id.clone(), a, model: row.seconds.unwrap_or_default(), solver }))

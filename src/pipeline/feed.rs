@@ -13,7 +13,7 @@ use crate::augment::Symmetry;
 use crate::dataset::split_key;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
-use crate::learn::{Card, Draw, Key, Lesson, Material, Part, Replay, Sample, Scaling, Schedule, Task, Train};
+use crate::learn::{Card, Draw, Extremes, Key, Lesson, Material, Part, Replay, Sample, Scaling, Schedule, Task, Train};
 
 /// Stands for a run's initial conditions in the replay buffer.
 const START: usize = usize::MAX;
@@ -31,13 +31,13 @@ pub struct Feed<'a> {
     schedule: &'a Schedule,
     inbox: mpsc::Receiver<Delivery>,
     replay: Replay,
-    /// For each run that has ended, how many snapshots it has, and those to train on.
+    /// For each run that has ended, how many resolved snapshots it has, and those to train on.
     ended: Vec<Option<(usize, Vec<usize>)>>,
 }
 
 fn nothing_to_learn() -> Error {
     let problem = "every training run became unresolved before its first snapshot";
-    let fix = "use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds";
+    let fix = "unresolved snapshots are never trained on; use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds";
     Error::setting("simulation.grid", problem, fix)
 }
 
@@ -59,13 +59,17 @@ impl<'a> Feed<'a> {
         for &run in &self.schedule.training {
             let ends = self.end_of(run).await?.1.iter().copied().minmax().into_option();
             let Some((first, last)) = ends else { continue };
-            let mut snapshots = Vec::new();
-            for snapshot in [first, last] {
-                let draw = Draw { key: Key { run, snapshot }, symmetry: Symmetry::IDENTITY, moment: 0.0 };
-                let Material { truth, start, .. } = self.material(draw, None).await?;
-                snapshots.extend(start.into_iter().chain([truth]));
+            let mut extremes = Vec::new();
+            for snapshot in [first, last].into_iter().chain((self.train.task == Task::Evolution).then_some(START)) {
+                extremes.push(match self.train.crop {
+                    Some(_) => self.library.extremes(run, snapshot).await?,
+                    None => {
+                        let whole = self.fetch(Key { run, snapshot }).await?;
+                        compute(move || Ok(Extremes::of(&whole))).await?
+                    }
+                });
             }
-            return compute(move || Ok(Scaling::fit(snapshots.iter().map(Arc::as_ref)))).await;
+            return Ok(Scaling::fit(extremes));
         }
         Err(nothing_to_learn())
     }

@@ -52,7 +52,8 @@ pub async fn all(
         };
         outcomes.push(outcome);
         // The feed may have ended, and then needs no telling.
-        let _ = context.unless_stopped(feed.send(Delivery::Ended { run: index, snapshots: outcome.snapshots })).await?;
+        let ended = Delivery::Ended { run: index, snapshots: outcome.resolved_snapshots(&library.runs[index]) };
+        let _ = context.unless_stopped(feed.send(ended)).await?;
     }
     Ok(outcomes)
 }

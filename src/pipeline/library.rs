@@ -10,6 +10,7 @@ use crate::catalog::SnapshotRow;
 use crate::dataset::{Dataset, Producer, Run};
 use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
+use crate::learn::Extremes;
 
 pub struct Library<'a> {
     pub stop: CancellationToken,
@@ -60,6 +61,18 @@ impl Library<'_> {
         self.with(run, read).await.map(Arc::new)
     }
 
+    /// From the catalog where it has them, so that no whole snapshot is held.
+    pub async fn extremes(&self, run: usize, index: usize) -> Result<Extremes> {
+        let read = move |dataset: &Dataset, run: &Run| {
+            let row = row(&dataset.snapshots(run)?, run, index)?;
+            match row.min_potential.zip(row.max_potential) {
+                Some(potential) => Ok(Extremes { max_density: row.max_density, potential: potential.into() }),
+                None => Ok(Extremes::of(&dataset.wavefunction(run, &row)?)),
+            }
+        };
+        self.with(run, read).await
+    }
+
     pub async fn one(&self, run: usize, index: usize) -> Result<Arc<Snapshot<f32>>> {
         let mut found = None;
         let keep = async |_, snapshot| {
@@ -83,16 +96,16 @@ impl Library<'_> {
             let frame = if self.simulates() {
                 let device = self.device;
                 let begin = move |dataset: &Dataset, run: &Run| {
-                    Producer::new(run.clone(), &dataset.source(&run.case)?, None, device)
+                    Ok(Producer::new(run.clone(), &dataset.source(&run.case)?, None, device)?.owing(usize::MAX))
                 };
                 let producer = match &mut producer {
                     Some(producer) => producer,
                     None => producer.insert(Lent::new(self.with(position, begin).await?)),
                 };
-                while !producer.has_reached(index) && !producer.has_stopped() {
+                while !producer.has_reached(index) {
                     self.unless_stopped(producer.compute(move |producer| producer.advance(index, PATIENCE))).await?;
                 }
-                producer.compute(move |producer| producer.take(index)).await?.ok_or_else(|| lost(run, index))?.frame
+                producer.compute(move |producer| producer.take(index)).await?.frame
             } else {
                 let row = row(&rows, run, index)?;
                 self.with(position, move |dataset, run| dataset.read(run, &row)).await?

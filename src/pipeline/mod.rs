@@ -8,11 +8,14 @@
 //! The stages are futures that only wait. Computation goes to the rayon pool, and file writes to
 //! tokio's blocking threads. A stage that fails records its cause and asks the others to stop.
 
+mod advice;
 mod context;
 mod evaluate;
 mod feed;
+mod folder;
 mod follow;
 mod library;
+mod pace;
 mod progress;
 mod simulate;
 mod summary;
@@ -25,14 +28,16 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, Plan};
-use crate::dataset::{Claim, Dataset, Outcome};
+use crate::dataset::{Additions, Claim, Dataset, Manifest, Outcome, SPECTRUM_REVISION};
 use crate::error::{Error, Result};
-use crate::learn::{Card, ModelFolder, Schedule, Train};
+use crate::learn::{ModelFolder, Schedule, Train};
+pub use advice::{Advice, Rerun};
 use context::Context;
-pub use evaluate::{Race, evaluate};
+pub use evaluate::{Evaluated, Race, evaluate};
+pub use folder::{report, table_files, verify};
 use library::Library;
 pub use progress::{Progress, Stage};
-pub use summary::{Presence, Rerun, Summary};
+pub use summary::{Presence, Summary};
 
 /// This process's share of the runs: every `count`-th, from the `index`-th.
 #[derive(Clone, Copy, Debug)]
@@ -59,41 +64,57 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
         let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
         return Err(Error::input("--shard divides simulations, and this pipeline trains", fix));
     }
-    let (dataset, runs) = match plan.train.as_ref().and_then(|train| Some((train, train.dataset.as_ref()?))) {
+    let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
+    // As the folder has them, since their cases may be older than the plan.
+    let own_runs = |held: &Manifest| held.runs_of(&plan.manifest).into_iter().skip(index).step_by(count).collect();
+    let (dataset, mut runs) = match plan.train.as_ref().and_then(|train| Some((train, train.dataset.as_ref()?))) {
         Some((train, path)) => follow::open(context, path, train.wait_seconds).await?,
-        None => {
-            let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
-            (output.clone(), plan.runs.iter().skip(index).step_by(count).cloned().collect())
-        }
+        None => (output.clone(), Vec::new()),
     };
     // Everything that can refuse the job comes before the first write.
-    output.extended(&plan.manifest)?;
+    let held = output.extended(&plan.manifest)?;
+    let simulates = !plan.runs.is_empty();
+    if simulates {
+        runs = own_runs(&held);
+    }
     let schedule = plan.train.as_ref().map(|train| Schedule::new(train, &runs)).transpose()?;
     let outcomes = dataset.survey(&runs)?;
     config::check_fits(plan, &runs, &outcomes, output)?;
     // Training beside its own dataset must leave that dataset's record alone.
-    let is_guest = plan.runs.is_empty() && output.try_manifest()?.is_some_and(|manifest| !manifest.cases.is_empty());
-    let _writing = output.adopt(&plan.manifest, (!is_guest).then_some(&plan.record))?;
+    let has_cases = !held.cases.is_empty();
+    let record = (simulates || !has_cases).then(|| plan.record(&output.path)).transpose()?;
+    let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
+    let held = output.adopt(&additions, &|| context.is_stopping())?;
+    if simulates {
+        runs = own_runs(&held);
+        if runs.iter().any(|run| run.case.spectrum_revision < SPECTRUM_REVISION) {
+            tracing::warn!(
+                "an earlier version read this folder's table in another way, and all its runs start from that \
+                 spectrum, which is in initial/; a new --out takes the table as it is read today"
+            );
+        }
+    }
 
     let (Some(train), Some(schedule)) = (&plan.train, schedule) else {
         let outcomes = context.guard(simulate::all(context, &runs, outcomes, None)).await;
-        return Ok(Summary::new(&runs, &context.verdict(outcomes)?, &output.path));
+        return Ok(Summary::new(&runs, &context.verdict(outcomes)?, output, None));
     };
     let _claim = claim_model(output)?;
-    let (model, card) = ModelFolder::open(&output.path, Card::new(train, &runs))?;
+    let (model, card) = ModelFolder::open(output, train, &runs)?;
     let library = Library { stop: context.stop.clone(), device: plan.devices.solver, dataset, runs: &runs };
     let (deliveries, inbox) = mpsc::channel(1);
-    let (outcomes, card) = tokio::join!(
+    let (outcomes, trained) = tokio::join!(
         context.guard(supply(context, train, &library, outcomes, deliveries)),
         context.guard(train::learn(context, train, &library, &schedule, (&model, card), inbox)),
     );
-    let (outcomes, mut card) = context.verdict(outcomes.zip(card))?;
-    if card.reached.is_none() {
-        card.record_reach(&runs, &outcomes);
-        model.save_card(&card)?;
+    let (outcomes, ()) = context.verdict(outcomes.zip(trained))?;
+    let card = model.update_card(|card| card.record_reach(&runs, &outcomes))?;
+    if !has_cases {
+        model.tables(&card).borrow_rows(&library.dataset, &runs)?;
     }
     let marks = evaluate::finish(&model, plan.devices.trainer, &library, &outcomes, &context.progress).await?;
-    Ok(Summary { model: Some((model.weights(), marks)), ..Summary::new(&runs, &outcomes, &library.dataset.path) })
+    let summary = Summary::new(&runs, &outcomes, &library.dataset, Some(train));
+    Ok(Summary { model: Some((model.weights(), marks)), ..summary })
 }
 
 fn claim_model(output: &Dataset) -> Result<Claim> {
@@ -120,6 +141,7 @@ enum Delivery {
     Snapshot(crate::learn::Key, Arc<crate::field::Snapshot<f32>>, tokio::sync::OwnedSemaphorePermit),
     Ended {
         run: usize,
+        /// How many of its snapshots are resolved.
         snapshots: usize,
     },
 }

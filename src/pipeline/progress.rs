@@ -14,6 +14,8 @@ pub struct Stage {
     pub unit: &'static str,
     /// What was done before this process began, which says nothing of its speed.
     pub inherited: usize,
+    /// Whether its pace so far says how long the rest will take.
+    pub is_steady: bool,
     total: AtomicU64,
     parts: AtomicU64,
     note: Mutex<String>,
@@ -21,7 +23,30 @@ pub struct Stage {
 
 impl Progress {
     pub(super) fn add(&self, name: &'static str, unit: &'static str, inherited: usize, total: usize) -> Arc<Stage> {
+        self.push(name, unit, inherited, total, true)
+    }
+
+    /// For a stage that only follows another, whose work comes in bursts.
+    pub(super) fn add_follower(
+        &self,
+        name: &'static str,
+        unit: &'static str,
+        inherited: usize,
+        total: usize,
+    ) -> Arc<Stage> {
+        self.push(name, unit, inherited, total, false)
+    }
+
+    fn push(
+        &self,
+        name: &'static str,
+        unit: &'static str,
+        inherited: usize,
+        total: usize,
+        is_steady: bool,
+    ) -> Arc<Stage> {
         let stage = Arc::new(Stage {
+            is_steady,
             name,
             unit,
             inherited,

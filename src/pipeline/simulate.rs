@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::context::{Context, Lent, compute, on_disk};
+use super::pace::Pace;
 use super::{Delivery, Stage};
 use crate::config::{queue_bytes, side_by_side};
 use crate::dataset::{Measured, Outcome, Producer, Restart, Run, Tally, Writer};
@@ -56,7 +57,7 @@ pub async fn all(
         queue: Arc::new(Semaphore::new(queue_bytes(runs, context.plan.devices.solver).div_ceil(1 << 10))),
         feed,
         simulated: context.progress.add("simulate", "runs", known.iter().flatten().count(), runs.len()),
-        stored: context.progress.add("store", "snapshots", inherited, inherited + planned),
+        stored: context.progress.add_follower("store", "snapshots", inherited, inherited + planned),
     };
     let mut outcomes = known.clone();
     let jobs =
@@ -78,27 +79,32 @@ impl Stages<'_> {
             Some(outcome) => self.context.output.remove_restart(run).map(|()| outcome)?,
             None => self.make(index, run).await?,
         };
-        self.deliver(Delivery::Ended { run: index, snapshots: outcome.snapshots }).await;
+        self.deliver(Delivery::Ended { run: index, snapshots: outcome.resolved_snapshots(run) }).await;
         Ok(outcome)
     }
 
     async fn make(&self, index: usize, run: &Run) -> Result<Outcome> {
+        let mut has_waited = false;
         let (solver, writer) = loop {
             let solver = self.context.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
-            let (output, run) = (self.context.output.clone(), run.clone());
-            if let Some(writer) = on_disk(move || Writer::claim(&output, &run)).await? {
+            let (output, own) = (self.context.output.clone(), run.clone());
+            if let Some(writer) = on_disk(move || Writer::claim(&output, &own)).await? {
                 break (solver, writer);
             }
             // Another process has the run. When it ends or dies, what is left falls to us.
             drop(solver);
+            if !std::mem::replace(&mut has_waited, true) {
+                tracing::info!("waiting for another process, which holds the lock on {}", run.id);
+            }
             self.context.unless_stopped(tokio::time::sleep(Duration::from_millis(250))).await?;
         };
         let mut writer = Lent::new(writer);
         let (work, restart) = (writer.work(), writer.on_disk(|writer| Ok(writer.restart())).await?);
+        let committed = writer.committed();
         let (events, inbox) = mpsc::channel(64);
         let solve = async {
             let _solver = solver;
-            self.solve(run, work, restart, events).await
+            self.solve(run, work, committed, restart, events).await
         };
         let (_, outcome) =
             tokio::join!(self.context.guard(solve), self.context.guard(self.store(index, run, &mut writer, inbox)));
@@ -119,6 +125,7 @@ impl Stages<'_> {
         &self,
         run: &Run,
         work: Option<Vec<usize>>,
+        committed: usize,
         restart: Option<Restart>,
         events: mpsc::Sender<Event>,
     ) -> Result<()> {
@@ -127,12 +134,15 @@ impl Stages<'_> {
             self.simulated.advance();
             return send(Event::End(None)).await;
         };
-        let (source, own, case) = (self.context.plan.source(run), run.clone(), &run.case);
-        let device = self.context.plan.devices.solver;
-        let mut producer = Lent::new(compute(move || Producer::new(own, &source, restart, device)).await?);
-        let (last, mut saved, mut shown) = (case.scale_factors.len() - 1, Instant::now(), 0.0);
+        let (output, case) = (self.context.output.clone(), run.case.clone());
+        let source = Arc::new(on_disk(move || output.prepare_source(&case)).await?);
+        let (own, own_source, device) = (run.clone(), source.clone(), self.context.plan.devices.solver);
+        let begin = move || Ok(Producer::new(own, &own_source, restart, device)?.owing(committed));
+        let mut producer = Lent::new(compute(begin).await?);
+        let mut pace = Pace::new(&self.simulated, run, source, producer.state().a);
+        let (last, mut saved) = (run.case.scale_factors.len() - 1, Instant::now());
         for &snapshot in if work.is_empty() { std::slice::from_ref(&last) } else { &work } {
-            while !producer.has_reached(snapshot) && !producer.has_stopped() {
+            while !producer.has_reached(snapshot) && !producer.has_stopped(snapshot) {
                 let is_stopping = self.context.is_stopping();
                 if is_stopping || saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
                     let room = self.room(run).await;
@@ -144,22 +154,17 @@ impl Stages<'_> {
                     return Err(Error::Stopped);
                 }
                 producer.compute(move |producer| producer.advance(snapshot, PATIENCE)).await?;
-                // The grid grows as a^1.5, so nearly all of the work comes late.
-                let share = 0.99 * (producer.state().a / case.scale_factors[last]).powi(4);
-                self.simulated.advance_within(std::mem::replace(&mut shown, share), share);
+                pace.show(producer.state().a).await?;
             }
-            if producer.has_stopped() {
+            if producer.has_stopped(snapshot) || work.is_empty() {
                 break;
             }
             // Room comes first, so that a snapshot which must wait does not exist yet.
             let room = self.room(run).await;
-            if let Some(measured) =
-                producer.compute(move |producer| producer.take(snapshot)).await?.filter(|_| !work.is_empty())
-            {
-                send(Event::Snapshot(measured, producer.tally(), room)).await?;
-            }
+            let measured = producer.compute(move |producer| producer.take(snapshot)).await?;
+            send(Event::Snapshot(measured, producer.tally(), room)).await?;
         }
-        self.simulated.advance_within(shown, 1.0);
+        pace.finish();
         send(Event::End(Some(producer.tally()))).await
     }
 
@@ -191,7 +196,7 @@ impl Stages<'_> {
                         writer.on_disk(move |writer| writer.put(&measured, tally).map(|()| measured)).await?;
                     stored += 1;
                     self.stored.advance();
-                    if self.feed.is_some() {
+                    if self.feed.is_some() && !tally.unresolved {
                         let (key, run) = (Key { run: index, snapshot: measured.index }, run.clone());
                         let snapshot = compute(move || Ok(run.snapshot(measured.frame, key.snapshot))).await?;
                         self.deliver(Delivery::Snapshot(key, Arc::new(snapshot), room)).await;

@@ -1,13 +1,13 @@
 //! What a pipeline made, and which of its runs need a finer grid.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::{Advice, Rerun};
 use crate::catalog::Status;
-use crate::dataset::{Outcome, Run};
-use crate::learn::Marks;
-use crate::solver::side_to_reach;
+use crate::dataset::{Dataset, Outcome, Run};
+use crate::learn::{Marks, Train};
 
 pub struct Summary {
     pub folder: PathBuf,
@@ -18,6 +18,7 @@ pub struct Summary {
     /// For the cases that have unresolved runs.
     pub presence: Vec<Presence>,
     pub reruns: Vec<Rerun>,
+    pub advice: Vec<Advice>,
     /// Whether a run ended early for want of a finer grid.
     pub stopped_unresolved: bool,
     /// The file of its weights, and its scores.
@@ -33,26 +34,11 @@ pub struct Presence {
     pub of: usize,
 }
 
-pub struct Rerun {
-    pub run: Run,
-    pub resolved_until: f64,
-    /// A grid that should hold it to the last snapshot.
-    pub grid: usize,
-}
-
 impl Summary {
-    pub fn new(runs: &[Run], outcomes: &[Outcome], folder: &Path) -> Self {
+    pub fn new(runs: &[Run], outcomes: &[Outcome], dataset: &Dataset, train: Option<&Train>) -> Self {
         let all = || runs.iter().zip(outcomes);
         let unresolved = || all().filter(|(_, outcome)| outcome.status == Status::Unresolved);
-        let rerun = |(run, outcome): (&Run, &Outcome)| {
-            let (side, scale_factors) = (run.case.settings.simulation.grid, &run.case.scale_factors);
-            let from = if outcome.resolved_until > 0.0 { outcome.resolved_until } else { scale_factors[0] };
-            Rerun {
-                run: run.clone(),
-                resolved_until: outcome.resolved_until,
-                grid: side_to_reach(side, from, scale_factors[scale_factors.len() - 1]),
-            }
-        };
+        let reruns = Rerun::all(unresolved().collect(), dataset);
         let by_case = all().map(|(run, outcome)| (&run.case.name, outcome)).into_group_map();
         let mut presence = Vec::new();
         for case in unresolved().map(|(run, _)| &run.case).unique_by(|case| &case.name) {
@@ -71,12 +57,13 @@ impl Summary {
         }
         let kept = |run: &Run| usize::from(run.case.settings.store.keep_snapshots);
         Self {
-            folder: folder.into(),
+            folder: dataset.path.clone(),
             runs: runs.len(),
             snapshots: outcomes.iter().map(|outcome| outcome.snapshots).sum(),
             bytes: all().map(|(run, outcome)| kept(run) * outcome.snapshots * run.case.frame_bytes()).sum(),
             presence,
-            reruns: unresolved().map(rerun).collect(),
+            advice: Advice::all(&reruns, train),
+            reruns,
             stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.scale_factors.len()),
             model: None,
         }

@@ -9,9 +9,9 @@ use super::context::{Context, Lent, compute};
 use super::feed::{Batch, Feed};
 use super::library::Library;
 use crate::error::{Error, Result};
-use crate::learn::{Architecture, Card, Lesson, ModelFolder, Schedule, Train, Trainer};
+use crate::learn::{Architecture, Card, ModelFolder, Schedule, Train, Trainer};
 
-/// Trains the model unless that is done. Returns its card, with the scaling filled in.
+/// Trains the model unless that is done.
 pub async fn learn(
     context: &Context,
     train: &Train,
@@ -19,22 +19,23 @@ pub async fn learn(
     schedule: &Schedule,
     (model, mut card): (&ModelFolder, Card),
     inbox: mpsc::Receiver<Delivery>,
-) -> Result<Card> {
-    if model.is_trained()? {
-        return Ok(card);
+) -> Result<()> {
+    if model.is_trained(&card) {
+        model.remove_checkpoint()?;
+        return model.tables(&card).mend_history();
     }
     let mut feed = Feed::new(context, train, library, schedule, inbox);
     if train.network == Architecture::Paper && card.scaling.is_none() {
-        card.scaling = Some(feed.scaling().await?);
-        model.save_card(&card)?;
+        let scaling = feed.scaling().await?;
+        card = model.update_card(|card| card.scaling = Some(scaling))?;
     }
-    let (lesson, folder, device) = (Lesson::new(&card), model.clone(), context.plan.devices.trainer);
-    let trainer = compute(move || Trainer::new(lesson, folder, device)).await?;
+    let (own, folder, device) = (card.clone(), model.clone(), context.plan.devices.trainer);
+    let trainer = compute(move || Trainer::new(&own, folder, device)).await?;
     let (batches, queue) = mpsc::channel(2);
     let feed = feed.run(&card, trainer.steps_done(), batches);
     let (fed, trained) =
         tokio::join!(context.guard(feed), context.guard(steps(context, train, Lent::new(trainer), queue)));
-    fed.and(trained).map(|()| card).ok_or(Error::Stopped)
+    fed.and(trained).ok_or(Error::Stopped)
 }
 
 async fn steps(

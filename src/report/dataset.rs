@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure};
 use super::{Section, page, quantiles, spectra, spread};
-use crate::analysis::UNRESOLVED_EDGE_MASS;
+use crate::analysis::MAX_GRID_ERROR;
 use crate::catalog::{SnapshotRow, Status};
 use crate::dataset::{Dataset, Outcome, Run};
 use crate::error::Result;
@@ -85,9 +85,9 @@ fn trust(records: &[Record]) -> Option<Section> {
     let conservation = Chart { x, y: Axis::log("relative error"), curves, ..Chart::default() };
     let resolution = Chart {
         x,
-        y: Axis::log("share of the mass beyond 3/4 of Nyquist"),
-        curves: vec![curve("edge mass", 0, |row| Some(row.edge_mass))],
-        horizontals: vec![(UNRESOLVED_EDGE_MASS, "unresolved".into())],
+        y: Axis::log("relative error, or share of the mass"),
+        curves: vec![curve("grid error", 0, |row| row.grid_error), curve("edge mass", 1, |row| Some(row.edge_mass))],
+        horizontals: vec![(MAX_GRID_ERROR, "the grid error's limit".into())],
         ..Chart::default()
     };
     let figures = vec![

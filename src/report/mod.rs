@@ -15,7 +15,10 @@ use crate::dataset::Dataset;
 use crate::durable::Commit;
 use crate::error::{Error, Result};
 use crate::learn::ModelFolder;
+use crate::seal;
 use figure::Figure;
+
+pub const PAGE: &str = "report.html";
 
 /// A heading, a sentence or two, and what they introduce.
 struct Section {
@@ -31,11 +34,12 @@ impl Section {
     }
 }
 
-/// Writes the page, and each figure as `report/<name>.png`. Returns the page's path.
-pub fn write(folder: &Path) -> Result<PathBuf> {
-    let (own, model) = (Dataset::at(folder), ModelFolder::at(folder));
+/// Writes the page of `folder` into `out`, and each figure as `report/<name>.png` there. Returns the page's path.
+pub fn write(folder: &Path, out: &Path) -> Result<PathBuf> {
+    let own = Dataset::at(folder);
+    let model = ModelFolder::at(&own);
     let runs = own.manifest()?.runs();
-    let mut sections = if model.exists() { model::sections(&model, &own)? } else { Vec::new() };
+    let mut sections = if model.exists() { model::sections(&model)? } else { Vec::new() };
     if !runs.is_empty() {
         sections.extend(dataset::sections(&own, &runs)?);
     }
@@ -47,12 +51,12 @@ pub fn write(folder: &Path) -> Result<PathBuf> {
     }
     let figures: Vec<_> = sections.iter().flat_map(|section| &section.figures).collect();
     let images = figures.par_iter().map(|figure| figure.png()).collect::<Result<Vec<_>>>()?;
-    let (mut commit, path) = (Commit::default(), folder.join("report.html"));
+    let (mut commit, path) = (Commit::default(), out.join(PAGE));
     for (figure, image) in figures.iter().zip(&images) {
-        commit.write(&folder.join("report").join(format!("{}.png", figure.name)), image)?;
+        commit.write(&out.join("report").join(format!("{}.png", figure.name)), image)?;
     }
-    let name = std::path::absolute(folder).ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
-    commit.write(&path, page::page(&name.unwrap_or_default(), &sections, &images).into_string().as_bytes())?;
+    let page = page::page(&crate::paths::name(folder), &sections, &images).into_string();
+    commit.write(&path, &seal::seal(format!("{page}\n<!-- {} -->\n", seal::blank())))?;
     commit.finish().map(|()| path)
 }
 

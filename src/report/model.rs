@@ -1,42 +1,43 @@
 //! A model's sections: its training, its scores, and two of its answers.
 
-use std::path::Path;
-
 use itertools::Itertools;
 
 use super::dataset::log_density;
 use super::figure::{Axis, Chart, Curve, Figure};
 use super::{Section, page, quantiles};
 use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
-use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::dataset::{Dataset, Run};
+use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
-use crate::learn::{Marks, Model, ModelFolder, Task};
+use crate::learn::{Evaluation, Marks, Model, ModelFolder, Task};
 
-pub fn sections(folder: &ModelFolder, own: &Dataset) -> Result<Vec<Section>> {
-    let (mut sections, scores) = (Vec::from_iter(training(&folder.rows()?)), folder.rows::<EvaluationRow>()?);
-    let Some(first) = scores.first() else { return Ok(sections) };
+pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
+    let tables = folder.current_tables()?;
+    let (mut sections, evaluations) = (Vec::from_iter(training(&tables.history()?)), tables.evaluations()?);
+    let Some(Evaluation { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
     let model = Model::load(folder, Device::Cpu)?;
-    let dataset = match &*first.dataset {
-        "" => model.card.train.dataset.as_deref().map_or_else(|| own.clone(), Dataset::at),
-        other => Dataset::at(Path::new(other)),
-    };
-    let survey = || {
-        let runs = dataset.manifest()?.runs();
+    let scored = |name: &str| scored_runs(&model, folder, name);
+    let mut all_marks = Vec::new();
+    for Evaluation { scores, .. } in &evaluations {
+        let (dataset, runs) = scored(&scores[0].dataset)?;
         let outcomes = dataset.survey(&runs)?.into_iter().zip(runs).filter_map(|(outcome, run)| Some((run, outcome?)));
         let (runs, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
-        Ok::<_, crate::error::Error>(Marks::new(&model.card, &runs, &outcomes, &scores))
-    };
-    // A model may be passed on without its dataset.
-    let marks = survey().unwrap_or_else(|_| Marks::new(&model.card, &[], &[], &scores));
-    sections.insert(0, means(&marks));
+        all_marks.push(Marks::new(&model.card, &runs, &outcomes, scores));
+    }
+    sections.splice(..0, all_marks.iter().map(means));
+    let (marks, (dataset, runs)) = (&all_marks[0], scored(&scores[0].dataset)?);
     let ranked =
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
     let ranked = ranked.collect_vec();
     for (rank, row) in [("median", ranked[ranked.len() / 2]), ("worst", ranked[ranked.len() - 1])] {
-        let (figures, trouble) = match pictures(&model, &dataset, rank, row) {
-            Ok(figures) => (figures, String::new()),
-            Err(error) => (Vec::new(), format!(" It cannot be drawn: {error}")),
+        let drawn = runs.iter().find(|run| run.id == row.run_id).map(|run| pictures(&model, &dataset, run, rank, row));
+        let (figures, trouble) = match drawn {
+            Some(Ok(figures)) => (figures, ""),
+            Some(Err(Error::Input { .. })) => {
+                (Vec::new(), " It cannot be drawn, since its dataset keeps no such snapshot.")
+            }
+            Some(Err(damage)) => return Err(damage),
+            None => (Vec::new(), " It cannot be drawn, since its dataset has been moved or remade."),
         };
         let EvaluationRow { run_id, a, density_error, .. } = row;
         let text = format!(
@@ -46,8 +47,18 @@ pub fn sections(folder: &ModelFolder, own: &Dataset) -> Result<Vec<Section>> {
     }
     let methods =
         marks.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
-    sections.push(statistics(&methods, &folder.rows()?, &folder.rows()?));
+    sections.push(statistics(&methods, spectra, pdf));
     Ok(sections)
+}
+
+/// The dataset of that `name` in the `evaluation` table, and its runs. There are none if it is gone or has been
+/// remade, since a model may be passed on without it.
+fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Dataset, Vec<Run>)> {
+    let output = &folder.output.path;
+    let dataset = Dataset::at(&if name.is_empty() { model.card.dataset(output) } else { output.join(name) });
+    let runs = dataset.try_manifest()?.map(|manifest| manifest.runs()).unwrap_or_default();
+    let runs = if name.is_empty() { model.card.own_runs(&runs).unwrap_or_default() } else { runs };
+    Ok((dataset, runs))
 }
 
 fn means(marks: &Marks) -> Section {
@@ -60,7 +71,9 @@ fn means(marks: &Marks) -> Section {
     if marks.left_out > 0 {
         text += &format!(" {} more lie at scale factors that some held-out run did not reach.", marks.left_out);
     }
-    Section { table: Some(page::table(&header, rows)), ..Section::new("Scores", text, Vec::new()) }
+    text.extend(marks.shortcoming().map(|sentence| format!(" {sentence}")));
+    let title = if marks.dataset.is_empty() { "Scores".into() } else { format!("Scores on {}", marks.dataset) };
+    Section { table: Some(page::table(&header, rows)), ..Section::new(title, text, Vec::new()) }
 }
 
 fn training(rows: &[TrainingRow]) -> Option<Section> {
@@ -89,11 +102,11 @@ fn training(rows: &[TrainingRow]) -> Option<Section> {
     Some(Section::new("Training", text, [data].into_iter().chain(physics).collect()))
 }
 
-fn pictures(model: &Model, dataset: &Dataset, rank: &str, row: &EvaluationRow) -> Result<Vec<Figure>> {
-    let (run, train) = (dataset.run(&row.run_id)?, &model.card.train);
-    let truth = dataset.wavefunction(&run, &dataset.snapshot_at(&run, row.a)?)?;
+fn pictures(model: &Model, dataset: &Dataset, run: &Run, rank: &str, row: &EvaluationRow) -> Result<Vec<Figure>> {
+    let train = &model.card.train;
+    let truth = dataset.wavefunction(run, &dataset.snapshot_at(run, row.a)?)?;
     let source = match train.task {
-        Task::Evolution => dataset.start(&run)?,
+        Task::Evolution => dataset.start(run)?,
         Task::SuperResolution => train.coarsening(truth.grid.n).apply(&truth),
     };
     let (grid, cosmology) = (truth.grid, &run.case.settings.cosmology);

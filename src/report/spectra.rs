@@ -6,10 +6,11 @@ use rayon::prelude::*;
 use super::dataset::Record;
 use super::figure::{Axis, Chart, Curve, Figure, MOST_CURVES};
 use super::{Section, spread};
-use crate::analysis::linear;
 use crate::catalog::SpectrumRow;
+use crate::cosmology::LinearGrowth;
 use crate::dataset::{Case, Dataset, Source};
 use crate::error::Result;
+use crate::initial::InitialSpectrum;
 
 /// Power below this share of the peak is rounding, or far past the cut-off.
 const FLOOR: f64 = 1e-12;
@@ -58,7 +59,7 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
     if figures.len() > 1 {
         figures.insert(0, Figure::chart("power-cases", "The cases compared", chart(lasts, Vec::new())));
     }
-    let mut text = "Means over a case's finished runs, only where all of them are resolved. Dashed lines are linear \
+    let mut text = "Means over a case's finished runs, only where all of them are resolved and above their noise. Dashed lines are linear \
                     theory with quantum pressure, where the initial spectrum is at hand. The Jeans scale is that of the last time."
         .to_string();
     if by_case.len() > MOST_CURVES {
@@ -73,29 +74,42 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
         members.iter().flat_map(|record| record.outcome).map(|outcome| outcome.resolved_until).fold(1.0, f64::min);
     let times = spread(&(0..case.scale_factors.partition_point(|&a| a <= held)).collect_vec(), 4);
     let shells = |record: &&Record| {
-        let rows = dataset.catalog.read::<SpectrumRow>(&record.run.id)?.into_iter();
+        let rows = dataset.rows::<SpectrumRow>(record.run)?.into_iter();
         Ok(rows
             .filter(|row| times.contains(&(row.snapshot as usize)))
             .map(|row| (row.snapshot as usize, row.k, row.power))
             .collect_vec())
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
+    let is_drawn = case.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none());
+    let source = is_drawn.then(|| dataset.source(case)).transpose()?;
     let mean = |&time: &usize| {
         let by_shell = shells.iter().filter(|row| row.0 == time).map(|row| (row.1.to_bits(), row.2)).into_group_map();
-        let mean = |(k, powers): (u64, Vec<f64>)| (f64::from_bits(k), powers.iter().sum::<f64>() / powers.len() as f64);
-        let measured = by_shell.into_iter().sorted_by_key(|shell| shell.0).map(mean).collect_vec();
+        let by_shell = by_shell
+            .into_iter()
+            .sorted_by_key(|shell| shell.0)
+            .map(|(k, powers)| (f64::from_bits(k), powers))
+            .collect_vec();
+        // A mean over only the runs that have a value would be biased high.
+        let mean = |(k, powers): &(f64, Vec<Option<f64>>)| {
+            Some((*k, powers.iter().copied().sum::<Option<f64>>()? / powers.len() as f64))
+        };
         let a = case.scale_factors[time];
-        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear_power(dataset, case, a)).collect(), measured }
+        let linear = match &source {
+            Some(Source::Spectrum(spectrum)) => linear_power(spectrum, case, a),
+            _ => Vec::new(),
+        };
+        let measured = by_shell.iter().map_while(mean).collect_vec();
+        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear).collect(), measured }
     };
     Ok(times.par_iter().map(mean).collect())
 }
 
 /// Averaged over each shell's own modes, since the spectrum falls steeply across one.
-fn linear_power(dataset: &Dataset, case: &Case, a: f64) -> Vec<f64> {
-    let Ok(Source::Spectrum(spectrum)) = dataset.source(case) else { return Vec::new() };
-    let (grid, initial) = (case.settings.simulation.full_grid(), spectrum.at(case.start()));
-    let (shells, growth) =
-        (MOST_SHELLS.min(grid.n as i64 / 2), linear::growth(case.start(), a, &case.settings.cosmology));
+fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
+    let (grid, initial) = (case.settings.simulation.full_grid(), spectrum.power());
+    let shells = MOST_SHELLS.min(grid.n as i64 / 2);
+    let growth = LinearGrowth::new(case.start(), a, &case.settings.cosmology).factor();
     let mut sums = vec![[0.0; 2]; shells as usize];
     let modes = || 1 - shells..shells;
     for (square, count) in

@@ -21,6 +21,8 @@ const COLLAPSE: f64 = 1.0;
 const LEAPFROG_RATIO: f64 = 30.0;
 /// The edge mass at which the grid grows. At 10⁻⁶ aliasing would be the largest error.
 const GROWTH_THRESHOLD: f64 = 1e-8;
+/// The same as a mass in cells, which rules above 128³. A share of a large box would hide one narrow peak.
+const GROWTH_CELLS: f64 = 0.02;
 
 #[derive(Clone, Copy)]
 pub struct Control {
@@ -60,15 +62,18 @@ impl Control {
 
     /// The edge mass at which the grid grows. It is relative to the mass in non-constant modes,
     /// or a faint wave on a uniform field would not count; and it stays above rounding noise.
-    pub fn growth_threshold<T: Real>(&self, varying_mass: f64) -> f64 {
-        (GROWTH_THRESHOLD / self.accuracy.powi(7) * varying_mass).max(noise::<T>())
+    pub fn growth_threshold<T: Real>(&self, varying_mass: f64, side: usize) -> f64 {
+        let threshold = (GROWTH_THRESHOLD * varying_mass).min(GROWTH_CELLS / side.pow(3) as f64);
+        (threshold / self.accuracy.powi(7)).max(noise::<T>())
     }
 
     /// The least side that holds a field with room to spare, and drops next to nothing of it.
     pub fn first_side<T: Real>(&self, reach: &Reach) -> usize {
-        let threshold = self.growth_threshold::<T>(reach.share(|mode| mode > 0));
-        let lost = (1e-3 * threshold).max(noise::<T>());
-        let holds = |&n: &usize| reach.edge_mass(n) <= threshold && reach.share(|mode| mode >= n as i64 / 2) <= lost;
+        let holds = |&n: &usize| {
+            let threshold = self.growth_threshold::<T>(reach.share(|mode| mode > 0), n);
+            let lost = (1e-3 * threshold).max(noise::<T>());
+            reach.edge_mass(n) <= threshold && reach.share(|mode| mode >= n as i64 / 2) <= lost
+        };
         self.ladder().find(holds).unwrap_or(self.full.n)
     }
 

@@ -1,82 +1,76 @@
-//! The multiplications that the solver makes in Fourier space, on lines along `kx`.
+//! The multiplications that the solver makes in Fourier space, on a few lines at a time.
 
 use bytemuck::cast_slice_mut;
 
 use crate::field::simd::*;
-use crate::field::{Complex, Real, Tally, complex, is_edge, signed, widen};
+use crate::field::{Complex, Real, Tally, is_edge, signed};
 
-/// The drift factor exp(−i·phase·k²), which is a product of one table for each axis.
+/// The drift along one axis, as the change that it makes: exp(−i·phase·k²) − 1.
+///
+/// A transform's rounded twiddles err in the same way at every step. Taking ψ itself there and
+/// back would add up those errors with the number of steps. Taking only its change makes them
+/// follow the length of the run, however finely that is divided.
 pub struct Drift<T> {
-    factors: Vec<Complex<f64>>,
-    /// The factors again, laid out for [`times`].
+    /// The factors over n, laid out for [`times`].
     re: Vec<T>,
     im: Vec<T>,
-    /// 1 for both parts of a mode beyond 3/4 of Nyquist, and 0 for the others.
+    /// 1 for both parts of each mode but the constant one, and of each beyond 3/4 of Nyquist.
+    varying: Vec<T>,
     edge: Vec<T>,
-    scale: f64,
 }
 
 impl<T: Real> Drift<T> {
     pub fn new(n: usize) -> Self {
         Self {
-            factors: vec![Complex::ONE; n],
-            re: vec![T::one(); 2 * n],
+            re: vec![T::zero(); 2 * n],
             im: vec![T::zero(); 2 * n],
+            varying: (0..2 * n).map(|i| (i >= 2).into()).collect(),
             edge: (0..2 * n).map(|i| is_edge(signed(i / 2, n), n).into()).collect(),
-            scale: 1.0,
         }
     }
 
     /// `phase` is Δτ·λ/2 times the squared fundamental. ψ is also multiplied by `scale`.
-    pub fn set(&mut self, phase: f64, scale: f64) {
-        let n = self.factors.len();
-        self.scale = scale / n.pow(3) as f64;
-        for (i, factor) in self.factors.iter_mut().enumerate() {
-            *factor = Complex::cis(-phase * signed(i, n).pow(2) as f64);
-            self.re[2 * i..][..2].fill(T::of(factor.re));
-            self.im[2 * i..][..2].copy_from_slice(&[T::of(-factor.im), T::of(factor.im)]);
+    pub fn set(&mut self, phase: f64, scale: Complex<f64>) {
+        let n = self.re.len() / 2;
+        for i in 0..n {
+            let change = (scale * Complex::cis(-phase * signed(i, n).pow(2) as f64) - 1.0) / n as f64;
+            self.re[2 * i..][..2].fill(T::of(change.re));
+            self.im[2 * i..][..2].copy_from_slice(&[T::of(-change.im), T::of(change.im)]);
         }
     }
 
-    /// Drifts and normalises. Tallies the mass in non-constant modes, at the edge and in the mean.
-    pub fn apply(&self, first: usize, lines: &mut [Complex<T>]) -> Tally {
-        let mean = (first == 0).then(|| std::mem::take(&mut lines[0]));
-        let mut tally = dispatch!(Level::new(), simd => self.apply_with(simd, first, lines));
-        if let Some(mean) = mean {
-            lines[0] = complex(widen(mean) * self.scale);
-            tally.sums[2] = widen(lines[0]).norm_sqr();
-        }
-        tally
+    /// Turns the modes of some lines into those of their change. Tallies the shares of the box's mass
+    /// that vary along this axis, that lie at its edge, and that the lines hold in all.
+    pub fn apply(&self, lines: &mut [Complex<T>]) -> Tally {
+        dispatch!(Level::new(), simd => self.apply_with(simd, cast_slice_mut(lines)))
     }
 
     #[inline(always)]
-    fn apply_with<S: Simd>(&self, simd: S, first: usize, lines: &mut [Complex<T>]) -> Tally {
-        let n = self.factors.len();
+    fn apply_with<S: Simd>(&self, simd: S, lines: &mut [T]) -> Tally {
+        let len = self.re.len();
         let zero = Vector::<T, S>::splat(simd, T::zero());
-        let (mut mass, mut edge) = (zero, zero);
-        let (table_re, table_im, is_outer) = (&self.re[..2 * n], &self.im[..2 * n], &self.edge[..2 * n]);
-        for (column, line) in (first..).zip(lines.chunks_exact_mut(n)) {
-            let (z, y) = (column / n, column % n);
-            let across = complex::<T>(self.factors[z] * self.factors[y] * self.scale);
-            let (re, im) = (pairs(simd, across.re, across.re), pairs(simd, -across.im, across.im));
-            let line = &mut cast_slice_mut::<_, T>(line)[..2 * n];
-            let (mut line_mass, mut line_edge) = (zero, zero);
-            for_lanes::<T, S>(
-                simd,
-                2 * n,
-                #[inline(always)]
-                |lanes| {
-                    let z = times::<T, S>(simd, lanes.load(line), re, im);
-                    let square = z * z;
-                    line_mass += square;
-                    line_edge = square.mul_add(lanes.load(is_outer), line_edge);
-                    lanes.store(times::<T, S>(simd, z, lanes.load(table_re), lanes.load(table_im)), line);
-                },
-            );
-            mass += line_mass;
-            edge += if is_outer[2 * z] + is_outer[2 * y] > T::zero() { line_mass } else { line_edge };
-        }
-        Tally::of_sums([mass.reduce_sum().wide(), edge.reduce_sum().wide(), 0.0])
+        let (mut varying, mut edge, mut total) = (zero, zero, zero);
+        let count = lines.len() / len;
+        for_lanes::<T, S>(
+            simd,
+            len,
+            #[inline(always)]
+            |lanes| {
+                let (re, im, mut mass) = (lanes.load(&self.re), lanes.load(&self.im), zero);
+                for line in 0..count {
+                    let line = &mut lines[line * len..];
+                    let z = lanes.load(line);
+                    mass = z.mul_add(z, mass);
+                    lanes.store(times::<T, S>(simd, z, re, im), line);
+                }
+                varying = mass.mul_add(lanes.load(&self.varying), varying);
+                edge = mass.mul_add(lanes.load(&self.edge), edge);
+                total += mass;
+            },
+        );
+        let scale = 1.0 / (len / 2).pow(4) as f64;
+        let sums = [varying.reduce_sum(), edge.reduce_sum(), total.reduce_sum()];
+        Tally::of_sums(sums.map(|sum| sum.wide() * scale))
     }
 }
 

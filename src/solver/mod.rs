@@ -5,7 +5,7 @@
 //! ```
 //!
 //! `control` chooses each step and its grid, `splitting` divides it into kicks and drifts, and
-//! `stepper` carries those out, or `gpu` in its place.
+//! `stepper` carries those out, or `gpu` in its place. `watch` says when to estimate the grid's error.
 
 mod control;
 mod forecast;
@@ -17,17 +17,19 @@ mod splitting;
 mod stepper;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{self, Diagnostics, History, Reach, UNRESOLVED_EDGE_MASS};
+use crate::analysis::{self, Diagnostics, History, Noise, Reach, Resolution};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Device, Fft3, Grid, Nyquist, Real, Snapshot};
+use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot, sum_cells, widen};
 use control::{Conditions, Control};
-pub use forecast::{Flow, Forecast};
-pub use settings::{ListOr, Simulation};
+pub use forecast::{Flow, Forecast, side_to_reach};
+pub use settings::{ListOr, MAX_GRID, Simulation};
 use splitting::{LEAPFROG, Splitting};
 use stepper::{Stepper, Stepping};
+use watch::Watch;
 
 pub struct Solver<T> {
     control: Control,
@@ -44,7 +46,7 @@ pub struct State {
     pub side: usize,
     /// Kick–drift pairs so far: one for a leapfrog step, and six for one of fourth order.
     pub steps: u64,
-    /// The last scale factor at which the full grid was seen to hold the field.
+    /// The last scale factor at which the grid's error was within its limit; zero if it never was.
     pub resolved_until: f64,
     pub unresolved: bool,
     /// ∫a dτ that is still to be kicked. It merges with the first kick of the next step.
@@ -57,6 +59,10 @@ pub struct State {
     mass: f64,
     /// The product of all the masses that were divided out.
     renormalised: f64,
+    #[serde(default)]
+    watch: Watch,
+    #[serde(default)]
+    noise: Noise,
 }
 
 impl State {
@@ -68,11 +74,22 @@ impl State {
 impl<T: Real> Solver<T> {
     /// Starts from `psi`, on the full grid at scale factor `a`.
     pub fn new(psi: Vec<Complex<T>>, a: f64, cosmology: Cosmology, settings: &Simulation) -> Self {
+        let (mut solver, is_crowded) = Self::unjudged(psi, a, cosmology, settings);
+        solver.judge(is_crowded, true);
+        solver
+    }
+
+    /// Also says whether the first grid is [crowded](Self::is_crowded).
+    fn unjudged(psi: Vec<Complex<T>>, a: f64, cosmology: Cosmology, settings: &Simulation) -> (Self, bool) {
         let control = Control::new(cosmology, settings);
         let full = control.full;
         let mut modes = Fft3::new(full.n).forward(&psi);
+        let [squares] = sum_cells(full, |cell| [(widen(psi[cell]).norm_sqr() - 1.0).powi(2)]);
         drop(psi);
         let reach = Reach::of(&modes);
+        let varying_mass = reach.share(|mode| mode > 0);
+        // A field that starts with a phase alone soon has a contrast too.
+        let variance = (squares / full.cells() as f64).max(1e-3 * varying_mass).max(T::EPSILON.powi(2));
         let grows = settings.grow_grid && settings.steps.is_none();
         let side = if grows { control.first_side::<T>(&reach) } else { full.n };
         if side < full.n {
@@ -82,21 +99,25 @@ impl<T: Real> Solver<T> {
         let state = State {
             a,
             side,
-            resolved_until: a,
-            unresolved: reach.edge_mass(full.n) > UNRESOLVED_EDGE_MASS,
             energy: reach.kinetic_energy(full, &cosmology) + a * stepper.potential().binding,
             max_potential: stepper.field(0.0).1,
             mass: 1.0,
             renormalised: 1.0,
+            noise: Noise { truncation: 0.0, rounding: T::EPSILON.powi(2) / variance, cells: side.pow(3) as f64 },
             ..State::default()
         };
-        Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state }
+        let mut solver = Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state };
+        if side == full.n {
+            solver.state.watch.note(a, reach.edge_mass(side), side, solver.stepper.potential().max_density);
+        }
+        let is_crowded = solver.is_crowded(reach.edge_mass(side), varying_mass);
+        (solver, is_crowded)
     }
 
     /// Goes on from a [`Self::restart_point`], exactly as the first solver would have.
     pub fn resume(psi: &[Complex<T>], state: State, cosmology: Cosmology, settings: &Simulation) -> Self {
         let control = Control::new(cosmology, settings);
-        let stepper = Stepper::from_field(psi, control.full.with_side(state.side), cosmology);
+        let stepper = Stepper::from_field(psi, state.steps, control.full.with_side(state.side), cosmology);
         Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state }
     }
 
@@ -132,14 +153,45 @@ impl<T: Real> Solver<T> {
                 &Conditions { a, side, max_potential, max_density: self.stepper.potential().max_density },
             ),
         };
-        self.step(splitting, left / count);
+        let is_crowded = self.step(splitting, left / count);
         if count == 1.0 {
             self.state.a = target;
         }
+        self.judge(is_crowded, count == 1.0);
     }
 
-    fn step(&mut self, splitting: &Splitting, dtau: f64) {
+    /// Whether the field has reached the edge of the grid in use. A smaller grid than the full one then grows.
+    fn is_crowded(&mut self, edge_mass: f64, varying_mass: f64) -> bool {
+        let State { side, noise, .. } = &mut self.state;
+        let threshold = self.control.growth_threshold::<T>(varying_mass, *side);
+        if *side < self.control.full.n {
+            noise.truncation = noise.truncation.max((threshold / varying_mass).min(1.0));
+        }
+        edge_mass > threshold
+    }
+
+    /// Brings `resolved_until` up to date. At a snapshot that is never put off.
+    fn judge(&mut self, is_crowded: bool, is_snapshot: bool) {
+        let State { a, steps, side, pending_kick, watch, unresolved, .. } = self.state;
+        if unresolved {
+            return;
+        }
+        if !is_crowded || side < self.control.full.n {
+            self.state.resolved_until = a;
+            self.state.watch.record_room(a);
+        } else if is_snapshot || watch.is_due(a, steps) {
+            let psi = self.stepper.field(pending_kick).0;
+            let grid_error = analysis::grid_error(&psi, Fft3::new(side).forward(&psi), self.control.full);
+            let failed_at = self.state.watch.record(a, steps, grid_error);
+            self.state.unresolved = failed_at.is_some();
+            self.state.resolved_until = failed_at.unwrap_or(a).max(self.state.resolved_until);
+        }
+    }
+
+    /// Returns whether the last drift found the grid [crowded](Self::is_crowded).
+    fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
         let (start, mut kicked) = (self.state.a, 0.0);
+        let mut is_crowded = false;
         for (kick, drift) in splitting.kicks.iter().zip(splitting.drifts) {
             self.defer_kick(kick * dtau);
             let state = &mut self.state;
@@ -151,22 +203,23 @@ impl<T: Real> Solver<T> {
             state.renormalised *= std::mem::replace(&mut state.mass, seen.mass);
             state.steps += 1;
             state.max_potential = seen.max_potential;
-            let is_full = state.side == self.control.full.n;
-            state.unresolved |= is_full && seen.edge_mass > UNRESOLVED_EDGE_MASS;
             // Kicks set the momenta, so the edge mass belongs to the time that they have reached.
             kicked += kick * dtau;
-            if !state.unresolved {
-                state.resolved_until = self.control.cosmology.advance(start, kicked).max(state.resolved_until);
+            if state.side == self.control.full.n && !state.unresolved {
+                let a = self.control.cosmology.advance(start, kicked);
+                state.watch.note(a, seen.edge_mass, state.side, self.stepper.potential().max_density);
             }
             state.a = self.control.cosmology.advance(state.a, drift * dtau);
-            if !is_full && seen.edge_mass > self.control.growth_threshold::<T>(seen.varying_mass) {
-                state.side = self.control.next_side(state.side);
-                self.stepper.grow(state.side);
+            is_crowded = self.is_crowded(seen.edge_mass, seen.varying_mass);
+            if is_crowded && self.state.side < self.control.full.n {
+                self.state.side = self.control.next_side(self.state.side);
+                self.stepper.grow(self.state.side);
             } else {
                 self.stepper.settle();
             }
         }
         self.defer_kick(splitting.kicks[splitting.drifts.len()] * dtau);
+        is_crowded
     }
 
     /// The kicks' weights also integrate W da, to the order of the splitting.
@@ -178,20 +231,16 @@ impl<T: Real> Solver<T> {
 
     /// The present state on the full grid. Taking it changes no later step.
     pub fn snapshot(&mut self) -> (Snapshot<T>, Diagnostics) {
-        let (Control { full, cosmology, .. }, state) = (self.control, &mut self.state);
-        let (mut psi, mut reach) = (self.stepper.field(state.pending_kick).0, None);
-        if state.side < full.n {
-            let modes = Fft3::new(state.side).forward(&std::mem::take(&mut psi));
-            reach = Some(Reach::of(&modes));
+        let Control { full, cosmology, .. } = self.control;
+        let State { a, side, steps, pending_kick, energy, renormalised, noise, watch, .. } = self.state;
+        let mut psi = self.stepper.field(pending_kick).0;
+        let modes = Fft3::new(side).forward(&psi);
+        let resolution = Resolution::of(&psi, modes, full.with_side(side), watch.error_at(a));
+        if side < full.n {
+            let modes = Fft3::new(side).forward(&std::mem::take(&mut psi));
             psi = Fft3::new(full.n).inverse(modes.resized(full.n, Nyquist::Keep));
         }
-        let history = History { energy: state.energy, renormalised: state.renormalised };
-        let (snapshot, diagnostics) = analysis::observe(psi, full, state.a, &cosmology, reach, Some(history));
-        state.unresolved |= diagnostics.edge_mass > UNRESOLVED_EDGE_MASS;
-        if !state.unresolved {
-            state.resolved_until = state.a;
-        }
-        (snapshot, diagnostics)
+        analysis::observe(psi, full, a, &cosmology, resolution, Some(History { energy, renormalised, steps, noise }))
     }
 }
 
@@ -199,13 +248,8 @@ impl<T: Real> Solver<T> {
 pub fn moment_later(snapshot: &Snapshot<f32>, gap: f64, cosmology: &Cosmology) -> Snapshot<f32> {
     let settings =
         Simulation { steps: Some(1), ..Simulation::new(snapshot.grid.box_size, snapshot.grid.n, Vec::new()) };
-    let mut solver = Solver::new(snapshot.psi.clone(), snapshot.a, *cosmology, &settings);
-    solver.step_towards(snapshot.a + gap);
-    solver.snapshot().0
-}
-
-/// A side that should hold to `end` a run which `side` held to `resolved_until`. The fastest
-/// flows need a side that grows about as a^1.5, and somewhat faster once halos form.
-pub fn side_to_reach(side: usize, resolved_until: f64, end: f64) -> usize {
-    Grid::next_valid_side((1.1 * side as f64 * (end / resolved_until).powf(1.6)).min(1e6).ceil() as usize)
+    let mut solver = Solver::unjudged(snapshot.psi.clone(), snapshot.a, *cosmology, &settings).0;
+    solver.step(&LEAPFROG, cosmology.tau(snapshot.a, snapshot.a + gap));
+    let psi = solver.stepper.field(solver.state.pending_kick).0;
+    analysis::complete(psi, snapshot.grid, snapshot.a + gap, cosmology)
 }

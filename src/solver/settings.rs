@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::error::{Error, Result, check_range};
 use crate::field::{Grid, Precision};
 
-const MAX_GRID: usize = 4096;
+pub const MAX_GRID: usize = 4096;
 const MAX_SEEDS: usize = 1_000_000;
 const MAX_SNAPSHOTS: usize = 100_000;
 

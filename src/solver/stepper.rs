@@ -1,17 +1,23 @@
 //! Kicks, drifts and Poisson solves on one grid, in four passes over memory.
 //!
-//! 1. planes: V̂ → V, kick ψ, transform ψ
-//! 2. columns: transform, drift, transform back
-//! 3. planes: transform ψ back, δ = |ψ|² − 1, transform δ
+//! 1. planes: V̂ → V, kick ψ, drift it along y and z
+//! 2. columns: drift ψ along x
+//! 3. planes: δ = |ψ|² − 1, transform δ
 //! 4. columns: transform, solve for V̂, transform back
 //!
-//! So V and δ never exist beyond one plane in cache.
+//! So V and δ never exist beyond one plane in cache. The first pass leaves y and z swapped. The
+//! equations treat them alike, so they are only swapped back for a copy of ψ.
+
+use std::f64::consts::GOLDEN_RATIO;
 
 use rayon::prelude::*;
 
 use super::kernels::{Drift, Green};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Direction, Fft3, Grid, Modes, Nyquist, Real, Sweep, Tally, simd};
+use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Real, Sweep, Tally, simd};
+
+/// Far above single precision's rounding, and small enough for the transforms' errors in it to vanish.
+const DITHER: f64 = 1e-4;
 
 pub struct Stepper<T> {
     grid: Grid,
@@ -19,8 +25,10 @@ pub struct Stepper<T> {
     fft: Fft3<T>,
     drift: Drift<T>,
     green: Green<T>,
-    /// In real space, except between a drift and what follows it.
+    /// In real space.
     psi: Modes<T>,
+    /// Since the start of the run. After an odd number, y and z are swapped.
+    drifts: u64,
     /// V, transformed along y and z.
     potential: Modes<T>,
     seen: Potential,
@@ -32,7 +40,7 @@ pub trait Stepping<T>: Send {
     /// must follow.
     fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting;
 
-    /// Brings ψ back to real space and solves for its potential.
+    /// Solves for the potential.
     fn settle(&mut self);
 
     /// Settles on a finer grid, by Fourier interpolation.
@@ -55,14 +63,15 @@ pub struct Potential {
 /// What a kick and a drift saw on their way.
 pub struct Sighting {
     pub max_potential: f64,
-    /// The mass in modes other than the constant one.
+    /// The mass in modes other than the constant one, or down to a third of it.
     pub varying_mass: f64,
+    /// Or up to three times it, where a mode lies at the edge of several axes.
     pub edge_mass: f64,
     pub mass: f64,
 }
 
 impl<T: Real> Stepper<T> {
-    fn holding(psi: Modes<T>, grid: Grid, cosmology: Cosmology) -> Self {
+    fn holding(psi: Modes<T>, drifts: u64, grid: Grid, cosmology: Cosmology) -> Self {
         Self {
             grid,
             cosmology,
@@ -70,6 +79,7 @@ impl<T: Real> Stepper<T> {
             drift: Drift::new(grid.n),
             green: Green::new(grid.n, cosmology.poisson() / grid.fundamental().powi(2)),
             psi,
+            drifts,
             potential: Modes::real(grid.n),
             seen: Potential::default(),
         }
@@ -77,27 +87,56 @@ impl<T: Real> Stepper<T> {
 
     pub fn from_modes(psi: Modes<T>, box_size: f64, cosmology: Cosmology) -> Self {
         let grid = Grid::new(psi.side(), box_size);
-        let mut stepper = Self::holding(psi, grid, cosmology);
-        stepper.fft.columns(&mut stepper.psi, Sweep::Inverse, |_, _| ());
+        let mut stepper = Self::holding(psi, 0, grid, cosmology);
+        stepper.fft.inverse_in_place(&mut stepper.psi);
         stepper.settle();
         stepper
     }
 
-    /// The stepper that [`Stepping::field`] was taken from, bit for bit.
-    pub fn from_field(psi: &[Complex<T>], grid: Grid, cosmology: Cosmology) -> Self {
-        let mut stepper = Self::holding(Modes::complex(grid.n), grid, cosmology);
+    /// The stepper that [`Stepping::field`] was taken from after so many `drifts`, bit for bit.
+    pub fn from_field(psi: &[Complex<T>], drifts: u64, grid: Grid, cosmology: Cosmology) -> Self {
+        let mut stepper = Self::holding(Modes::complex(grid.n), drifts, grid, cosmology);
         let planes = stepper.psi.planes_mut().zip(psi.par_chunks_exact(grid.n * grid.n));
-        planes.for_each(|(plane, saved)| plane.copy_from_slice(saved));
-        stepper.solve_poisson(false);
+        stepper.fft.planes(planes, |fft, _, (plane, saved)| {
+            plane.copy_from_slice(saved);
+            if drifts % 2 == 1 {
+                fft.transpose(plane);
+            }
+        });
+        stepper.settle();
         stepper
     }
+}
 
-    fn solve_poisson(&mut self, transform_psi: bool) {
-        let planes = self.psi.planes_mut().zip(self.potential.planes_mut());
+impl<T: Real> Stepping<T> for Stepper<T> {
+    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting {
+        let lambda = self.cosmology.lambda();
+        let phase = 0.5 * dtau * lambda * self.grid.fundamental().powi(2);
+        // Short steps add nearly the same change each time, which would round the same way each time.
+        // A phase and a factor that differ from step to step prevent that. The last axis takes them out again.
+        let dither = DITHER * ((self.drifts as f64 * GOLDEN_RATIO).fract() - 0.5);
+        self.drift.set(phase, (1.0 + dither).into());
+        let planes = self.psi.planes_mut().zip(self.potential.planes());
+        let across = self.fft.planes(planes, |fft, real, (psi, potential)| {
+            fft.inverse_real(potential, real);
+            let max = simd::rotate_and_turn(psi, real, -kick / lambda, dither);
+            Tally { max, ..fft.add_filtered(psi, |lines| self.drift.apply(lines)) }
+        });
+        self.drifts += 1;
+        let scale = scale / (1.0 + dither).powi(2);
+        self.drift.set(phase, Complex::from_polar(scale, -dither));
+        let along = self.fft.columns(&mut self.psi, Sweep::Increment, |_, lines| self.drift.apply(lines));
+        Sighting {
+            max_potential: across.max,
+            varying_mass: (across.sums[0] + along.sums[0]) / 3.0,
+            edge_mass: across.sums[1] + along.sums[1],
+            mass: along.sums[2] * scale * scale,
+        }
+    }
+
+    fn settle(&mut self) {
+        let planes = self.psi.planes().zip(self.potential.planes_mut());
         let contrast = self.fft.planes(planes, |fft, real, (psi, potential)| {
-            if transform_psi {
-                fft.transform(psi, Direction::Inverse);
-            }
             let largest = simd::contrast(psi, real);
             fft.forward_real(real, potential);
             Tally::of_max(largest)
@@ -106,35 +145,12 @@ impl<T: Real> Stepper<T> {
             self.fft.columns(&mut self.potential, Sweep::ThereAndBack, |first, lines| self.green.apply(first, lines));
         self.seen = Potential { binding: solved.sums[0], max_density: 1.0 + contrast.max };
     }
-}
-
-impl<T: Real> Stepping<T> for Stepper<T> {
-    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> Sighting {
-        let lambda = self.cosmology.lambda();
-        let planes = self.psi.planes_mut().zip(self.potential.planes());
-        let kicked = self.fft.planes(planes, |fft, real, (psi, potential)| {
-            fft.inverse_real(potential, real);
-            let largest = simd::rotate(psi, real, -kick / lambda);
-            fft.transform(psi, Direction::Forward);
-            Tally::of_max(largest)
-        });
-        self.drift.set(0.5 * dtau * lambda * self.grid.fundamental().powi(2), scale);
-        let drifted =
-            self.fft.columns(&mut self.psi, Sweep::ThereAndBack, |first, lines| self.drift.apply(first, lines));
-        let [varying_mass, edge_mass, mean_mass] = drifted.sums;
-        Sighting { max_potential: kicked.max, varying_mass, edge_mass, mass: varying_mass + mean_mass }
-    }
-
-    fn settle(&mut self) {
-        self.solve_poisson(true);
-    }
 
     fn grow(&mut self, n: usize) {
         self.potential = Modes::real(0);
-        let scale = T::of(1.0 / self.grid.n as f64);
-        self.fft.columns(&mut self.psi, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
+        self.fft.forward_in_place(&mut self.psi);
         let finer = std::mem::replace(&mut self.psi, Modes::complex(0)).resized(n, Nyquist::Keep);
-        *self = Self::from_modes(finer, self.grid.box_size, self.cosmology);
+        *self = Self { drifts: self.drifts, ..Self::from_modes(finer, self.grid.box_size, self.cosmology) };
     }
 
     fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
@@ -143,7 +159,11 @@ impl<T: Real> Stepping<T> for Stepper<T> {
         let kicked = self.fft.planes(planes, |fft, real, (field, (psi, potential))| {
             fft.inverse_real(potential, real);
             field.copy_from_slice(psi);
-            Tally::of_max(simd::rotate(field, real, strength))
+            let largest = simd::rotate(field, real, strength);
+            if self.drifts % 2 == 1 {
+                fft.transpose(field);
+            }
+            Tally::of_max(largest)
         });
         (field, kicked.max)
     }

@@ -8,7 +8,7 @@ use super::splitting::FOURTH_ORDER;
 use super::*;
 use crate::cosmology::H0;
 use crate::field::testing::distance;
-use crate::field::{complex, widen};
+use crate::field::{Grid, complex};
 
 const START: f64 = 1.0 / 128.0;
 
@@ -43,7 +43,7 @@ fn each_splitting_converges_at_its_order() {
     let after = |splitting, steps: usize| {
         let mut solver = solver::<f64>(&Simulation { grow_grid: false, ..settings(16) });
         let dtau = Cosmology::default().tau(START, 0.045) / steps as f64;
-        (0..steps).for_each(|_| solver.step(splitting, dtau));
+        (0..steps).for_each(|_| _ = solver.step(splitting, dtau));
         solver.snapshot().0.psi
     };
     let truth = after(&FOURTH_ORDER, 600);
@@ -124,7 +124,7 @@ fn the_soliton_is_stationary_and_turns_at_its_frequency() {
 
     // At this scale factor our equations are the soliton's, with t = λτ.
     let (a, dtau) = (4.0 * PI * cosmology.lambda().powi(2) * mean / cosmology.poisson(), 0.01 / cosmology.lambda());
-    let mut stepper = Stepper::from_field(&psi, grid, cosmology);
+    let mut stepper = Stepper::from_field(&psi, 0, grid, cosmology);
     for step in 0..150 {
         stepper.kick_and_drift(a * dtau * if step == 0 { 0.5 } else { 1.0 }, dtau, 1.0);
         stepper.settle();

@@ -24,29 +24,34 @@ pub struct Group {
 }
 
 impl Group {
-    /// Writes the metadata and the coordinates.
+    /// Writes the metadata and the coordinates, apart from files that [pass](Self::check_skeleton) as they are.
     pub fn create(&self, scale_factors: &[f64], attributes: Value) -> Result<()> {
         let mut commit = Commit::default();
         for (name, bytes) in self.skeleton(scale_factors, attributes)? {
-            commit.write(&self.path.join(name), &bytes)?;
+            if self.check_file(&name, &bytes).is_err() {
+                commit.write(&self.path.join(name), &bytes)?;
+            }
         }
         commit.finish()
     }
 
-    /// Checks what [`Self::create`] wrote. The group's own attributes may be those of another version.
-    pub fn check_skeleton(&self, scale_factors: &[f64]) -> Result<()> {
-        let essence = |bytes: &[u8]| {
-            let mut node: Map<_, _> = serde_json::from_slice(bytes).ok()?;
-            node.remove("attributes").map(|_| node)
-        };
-        for (name, expected) in self.skeleton(scale_factors, json!({}))? {
-            let path = self.path.join(&name);
-            let found = durable::read(&path)?.ok_or("it is missing").at(&path)?;
-            if if name.ends_with(".json") { essence(&found) != essence(&expected) } else { found != expected } {
-                return Err("it is not as it was written").at(&path);
-            }
-        }
-        Ok(())
+    /// Checks what [`Self::create`] wrote. Other tools may have added attributes, and saved it in their own way.
+    pub fn check_skeleton(&self, scale_factors: &[f64], attributes: Value) -> Result<()> {
+        self.skeleton(scale_factors, attributes)?.iter().try_for_each(|(name, bytes)| self.check_file(name, bytes))
+    }
+
+    fn check_file(&self, name: &str, expected: &[u8]) -> Result<()> {
+        let path = self.path.join(name);
+        let found = durable::read(&path)?.ok_or("it is missing").at(&path)?;
+        let as_json = || Some(contains(&serde_json::from_slice(&found).ok()?, &serde_json::from_slice(expected).ok()?));
+        let is_sound = found == expected || (name.ends_with(".json") && as_json() == Some(true));
+        if is_sound { Ok(()) } else { Err("it is not as it was written").at(&path) }
+    }
+
+    /// The group's own; null if they cannot be read.
+    pub fn attributes(&self) -> Value {
+        let node = std::fs::read(self.path.join("zarr.json")).ok();
+        node.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()).unwrap_or_default()["attributes"].clone()
     }
 
     /// The group's own `zarr.json`, which also holds that of every array.
@@ -166,6 +171,26 @@ impl Group {
             return Err(Error::File { path: self.path.clone(), cause });
         }
         Ok(Frame(arrays))
+    }
+}
+
+/// Whether `found` says all that `expected` does. Consolidated metadata only repeats the rest, and may be dropped.
+fn contains(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(expected)) => {
+            let known = |key: &String| expected.contains_key(key) || key == "storage_transformers";
+            let holds = |(key, expected): (&String, &Value)| match found.get(key).filter(|found| !found.is_null()) {
+                Some(found) => contains(found, expected),
+                None => key == "consolidated_metadata",
+            };
+            // Zarr allows a node no keys but its own.
+            expected.iter().all(holds) && (!expected.contains_key("node_type") || found.keys().all(known))
+        }
+        (Value::Array(found), Value::Array(expected)) => {
+            found.len() == expected.len()
+                && found.iter().zip(expected).all(|(found, expected)| contains(found, expected))
+        }
+        _ => found == expected,
     }
 }
 

@@ -1,17 +1,36 @@
 //! Wavefunctions from `.npy` and `.npz` files, and snapshots into `.npz`.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read};
+use std::io::{self, BufRead, BufReader, BufWriter, Read};
 use std::path::Path;
 
 use npyz::npz::{NpzArchive, NpzWriter};
 use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
-use num_traits::AsPrimitive;
+use rayon::prelude::*;
 
 use super::{Frame, Storage, Values};
 use crate::durable::{Commit, Writing};
 use crate::error::{Error, Result};
 use crate::field::{Complex, Grid, Precision, Real, complex, sum_cells, widen};
+
+/// NumPy itself reads no longer header without being told to.
+const MAX_HEADER_BYTES: u32 = 10_000;
+
+/// An array of no dimensions. A seed needs every digit, which a float would lose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    Whole(u64),
+    Real(f64),
+}
+
+impl Scalar {
+    pub fn real(self) -> f64 {
+        match self {
+            Self::Whole(value) => value as f64,
+            Self::Real(value) => value,
+        }
+    }
+}
 
 /// What a file's header promises.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +42,7 @@ pub struct Header {
 
 /// Reads only the header.
 pub fn inspect(path: &Path) -> Result<Header> {
-    open(path, "psi", |header, _| Ok(header))
+    open_cube(path, "psi", |header, _| Ok(header))
 }
 
 fn is_archive(path: &Path) -> bool {
@@ -31,47 +50,76 @@ fn is_archive(path: &Path) -> bool {
 }
 
 /// Those of `names` that an `.npz` has, each as one number of any type.
-pub fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&'static str, f64)>> {
-    fn first<V: npyz::Deserialize + AsPrimitive<f64>>(array: NpyFile<impl Read>) -> Option<f64> {
-        Some(array.data::<V>().ok()?.next()?.ok()?.as_())
+pub fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&'static str, Scalar)>> {
+    fn only<V: npyz::Deserialize>(array: NpyFile<impl Read>) -> io::Result<V> {
+        let mut only = None;
+        each(array, |value| only = Some(value))?;
+        only.ok_or_else(|| invalid("it is empty"))
     }
-    let Some(mut archive) = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten() else {
-        return Ok(Vec::new());
-    };
-    let mut read = |name: &'static str| {
-        let array = archive.by_name(name).transpose()?;
-        let value = array.ok().filter(|array| array.len() == 1).and_then(|array| match kind(array.header())? {
-            (TypeChar::Float, 8) => first::<f64>(array),
-            (TypeChar::Float, 4) => first::<f32>(array),
-            (TypeChar::Int, 8) => first::<i64>(array),
-            (TypeChar::Int, 4) => first::<i32>(array),
-            _ => None,
+    let whole = |value: i64| u64::try_from(value).map_or(Scalar::Real(value as f64), Scalar::Whole);
+    let read = |name: &'static str| {
+        let scalar = open(path, name, |array, _| match kind(array.header()).filter(|_| array.len() == 1) {
+            Some((TypeChar::Float, 8)) => only(array).map(Scalar::Real),
+            Some((TypeChar::Float, 4)) => only(array).map(|value: f32| Scalar::Real(value.into())),
+            Some((TypeChar::Int, 8)) => only(array).map(whole),
+            Some((TypeChar::Int, 4)) => only(array).map(|value: i32| whole(value.into())),
+            Some((TypeChar::Uint, 8)) => only(array).map(Scalar::Whole),
+            Some((TypeChar::Uint, 4)) => only(array).map(|value: u32| Scalar::Whole(value.into())),
+            Some((TypeChar::Bool, _)) => only(array).map(|value: bool| Scalar::Whole(value.into())),
+            _ => Err(invalid("it is not one number")),
         });
-        let problem =
-            || Error::input(format!("`{name}` in {} is not one finite number", path.display()), "save it as a float");
-        Some(value.filter(|value| value.is_finite()).map(|value| (name, value)).ok_or_else(problem))
+        let finite =
+            |scalar: Scalar| if scalar.real().is_finite() { Ok(scalar) } else { Err(invalid("it is not finite")) };
+        scalar.and_then(finite).map(|scalar| (name, scalar)).map_err(|cause| {
+            Error::input(format!("cannot read `{name}` from {}: {cause}", path.display()), "save it as one number")
+        })
     };
-    names.iter().filter_map(|name| read(name)).collect()
+    let archive = is_archive(path).then(|| NpzArchive::open(path).ok()).flatten();
+    let is_held = |name: &str| archive.as_ref().is_some_and(|archive| archive.array_names().any(|held| held == name));
+    names.iter().copied().filter(|name| is_held(name)).map(read).collect()
 }
 
 /// ψ on `grid`, rescaled to unit mean density.
 pub fn read_wavefunction<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex<T>>> {
-    let mut psi = read_unscaled(path, grid)?;
-    crate::analysis::normalise(&mut psi, grid);
-    Ok(psi)
+    read_with_mass(path, grid).map(|(psi, _)| psi)
 }
 
-/// ψ on `grid`, in the file's own units.
-pub fn read_unscaled<T: Real>(path: &Path, grid: Grid) -> Result<Vec<Complex<T>>> {
-    let psi = read_array(path, "psi", grid)?;
-    let mean = sum_cells(grid, |cell| [widen(psi[cell]).norm_sqr()])[0] / grid.cells() as f64;
-    // Outside this range, single precision would have lost digits before the rescaling.
-    if !(1e-60..1e60).contains(&mean) {
-        let problem = format!("{}: the mean of |ψ|² is {mean:e}", path.display());
-        let fix = "give a wavefunction with no NaN or infinity, and a mean |ψ|² from 1e-60 to 1e60";
-        return Err(Error::input(problem, fix));
+/// The same, and the mean of |ψ|² that the file has.
+pub fn read_with_mass<T: Real>(path: &Path, grid: Grid) -> Result<(Vec<Complex<T>>, f64)> {
+    // In the file's own precision, whose range holds its values whatever their units.
+    match inspect(path)?.precision {
+        Precision::F32 => rescaled::<f32, T>(read_array(path, "psi", grid)?, grid, f32::MIN_POSITIVE.into(), path),
+        Precision::F64 => rescaled::<f64, T>(read_array(path, "psi", grid)?, grid, f64::MIN_POSITIVE, path),
     }
-    Ok(psi)
+}
+
+/// Below `least`, numbers of the type `S` lose digits.
+fn rescaled<S: Real, T: Real>(
+    psi: Vec<Complex<S>>,
+    grid: Grid,
+    least: f64,
+    path: &Path,
+) -> Result<(Vec<Complex<T>>, f64)> {
+    let largest = psi.par_iter().map(|z| z.re.wide().abs().max(z.im.wide().abs())).reduce(|| 0.0, f64::max);
+    let inverse = largest.recip();
+    let mean = sum_cells(grid, |cell| [(widen(psi[cell]) * inverse).norm_sqr()])[0] / grid.cells() as f64;
+    let rms = largest * mean.sqrt();
+    if largest >= least && !rms.is_finite() {
+        return Err(Error::input(format!("{} holds NaN or infinity", path.display()), "give a finite wavefunction"));
+    }
+    if largest < least || rms < 100.0 * least {
+        let problem = format!("{}: ψ is zero or NaN, or so small that it has lost digits", path.display());
+        return Err(Error::input(problem, "rescale it before you save it"));
+    }
+    let mut psi = psi;
+    let scale = rms.recip();
+    let psi = if S::PRECISION == T::PRECISION {
+        psi.par_iter_mut().for_each(|z| *z = complex(widen(*z) * scale));
+        bytemuck::cast_vec(psi)
+    } else {
+        psi.par_iter().map(|&z| complex(widen(z) * scale)).collect()
+    };
+    Ok((psi, rms * rms))
 }
 
 /// V on `grid`, with its mean taken out.
@@ -92,16 +140,16 @@ pub fn read_potential(path: &Path, grid: Grid) -> Result<Vec<f32>> {
 }
 
 fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Complex<T>>> {
-    open(path, name, |header, array| {
+    open_cube(path, name, |header, array| {
         if header.n != grid.n {
             return Err(invalid(format!("it holds {}³ values, not {}³", header.n, grid.n)));
         }
         let fortran = array.order() == Order::Fortran;
         // An archive's directory may lie about the size as well as the header.
-        let mut values = Vec::new();
-        values
-            .try_reserve_exact(grid.cells())
-            .map_err(|_| invalid(format!("its {}³ values do not fit in memory", grid.n)))?;
+        if size_of::<Complex<T>>() * grid.cells() > crate::memory::limit() as usize {
+            return Err(invalid(format!("its {}³ values do not fit in memory", grid.n)));
+        }
+        let mut values = Vec::with_capacity(grid.cells());
         let mut push = |z: Complex<f64>| values.push(complex::<T>(z));
         match (header.is_complex, header.precision) {
             (true, Precision::F32) => each(array, |z: Complex<f32>| push(widen(z))),
@@ -128,30 +176,35 @@ fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)
     source.read(&mut [0]).map(drop)
 }
 
-fn open<R>(
-    path: &Path,
-    name: &str,
-    read: impl FnOnce(Header, NpyFile<BufReader<&mut dyn Read>>) -> io::Result<R>,
-) -> Result<R> {
+type Array<'a> = NpyFile<BufReader<&'a mut dyn Read>>;
+
+/// Hands `read` an `.npy`, or the array of that `name` in an `.npz`, with its size in bytes.
+fn open<R>(path: &Path, name: &str, read: impl FnOnce(Array, u64) -> io::Result<R>) -> io::Result<R> {
     let array = |source: &mut dyn Read, size: u64| {
         let mut source = BufReader::with_capacity(1 << 16, source);
-        let raw = NpyHeader::from_reader(&mut source)?;
-        read(understand(&raw, size)?, NpyFile::with_header(raw, source))
-    };
-    let result = File::open(path).and_then(|mut file| {
-        if is_archive(path) {
-            let mut archive = NpzArchive::new(BufReader::new(file))?;
-            let names: Vec<_> = archive.array_names().take(8).map(String::from).collect();
-            let entry = archive.zip_archive().by_name(&format!("{name}.npy"));
-            let mut entry = entry.map_err(|_| invalid(format!("it holds {names:?}, and no `{name}`")))?;
-            let size = entry.size();
-            array(&mut entry, size)
-        } else {
-            let size = file.metadata()?.len();
-            array(&mut file, size)
+        // From version 2 on, the header's length has four bytes, and npyz would allocate all that they say.
+        if let &[0x93, _, _, _, _, _, 2..=255, _, a, b, c, d, ..] = source.fill_buf()?
+            && u32::from_le_bytes([a, b, c, d]) > MAX_HEADER_BYTES
+        {
+            return Err(invalid(format!("its header is over the limit of {MAX_HEADER_BYTES} bytes")));
         }
-    });
-    result.map_err(|cause| {
+        read(NpyFile::with_header(NpyHeader::from_reader(&mut source)?, source), size)
+    };
+    let mut file = File::open(path)?;
+    if !is_archive(path) {
+        let size = file.metadata()?.len();
+        return array(&mut file, size);
+    }
+    let mut archive = NpzArchive::new(BufReader::new(file))?;
+    let names: Vec<_> = archive.array_names().take(8).map(String::from).collect();
+    let entry = archive.zip_archive().by_name(&format!("{name}.npy"));
+    let mut entry = entry.map_err(|_| invalid(format!("it holds {names:?}, and no `{name}`")))?;
+    let size = entry.size();
+    array(&mut entry, size)
+}
+
+fn open_cube<R>(path: &Path, name: &str, read: impl FnOnce(Header, Array) -> io::Result<R>) -> Result<R> {
+    open(path, name, |array, size| read(understand(array.header(), size)?, array)).map_err(|cause| {
         let fix = "give a cubic complex array on the run's grid, saved by `numpy.save`, or by `numpy.savez` as `psi`";
         let array = if name == "psi" { "a wavefunction" } else { name };
         Error::input(format!("cannot read {array} from {}: {cause}", path.display()), fix)
@@ -188,7 +241,14 @@ fn invalid(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
-pub fn refuse_existing(out: &Path) -> Result<()> {
+/// Refuses a name that promises another format, or that is taken.
+pub fn check_output(out: &Path) -> Result<()> {
+    if !is_archive(out) {
+        return Err(Error::input(
+            format!("{} would be a NumPy archive, the only format that is written", out.display()),
+            "give `--out` a name that ends in .npz",
+        ));
+    }
     match out.exists() {
         true => Err(Error::input(format!("{} already exists", out.display()), "remove it, or give another `--out`")),
         false => Ok(()),
@@ -196,7 +256,7 @@ pub fn refuse_existing(out: &Path) -> Result<()> {
 }
 
 /// Writes a frame's arrays, and each of `scalars` as an array of no dimensions.
-pub fn write_npz(path: &Path, frame: &Frame, storage: &Storage, n: usize, scalars: &[(&str, f64)]) -> Result<()> {
+pub fn write_npz(path: &Path, frame: &Frame, storage: &Storage, n: usize, scalars: &[(&str, Scalar)]) -> Result<()> {
     fn put<V: AutoSerialize>(
         archive: &mut NpzWriter<BufWriter<File>>,
         name: &str,
@@ -227,7 +287,13 @@ pub fn write_npz(path: &Path, frame: &Frame, storage: &Storage, n: usize, scalar
         };
         written.writing(path)?;
     }
-    scalars.iter().try_for_each(|&(name, value)| put(&mut archive, name, &[], &[value])).writing(path)?;
+    for &(name, scalar) in scalars {
+        let written = match scalar {
+            Scalar::Whole(value) => put(&mut archive, name, &[], &[value]),
+            Scalar::Real(value) => put(&mut archive, name, &[], &[value]),
+        };
+        written.writing(path)?;
+    }
     let mut buffer = archive.zip_writer().finish().map_err(io::Error::from).writing(path)?;
     io::Write::flush(&mut buffer).writing(path)?;
     commit.finish()

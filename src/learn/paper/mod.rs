@@ -14,7 +14,7 @@ use super::settings::{MOST_VALUES, Task, Train};
 use super::weights::{Layout, Weights};
 use crate::field::{Snapshot, trilinear};
 use bodies::Body;
-pub use scaling::Scaling;
+pub use scaling::{Extremes, Scaling};
 use stem::Stem;
 
 /// Coarse nodes that an answer depends on, to each side.

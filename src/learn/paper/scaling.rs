@@ -4,6 +4,7 @@ use burn::prelude::*;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::{contrast, range};
 use crate::field::Snapshot;
 use crate::learn::network::{Fields, Input};
 
@@ -14,14 +15,27 @@ pub struct Scaling {
     pub sigma: [f32; 3],
 }
 
+/// Of one whole snapshot.
+#[derive(Clone, Copy)]
+pub struct Extremes {
+    pub max_density: f64,
+    pub potential: [f64; 2],
+}
+
+impl Extremes {
+    pub fn of(snapshot: &Snapshot<f32>) -> Self {
+        Self { max_density: 1.0 + contrast(&snapshot.psi).1, potential: range(&snapshot.potential) }
+    }
+}
+
 impl Scaling {
-    /// Maps the range of `snapshots` onto [−1, 1]. The two parts of ψ share that of ±|ψ|, which no
+    /// Maps the range of some snapshots onto [−1, 1]. The two parts of ψ share that of ±|ψ|, which no
     /// global phase changes.
-    pub fn fit<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot<f32>>) -> Self {
+    pub fn fit(snapshots: impl IntoIterator<Item = Extremes>) -> Self {
         let (mut density, mut low, mut high) = (1f32, -1e-6f32, 1e-6f32);
-        for Snapshot { psi, potential, .. } in snapshots {
-            density = psi.iter().fold(density, |most, z| most.max(z.norm_sqr()));
-            (low, high) = potential.iter().fold((low, high), |(low, high), &v| (low.min(v), high.max(v)));
+        for Extremes { max_density, potential } in snapshots {
+            density = density.max(max_density as f32);
+            (low, high) = (low.min(potential[0] as f32), high.max(potential[1] as f32));
         }
         let [amplitude, low, high] = [density.sqrt(), low, high].map(f32::asinh);
         Self { mu: [-amplitude, -amplitude, low], sigma: [2.0 * amplitude, 2.0 * amplitude, high - low] }

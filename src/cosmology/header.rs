@@ -1,0 +1,295 @@
+//! What the text above a spectrum table says: its redshift, its units, and the names of its columns.
+
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::{Captures, Regex};
+
+use super::columns::{Columns, KEY};
+use crate::error::{Error, Result};
+
+/// Compiles each pattern once.
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
+        &*REGEX
+    }};
+}
+
+#[derive(Debug, Default)]
+pub struct Header {
+    /// Each one that it gives as the table's.
+    pub redshifts: Vec<f64>,
+    /// One for each column; empty if no line names them.
+    pub names: Vec<Name>,
+    /// How many columns it numbers, where the rows have more or fewer.
+    pub stale_width: Option<usize>,
+    /// k is in this length to the power −1, and P to the power 3.
+    pub wavenumber_unit: Option<Length>,
+    pub power_unit: Option<Length>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub quantity: Option<Quantity>,
+    pub logarithm: Option<Logarithm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quantity {
+    Wavenumber,
+    Power,
+    /// Δ² = k³P/2π².
+    DimensionlessPower,
+    Transfer,
+    /// The transfer function of all matter, among those of its parts.
+    TotalTransfer,
+    Redshift,
+    /// The number of the row, as pandas and R write it.
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Logarithm {
+    Decimal,
+    Natural,
+    Unstated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Length {
+    mpc: f64,
+    is_over_h: bool,
+}
+
+impl Length {
+    pub fn in_mpc_h(self, h: f64) -> f64 {
+        if self.is_over_h { self.mpc } else { self.mpc * h }
+    }
+}
+
+impl Header {
+    pub fn of(table: &Columns) -> Result<Self> {
+        let lines = table.header.iter().map(|line| plain(line)).collect_vec();
+        let names = lines.iter().rev().find_map(|line| names(line, table)).unwrap_or_default();
+        let numbered = lines.iter().map(|line| regex!(r"(^|[\s#,;])\d+:[a-z-]").find_iter(line).count()).max();
+        let mut redshifts = lines.iter().flat_map(|line| redshifts(line)).collect_vec();
+        let column = names.iter().position(|name| name.quantity == Some(Quantity::Redshift));
+        redshifts.extend(column.filter(|&column| !table.is_text(column)).map(|column| table.rows[0].values[column]));
+        Ok(Self {
+            redshifts,
+            stale_width: numbered.filter(|&count| count > 1 && count != table.width()),
+            wavenumber_unit: unit(Quantity::Wavenumber, &names, &lines)?,
+            power_unit: unit(Quantity::Power, &names, &lines)?,
+            names,
+        })
+    }
+
+    pub fn quantity(&self, column: usize) -> Option<Quantity> {
+        self.names.get(column)?.quantity
+    }
+}
+
+/// In lower case, with LaTeX and Unicode as they would be typed.
+fn plain(line: &str) -> String {
+    let line = regex!(r#"\\(mathrm|text|rm|left|right)|[${}"']"#).replace_all(line, "").to_lowercase();
+    let spellings = [
+        ("\\,", " "),
+        ("\\", ""),
+        ("~", " "),
+        ("**", "^"),
+        ("·", "*"),
+        ("−", "-"),
+        ("⁻", "-"),
+        ("¹", "1"),
+        ("²", "2"),
+        ("³", "3"),
+        ("₁₀", "10"),
+        ("δ", "delta"),
+    ];
+    spellings.into_iter().fold(line, |line, (from, to)| line.replace(from, to))
+}
+
+/// Those of `z = 127`, `redshift 127` or `a = 0.0078`, unless they date something else, such as σ8.
+fn redshifts(line: &str) -> impl Iterator<Item = f64> {
+    let pattern =
+        regex!(r"\b(?:(z\s*[=:]|redshift(?:\s+of)?\s*[=:]?)|a\s*=|scale.factor\s*[=:]?)\s*(\d*\.?\d+(?:e[+-]?\d+)?)");
+    line.split([',', ';']).flat_map(|clause| {
+        pattern.captures_iter(clause).filter_map(move |found| {
+            let before = &clause[..found.get_match().start()];
+            let is_other = regex!(r"sigma|σ|reion|normali[sz]ed to [^i]|equality|drag|recomb|growth").is_match(before);
+            let value: f64 = found[2].parse().ok().filter(|_| !is_other)?;
+            Some(if found.get(1).is_some() { value } else { 1.0 / value - 1.0 })
+        })
+    })
+}
+
+/// `None` unless the line has a name for each column, and one of them is k.
+fn names(line: &str, table: &Columns) -> Option<Vec<Name>> {
+    let line = regex!(r"^[\s#%!/]*(columns?\s*[:=]|fields\s*[:=])?").replace(line, "");
+    let cells = |gap: char| line.split(gap).map(str::trim).filter(|cell| !cell.is_empty()).map(String::from).collect();
+    let is_index = table.is_text(0) || table.rows.windows(2).all(|rows| rows[1].values[0] - rows[0].values[0] == 1.0);
+    [cells(';'), cells(','), cells('\t'), spaced_names(&line)].into_iter().find_map(|mut cells: Vec<String>| {
+        if is_index && cells.len() + 1 == table.width() {
+            cells.insert(0, "index".into());
+        }
+        let names = cells.into_iter().map(Name::new).collect_vec();
+        let has_wavenumber = names.iter().any(|name| name.quantity == Some(Quantity::Wavenumber));
+        (names.len() == table.width() && has_wavenumber).then_some(names)
+    })
+}
+
+/// Spaces divide names, and also lie within one, as in `k [h / Mpc]`.
+fn spaced_names(line: &str) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for word in line.split_whitespace() {
+        let is_unit = regex!(r"^([(\[/*^]|in$|h($|[^a-z])|h?[kmg]pc|1/)").is_match(word);
+        let is_open = |name: &str| {
+            name.matches(['(', '[']).count() > name.matches([')', ']']).count()
+                || regex!(r"^(\d+:|(\d+:)?(log10|log|ln))$").is_match(name)
+        };
+        match names.last_mut() {
+            Some(name) if is_unit || is_open(name) => *name += &format!(" {word}"),
+            _ => names.push(word.into()),
+        }
+    }
+    names
+}
+
+impl Name {
+    fn new(text: String) -> Self {
+        let parts = regex!(r"(?s)^(?:\d+:\s*)?(?:(log_?10|lg|ln|log)[\s_(\[]*)?(.*)").captures(&text);
+        let parts = parts.expect("every text matches");
+        let logarithm = parts.get(1).map(|base| match base.as_str() {
+            "ln" => Logarithm::Natural,
+            "log" => Logarithm::Unstated,
+            _ => Logarithm::Decimal,
+        });
+        let patterns = [
+            (regex!(r"(?-u:\b|_|^p)(nl|non.?lin|halofit|err|sigma)"), None),
+            (regex!(r"^(delta_?\^?2|k\^?3.*(pi|π))"), Some(Quantity::DimensionlessPower)),
+            (regex!(r"^(kh?|wave_?numbers?)($|[^a-z0-9^])"), Some(Quantity::Wavenumber)),
+            (regex!(r"^(pk?(lin|mm?)?|(matter.?)?power)($|[^a-z0-9])"), Some(Quantity::Power)),
+            (regex!(r"^(d_tot|total|-?t_tot/k2)$"), Some(Quantity::TotalTransfer)),
+            (regex!(r"^(tk?|transfer)($|[^a-z0-9])"), Some(Quantity::Transfer)),
+            (regex!(r"^(z|redshift)$"), Some(Quantity::Redshift)),
+            (regex!(r"^(index|unnamed: 0)$"), Some(Quantity::Index)),
+        ];
+        let quantity = patterns.into_iter().find(|(pattern, _)| pattern.is_match(&parts[2])).and_then(|found| found.1);
+        Self { text, quantity, logarithm }
+    }
+}
+
+/// A parsec with what is attached to it: a factor of h before or after, a division, and exponents.
+fn units(text: &str) -> impl Iterator<Item = Captures<'_>> {
+    let pattern = regex!(
+        r"(?x)
+        (?<h_before> (?:\b|_) h (?:\^?\(?-?\d\)?)? [\s*._]* )?
+        (?<over> (?:1\s*)? /\s*\(? | per[\s_]* | inv(?:erse)?[\s_]* )?
+        (?<prefix> [kmg]) pc
+        (?<exponent> \^?\(?-?\d\)? | _?inv )?
+        (?<h_after> [\s*._]* (?:/|per|over)? [\s_]* h (?:\^?\(?-?\d\)? | \b | _) )?
+        (?<outer> \s*[)\]] \^?\(?-?\d )?"
+    );
+    pattern.captures_iter(text)
+}
+
+fn length(unit: &Captures) -> Length {
+    let mpc = match &unit["prefix"] {
+        "k" => 1e-3,
+        "g" => 1e3,
+        _ => 1.0,
+    };
+    Length { mpc, is_over_h: unit.name("h_before").or(unit.name("h_after")).is_some() }
+}
+
+/// The one in the name of that quantity's column, or else the one of its dimension in the other text.
+fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<Length>> {
+    for Name { text, .. } in names.iter().filter(|name| name.quantity == Some(quantity)) {
+        let own = units(text).next().map(|unit| length(&unit));
+        // CAMB's `k/h` is in 1/Mpc, which is to say that k is in h/Mpc.
+        if regex!(r"(^|[^a-z])k[/_]?h($|[^a-z0-9])").is_match(text) {
+            return Ok(Some(Length { mpc: own.map_or(1.0, |own| own.mpc), is_over_h: true }));
+        }
+        if own.is_some() {
+            return Ok(own);
+        }
+    }
+    let fits = |line: &str, unit: &Captures| {
+        let whole = unit.get_match();
+        let (before, after) = (&line[..whole.start()], &line[whole.end()..]);
+        // As in `k_pivot = 0.05/Mpc` or `km/s/Mpc`, and not as in `k from 0.01 to 100 h/Mpc`.
+        let is_a_value = regex!(r"[=:]\s*[\d.e+-]+\s*[(\[]?$|km.{0,6}$").is_match(before)
+            || regex!(r"^[)\]\s]*=\s*\d").is_match(after);
+        let exponents = ["exponent", "outer"].map(|group| unit.name(group).map_or("", |found| found.as_str())).concat();
+        let is_inverse = unit.name("over").is_some() || exponents.contains("-1") || exponents.contains("inv");
+        let is_volume = whole.as_str().contains('3');
+        !is_a_value && if quantity == Quantity::Power { is_volume } else { is_inverse && !is_volume }
+    };
+    let found = lines.iter().flat_map(|line| units(line).filter(|unit| fits(line, unit)));
+    match found.dedup_by(|a, b| length(a) == length(b)).take(2).collect_vec()[..] {
+        [] => Ok(None),
+        [ref only] => Ok(Some(length(only))),
+        [ref first, ref second, ..] => Err(Error::setting(
+            KEY,
+            format!("the table's header gives two units, {:?} and {:?}", &first[0], &second[0]),
+            "name the columns with their units in its last line, as in `# k [h/Mpc]  P [(Mpc/h)^3]`",
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(text: &str) -> Header {
+        Header::of(&Columns::parse(&format!("{text}\n0.5 2\n3 4")).unwrap()).unwrap()
+    }
+
+    /// The units of k and P in Mpc/h, for h = 0.5.
+    fn lengths(text: &str) -> [Option<f64>; 2] {
+        let Header { wavenumber_unit, power_unit, .. } = header(text);
+        [wavenumber_unit, power_unit].map(|unit| unit.map(|unit| unit.in_mpc_h(0.5)))
+    }
+
+    #[test]
+    fn units_are_read_in_every_usual_spelling() {
+        let over_h = [
+            "# k [h/Mpc]  P [(Mpc/h)^3]",
+            "#    1:k (h/Mpc)              2:P (Mpc/h)^3",
+            "# k [h*Mpc^-1]  P [h^-3 Mpc^3]",
+            "# k [h Mpc^{-1}]\tP(k) [(h^{-1} Mpc)^3]",
+            r"# $k\,[h\,\mathrm{Mpc}^{-1}]$, $P(k)\,[h^{-3}\,\mathrm{Mpc}^3]$",
+            "k_h_per_Mpc,Pk_Mpc3_h3",
+            "k (h·Mpc⁻¹);P (Mpc³/h³)",
+            "# k/h [1/Mpc]  P [Mpc/h]^3",
+            "# k [1/(Mpc/h)]  P [Mpc**3 h**-3]",
+            "# H0 = 70 km/s/Mpc, k_pivot = 0.05 Mpc^-1\n# k is in hMpc^-1, and P in (Mpc / h)^3",
+            "k,P\nh/Mpc,(Mpc/h)^3",
+        ];
+        let plain = [
+            "# k [1/Mpc]  P [Mpc^3]",
+            "# k [Mpc^(-1)]  P [Mpc^3]",
+            "# k/Mpc^-1  P/Mpc^3",
+            "k_invMpc,P_Mpc3",
+            "k (Mpc⁻¹)\tP (Mpc³)",
+            "# k in Mpc-1   P in Mpc3",
+            "# a box of 1 Mpc/h, h = 0.7\n# column 1: k per Mpc\n# column 2: P (Mpc**3)",
+        ];
+        over_h.into_iter().for_each(|text| assert_eq!(lengths(text), [Some(1.0); 2], "{text}"));
+        plain.into_iter().for_each(|text| assert_eq!(lengths(text), [Some(0.5); 2], "{text}"));
+        assert_eq!(lengths("# k [h/kpc]  P [Mpc^3]"), [Some(1e-3), Some(0.5)]);
+        assert_eq!(lengths("# k_pivot [1/Mpc] = 0.05\n# k P"), [None; 2]);
+    }
+
+    #[test]
+    fn only_the_tables_own_redshift_is_taken() {
+        for text in ["# at z=127", "Redshift: 127", "# P(k, z = 127.0), sigma8(z=0) = 0.8", "# a = 7.8125e-3"] {
+            assert_eq!(header(text).redshifts, [127.0], "{text}");
+        }
+        for text in ["# z_reio = 7.7", "# sigma8 = 0.8 at z = 0", "# reionization redshift = 7.7", "# m_a = 1e-22"] {
+            assert!(header(text).redshifts.is_empty(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Datasets of format 1. Every command reads them as they are, and `run` and `import` bring them up to date.
+//!
+//! Format 2 adds an id for each case, the spectrum that it starts from, seals on the manifest and the
+//! tables, and nullable columns. No snapshot and no value in a table changes.
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::{Case, Dataset, Entry, FORMAT_VERSION, Manifest, Run, SPECTRUM_REVISION};
+use crate::catalog::{FOREIGN, Row, RunRow, SnapshotRow, SpectrumRow};
+use crate::error::{At, Result};
+
+impl Dataset {
+    /// A case with no id can only be told from another by the settings in each run's row.
+    pub(super) fn check_settings_of_format_1(&self, run: &Run) -> Result<()> {
+        if run.case.id.is_some() {
+            return Ok(());
+        }
+        let file = self.table::<RunRow>(run);
+        let Some(RunRow { settings, input_sha256, .. }) = file.read()?.pop() else { return Ok(()) };
+        let own =
+            Case { settings: serde_json::from_str(&settings).at(&file.path)?, input_sha256, ..(*run.case).clone() };
+        let is_own = own.physics() == run.case.physics() && own.lists(&run.case.scale_factors);
+        if is_own { Ok(()) } else { Err(FOREIGN).at(&file.path) }
+    }
+
+    /// Moves each case with no id to today's revision of the spectrum, where that changes nothing.
+    pub(super) fn review_revisions(&self, manifest: &mut Manifest) {
+        for Entry { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
+            let revised = Case { spectrum_revision: SPECTRUM_REVISION, ..case.clone() };
+            let has_table = case.settings.initial.as_ref().is_some_and(|initial| initial.spectrum.is_some());
+            let is_same = || Some(self.derive_spectrum(case).ok()?.is_close_to(&self.derive_spectrum(&revised).ok()?));
+            if !has_table || is_same() == Some(true) {
+                *case = revised;
+            }
+        }
+    }
+
+    /// Each step can be repeated, and the manifest is written last, so a crash leaves a folder of format 1.
+    pub(super) fn migrate(&self, manifest: &mut Manifest) -> Result<()> {
+        if manifest.psistream_format == FORMAT_VERSION {
+            return Ok(());
+        }
+        tracing::info!("bringing {} from format 1 to format {FORMAT_VERSION}", self.path.display());
+        let before = manifest.runs();
+        for Entry { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
+            *case = case.clone().with_id();
+            if case.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none()) {
+                self.keep_spectrum(case)?;
+            }
+        }
+        before.par_iter().zip(manifest.runs()).try_for_each(|(old, new)| self.migrate_run(old, &new))?;
+        manifest.psistream_format = FORMAT_VERSION;
+        self.save_manifest(manifest)
+    }
+
+    /// What is damaged or foreign is left as it is, for `verify` to name.
+    fn migrate_run(&self, old: &Run, new: &Run) -> Result<()> {
+        if old.case.id.is_some() || self.check_settings_of_format_1(old).is_err() {
+            return Ok(());
+        }
+        self.rewrite::<SpectrumRow>(old, new)?;
+        self.rewrite::<SnapshotRow>(old, new)?;
+        self.rewrite::<RunRow>(old, new)?;
+        self.load_restart(old).map_or(Ok(()), |restart| self.save_restart(new, &restart))
+    }
+
+    fn rewrite<R: Row + Serialize>(&self, old: &Run, new: &Run) -> Result<()> {
+        match self.rows::<R>(old) {
+            Ok(rows) if self.table::<R>(old).path.exists() => self.table::<R>(new).write(rows),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Case {
+    /// Whether its settings give these scale factors.
+    fn lists(&self, scale_factors: &[f64]) -> bool {
+        self.settings.simulation.scale_factors(self.start()).is_ok_and(|own| own == scale_factors)
+    }
+}

@@ -1,0 +1,115 @@
+//! How much memory this process may use, and what happens to a job that needs more.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use indicatif::DecimalBytes;
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::error::{Error, Result};
+
+/// The program itself, and the scratch space of its threads.
+pub const BASE_BYTES: f64 = 60e6;
+/// Address space that holds no data: the program's code, and the threads' stacks.
+const UNUSED_ADDRESSES: u64 = 300 << 20;
+/// Smaller blocks are not counted, so that threads do not contend for the count.
+const LARGE_BLOCK: usize = 256 << 10;
+
+/// The machine's memory, or less where a container, a batch system or `ulimit` sets a limit.
+pub fn limit() -> u64 {
+    static LIMIT: LazyLock<u64> = LazyLock::new(|| {
+        let of_ulimit = [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().map(|resource| {
+            let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+            // SAFETY: the call only fills in `limit`.
+            unsafe { libc::getrlimit(resource, &raw mut limit) };
+            limit.rlim_cur - UNUSED_ADDRESSES.min(limit.rlim_cur / 2)
+        });
+        of_ulimit.chain(physical_limit()).min().unwrap_or(u64::MAX)
+    });
+    *LIMIT
+}
+
+fn physical_limit() -> Option<u64> {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let confined = system.process(own).and_then(Process::cgroup_limits);
+    Some(confined.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
+}
+
+/// Refuses `what` if it needs more bytes than [`limit`].
+pub fn check(what: &str, needed: f64, fix: &str) -> Result<()> {
+    if needed <= limit() as f64 {
+        return Ok(());
+    }
+    let [needed, limit] = [needed as u64, limit()].map(DecimalBytes);
+    Err(Error::input(format!("{what} needs about {needed} of memory, and this process may use {limit}"), fix))
+}
+
+/// An allocator that ends the process with a message once memory runs out, where it would otherwise
+/// abort or be killed. It catches what no [`check`] foresaw. Files are replaced whole, so none is left torn.
+pub struct Bounded<A> {
+    inner: A,
+    used: AtomicU64,
+    limit: AtomicU64,
+}
+
+impl<A> Bounded<A> {
+    pub const fn new(inner: A) -> Self {
+        Self { inner, used: AtomicU64::new(0), limit: AtomicU64::new(u64::MAX) }
+    }
+
+    /// From now on, holds the process to [`limit`].
+    pub fn enforce(&self) {
+        self.limit.store(limit().saturating_sub(BASE_BYTES as u64 / 2), Relaxed);
+    }
+
+    fn counted(&self, size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+        const MESSAGE: &str = "error: this job has run out of memory; what was committed is kept\n  \
+            fix: allow it more, in the batch system or with `ulimit -v`, or ask for less; `psistream plan` says what a run needs\n";
+        let size = size as u64;
+        let fits = size < LARGE_BLOCK as u64 || self.used.fetch_add(size, Relaxed) + size <= self.limit.load(Relaxed);
+        let block = if fits { allocate() } else { std::ptr::null_mut() };
+        if block.is_null() {
+            // SAFETY: the message is whole, and neither call allocates.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+                libc::_exit(1);
+            }
+        }
+        block
+    }
+
+    fn release(&self, size: usize) {
+        if size >= LARGE_BLOCK {
+            self.used.fetch_sub(size as u64, Relaxed);
+        }
+    }
+}
+
+// SAFETY: it only counts, and leaves the work to `inner`.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Bounded<A> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        self.counted(layout.size(), || unsafe { self.inner.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        self.counted(layout.size(), || unsafe { self.inner.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        let moved = self.counted(size, || unsafe { self.inner.realloc(block, layout, size) });
+        self.release(layout.size());
+        moved
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.release(layout.size());
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.inner.dealloc(block, layout) }
+    }
+}
