@@ -2,7 +2,8 @@
 
 python benches/answer.py SIDE SEED [SEED ...]
 
-Each seed runs until its edge mass is 1e-4. Errors are against an f64 run with `accuracy = 4`.
+Each seed runs until its edge mass is 1e-4, or for as long as it is resolved. Errors are against an f64 run with
+`accuracy = 2` on a grid twice as fine, so they include the grid's own.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from harness import ROOT, START, first_wavefunction, run, scratch
 from jaxion_peer import evolve
 
 sys.path.append(str(ROOT / "tests"))
-from oracle import density_error, psi_error
+from oracle import grid_errors, interpolate, psi_error
 
 EDGE_MASS = 1e-4
 
@@ -25,7 +26,7 @@ EDGE_MASS = 1e-4
 def end_of(folder: str, n: int, seed: int) -> float:
     trial = np.geomspace(0.1, 0.2, 36) * (n / 128) ** 0.5
     rows = run(folder, keep=False, grid=n, seeds=[seed], scale_factors=trial.tolist()).table("snapshots")
-    assert rows.edge_mass.min() < EDGE_MASS < rows.edge_mass.max()
+    assert rows.edge_mass.min() < EDGE_MASS and len(rows) < len(trial)
     return float(np.interp(np.log(EDGE_MASS), np.log(rows.edge_mass.cummax() + 1e-30), rows.a))
 
 
@@ -34,11 +35,11 @@ def compare(folder: str, n: int, seed: int) -> None:
     single, double = Path(folder, "single.npy"), Path(folder, "double.npy")
     np.save(single, start.astype(np.complex64))
     np.save(double, start)
-    truth = run(folder, double, grid=n, scale_factors=[a], precision="f64", accuracy=4).psi(a)
+    truth = run(folder, grid=2 * n, seeds=[seed], scale_factors=[a], precision="f64", accuracy=2).psi(a)
 
     def errors(psi: np.ndarray) -> str:
-        psi = psi.astype(np.complex128)
-        return f"density error {density_error(psi, truth):.1e}, psi error {psi_error(psi, truth):.1e}"
+        (box, peak), wave = grid_errors(psi, truth), psi_error(interpolate(psi.astype(complex), 2 * n), truth)
+        return f"density error {box:.1e}, and {peak:.1e} at the peak; psi error {wave:.1e}"
 
     times = {}
     for file, precision in [(double, "f64"), (single, "f32")]:

@@ -37,6 +37,7 @@ class Finished:
 
     def psi(self, a: float) -> np.ndarray:
         file = self.out / "snapshot.npz"
+        file.unlink(missing_ok=True)
         timed("export", self.out, "--run", self.table("runs").run_id[0], "--a", a, "--out", file)
         return np.load(file)["psi"]
 
@@ -70,12 +71,12 @@ def pipeline(folder: str, file: Path | None = None, keep: bool = True, **simulat
     return path
 
 
-def run(folder: str, file: Path | None = None, keep: bool = True, **simulation: Any) -> Finished:
-    """Replaces the last run in `folder`."""
+def run(folder: str, file: Path | None = None, keep: bool = True, *settings: str, **simulation: Any) -> Finished:
+    """Replaces the last run in `folder`. `settings` are as for `--set`."""
     path, out = pipeline(folder, file, keep, **simulation), Path(folder, "out")
     shutil.rmtree(out, ignore_errors=True)
     os.sync()
-    return Finished(out, *timed("run", path, "--out", out))
+    return Finished(out, *timed("run", path, "--out", out, *(f"--set={setting}" for setting in settings)))
 
 
 def first_wavefunction(folder: str, grid: int, seed: int) -> np.ndarray:

@@ -48,7 +48,7 @@ def plan(folder: str) -> None:
         found = run(folder, keep=False, grid=n, box_mpc_h=box, seeds=list(range(count)), scale_factors=[0.5])
         expected = np.array([row["resolved_until"] for row in foreseen()["runs"]])
         errors = np.abs(expected / found.table("runs").sort_values("seed").resolved_until - 1)
-        print(f"{n}³, L = {box}: {(errors < 0.2).sum()} of {count} within 20% on a, the worst by {errors.max():.0%}")
+        print(f"{n}³, L = {box}: {(errors < 0.1).sum()} of {count} within 10% on a, the worst by {errors.max():.0%}")
     for n, count, ends in [(64, 20, [0.06]), (128, 1, [0.12]), (128, 8, [0.08, 0.09, 0.1]), (256, 1, [0.18])]:
         took = run(folder, grid=n, seeds=list(range(count)), scale_factors=ends).seconds
         planning = timed("plan", pipeline(folder, grid=n, seeds=list(range(count)), scale_factors=ends))[0]

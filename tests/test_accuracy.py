@@ -19,14 +19,6 @@ HALO = {
 }
 
 
-def grid_errors(coarse, fine):
-    """Over the box, and within two coarse cells of the peak."""
-    n, truth = len(fine), np.abs(fine) ** 2
-    gap = np.abs(oracle.interpolate(coarse, n)) ** 2 - truth
-    near = np.ix_(*((np.arange(-4, 5) + node) % n for node in np.unravel_index(truth.argmax(), truth.shape)))
-    return [np.linalg.norm(gap[part]) / np.linalg.norm(truth[part] - 1) for part in (..., near)]
-
-
 @pytest.mark.parametrize("tables", [FLOW, HALO], ids=["flow", "halo"])
 def test_resolved_means_under_one_percent_and_a_run_stops_soon_before_that(job, tables):
     job.write(tables, simulation={"allow_unresolved": True}).run()
@@ -35,7 +27,7 @@ def test_resolved_means_under_one_percent_and_a_run_stops_soon_before_that(job, 
     spectra, true_spectra = job.table("spectra"), fine.table("spectra")
     for run in job.table("runs").itertuples():
         own, truth = job.open(run.run_id), fine.open(run.run_id)
-        errors = (max(grid_errors(own.psi[time].values, truth.psi[time].values)) for time in range(len(own.a)))
+        errors = (max(oracle.grid_errors(own.psi[time].values, truth.psi[time].values)) for time in range(len(own.a)))
         first_wrong = next(a for a, error in zip(own.a.values, errors) if error > 0.01)
         assert 0.8 * first_wrong < run.resolved_until < first_wrong
     both = spectra.merge(true_spectra, on=["run_id", "snapshot", "modes", "k"], suffixes=("", "_true")).dropna()

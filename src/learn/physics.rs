@@ -124,7 +124,7 @@ mod tests {
     use super::*;
     use crate::cosmology::Spectrum;
     use crate::field::Snapshot;
-    use crate::initial::{Initial, Realization};
+    use crate::initial::{Initial, InitialSpectrum, Realization};
     use crate::learn::ops::tests::noise;
     use crate::solver::{Simulation, Solver, moment_later};
 
@@ -133,7 +133,9 @@ mod tests {
     fn universe() -> (Snapshot<f32>, Cosmology) {
         let (cosmology, initial) = (Cosmology::default(), Initial::default());
         let (settings, realization) = (Simulation::new(2.0, 24, Vec::new()), Realization { seed: 1, inverted: false });
-        let psi = initial.wavefunction(&Spectrum::builtin(cosmology), realization, settings.full_grid(), &cosmology);
+        let builtin = Spectrum::builtin(cosmology).unwrap();
+        let spectrum = InitialSpectrum::tabulate(builtin.at_start(initial.scale_factor()), settings.full_grid());
+        let psi = initial.wavefunction(&spectrum, realization, settings.full_grid(), &cosmology);
         let mut solver = Solver::new(psi.unwrap(), initial.scale_factor(), cosmology, &settings);
         while solver.state().a < 0.02 {
             solver.step_towards(0.02);

@@ -16,8 +16,9 @@ use super::kernels::{Drift, Green};
 use crate::cosmology::Cosmology;
 use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Real, Sweep, Tally, simd};
 
-/// Far above single precision's rounding, and small enough for the transforms' errors in it to vanish.
-const DITHER: f64 = 1e-4;
+/// Large enough that the cells of a faint field round differently from each other, and small enough that the
+/// transforms add little error with it.
+const DITHER: f64 = 0.1;
 
 pub struct Stepper<T> {
     grid: Grid,
