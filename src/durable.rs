@@ -61,7 +61,10 @@ fn create_locked(path: &Path) -> io::Result<File> {
     loop {
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
         // A file system without locks can still take a lone export. Datasets are refused there by their claims.
-        let _ = file.lock();
+        if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+            tracing::info!("waiting for another writer of {}", path.display());
+            file.lock()?;
+        }
         if is_at(&file, path) {
             if file.metadata()?.len() > 0 {
                 file.set_len(0)?;

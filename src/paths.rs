@@ -8,8 +8,9 @@ use crate::error::{Error, Result};
 
 /// Refuses a URL, which would otherwise name a local folder such as `s3:`.
 pub fn check_local(path: &str) -> Result<()> {
-    let is_scheme = |scheme: &str| scheme.starts_with(char::is_alphabetic) && !scheme.contains('/');
-    match path.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
+    let is_scheme = |scheme: &str| scheme.starts_with(char::is_alphabetic) && scheme.chars().all(char::is_alphanumeric);
+    // Python's `pathlib` leaves only one of the two slashes.
+    match path.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
         None => Ok(()),
         Some((scheme, _)) => Err(Error::input(
             format!("{scheme}:// is not supported; psistream reads and writes only local paths"),

@@ -4,8 +4,12 @@
 //! bytes. That works alike in JSON, in a comment, and in a Parquet footer.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{At, Error, Result};
 
 const MARK: &str = "psistream-sha256:";
 const DIGITS: usize = 64;
@@ -57,6 +61,19 @@ pub fn check(bytes: &[u8]) -> Seal {
         None => Seal::Absent,
         Some(digits) if bytes[digits.clone()] == *checksum(bytes, &digits).as_bytes() => Seal::Intact,
         Some(_) => Seal::Broken,
+    }
+}
+
+/// Reads a sealed object of a `format` up to the `latest`. One of format 1 has no seal.
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8], format: Option<u32>, latest: u32, path: &Path) -> Result<T> {
+    match (check(bytes), format) {
+        (seal, Some(format)) if format > latest => {
+            let problem = format!("{} has format {format}, and this version reads up to {latest}", path.display());
+            let or_restore = if seal == Seal::Broken { "; or restore the file, which fails its checksum" } else { "" };
+            Err(Error::input(problem, format!("upgrade psistream{or_restore}")))
+        }
+        (Seal::Intact, _) | (Seal::Absent, Some(1)) => serde_json::from_slice(bytes).at(path),
+        _ => Err(BROKEN).at(path),
     }
 }
 

@@ -109,12 +109,20 @@ def test_run_mends_these_and_does_not_train_again(trained, pattern):
     assert trained.contents() == before and trained.table("training").equals(history)
 
 
-def test_a_removed_training_table_is_missed_and_restored(trained):
-    history = trained.table("training")
-    (trained.out / "catalog/training/model.parquet").unlink()
-    assert "missing" in psistream("verify", trained.out, code=1).stdout
+def test_an_earlier_model_takes_the_sound_copy_of_its_training_table(trained):
+    flip(trained.out / "catalog/training/model.parquet")
+    trained.run("--set", "train.steps=4")
+    psistream("verify", trained.out)
+
+
+@pytest.mark.parametrize("pattern", ["catalog/training/model.parquet", "initial/*.txt", "model/weights.safetensors"])
+def test_a_removed_file_is_missed_and_restored(trained, pattern):
+    before, [path] = trained.contents(), trained.out.glob(pattern)
+    path.unlink()
+    assert path.name in psistream("verify", trained.out, code=1).stdout
     trained.run()
-    assert trained.table("training").equals(history)
+    psistream("verify", trained.out)
+    assert trained.contents()["training"] == before["training"] and path.exists()
 
 
 @pytest.mark.parametrize("name", ["model/model.json", "model/weights.safetensors", "dataset.json", "pipeline.toml"])

@@ -44,6 +44,19 @@ def test_another_cosmology_is_refused(exported, change):
     assert f"its {name} is" in imported(exported, code=2, **change)
 
 
+def test_what_only_shaped_the_spectrum_may_be_left_out(exported):
+    (again := restart(exported, omega_b=0.0)).run()
+    assert again.table("runs").omega_b[0] == imported(exported, omega_b=0.0).table("runs").omega_b[0] == 0.045
+
+
+def test_a_folder_gives_one_file_one_seed(exported):
+    np.save(exported.folder / "bare.npy", np.load(exported.folder / "one.npz")["psi"])
+    restart(exported, file="bare.npy").run()
+    assert "seed 1 here" in restart(exported, file="bare.npy", seeds=[1]).run(code=2).stderr
+    imported(exported, "bare.npy", extra="seed = 5")
+    assert "seed 1 here" in imported(exported, "bare.npy", extra="seed = 1", code=2)
+
+
 def test_another_seed_is_refused(exported):
     assert "its seed is" in restart(exported, seeds=[3]).refusal()
     assert "its seed is" in imported(exported, extra="seed = 3", code=2)

@@ -253,6 +253,9 @@ def test_a_from_disk_model_joins_its_runs_and_keeps_its_scores_when_the_dataset_
     assert "in ../job, which is not the model's own" in psistream("evaluate", learner.out).stdout
     scores = learner.table("evaluation")
     assert scores.query("dataset == ''").equals(own) and set(scores.dataset) == {"", "../job"}
+    assert psistream("query", learner.out, sql, "--format", "csv").stdout.split()[-1] == str(len(own))
+    (third := job.beside("third")).run()
+    assert "runs of its own" in psistream("run", learner.file, "--out", third.out, code=2).stderr
     psistream("report", learner.out)
     page = (learner.out / "report.html").read_text()
     assert "Scores on ../job" in page and "has been moved or remade" in page

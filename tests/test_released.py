@@ -1,5 +1,6 @@
 """Folders that a release made, as `released/make` describes them, in today's binary and Python module."""
 
+import fcntl
 import io
 import json
 import shutil
@@ -119,3 +120,31 @@ def test_settings_that_no_pipeline_could_give_are_refused(old):
     manifest.write_text(manifest.read_text().replace('"grid":16', '"grid":0'))
     for verb in ("verify", "report", "query"):
         assert "simulation.grid" in psistream(verb, old / "finished", code=1).stderr
+
+
+def test_a_sweep_goes_on_with_the_cases_that_had_not_begun(old):
+    assert "earlier version" in run(old, "sweep").stderr
+    cases = json.loads((old / "sweep/dataset.json").read_text())["cases"]
+    assert [case["case"]["spectrum_revision"] for case in cases] == [1, 1]
+    assert len(module.runs(old / "sweep")) == 2
+
+
+def test_a_folder_is_not_migrated_under_an_earlier_version_or_around_a_file_that_cannot_be_read(old):
+    manifest, table = (old / "finished/dataset.json").read_bytes(), old / "finished/catalog/spectra/seed-0001.parquet"
+    with open(old / "finished/.claims/_writers") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        assert "earlier version" in run(old, "finished", code=2).stderr
+    table.rename(old / "aside")
+    table.mkdir()
+    run(old, "finished", code=1)
+    assert (old / "finished/dataset.json").read_bytes() == manifest
+    table.rmdir()
+    (old / "aside").rename(table)
+    run(old, "finished")
+    psistream("verify", old / "finished")
+
+
+def test_a_model_does_not_take_a_remade_dataset_for_its_own(old):
+    shutil.rmtree(old / "finished")
+    run(old, "finished")
+    assert "model-1" in run(old, "envelope-evolution").stderr

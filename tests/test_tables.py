@@ -102,6 +102,9 @@ def test_a_table_is_never_guessed_at_or_extrapolated(job, text, settings, words)
         ["# k [h*Mpc^-1]  P", *rows(K, POWER)],
         [",k,P", *(f"{index},{row}" for index, row in enumerate(rows(K, POWER, gap=",")))],
         ['"k" "P"', *(f'"{index + 1}" {row}' for index, row in enumerate(rows(K, POWER)))],
+        [",0,1", *(f"{index},{row}" for index, row in enumerate(rows(K, POWER, gap=",")))],
+        ["P,k,", *(f"{row},{index}" for index, row in enumerate(rows(POWER, K, gap=",")))],
+        ["# k [h/cMpc]  P [(cMpc/h)^3]", *rows(K, POWER)],
         ["P,k", *rows(POWER, K, gap=",")],
         ["z\tk\tP_nl\tP_lin", *rows(127 + 0 * K, K, 2 * POWER, POWER, gap="\t")],
         ["# k [h/Mpc]  Delta^2(k)", *rows(K, K**3 * POWER / 2 / np.pi**2)],
@@ -124,6 +127,10 @@ GAP = (K < 3) | (K > 30)
     [
         (["# at redshift z=127", *rows(K, POWER)], {}, {"redshift": 99}, ["is 99", "z = 127"]),
         (["# a = 0.01", *rows(K, POWER)], {}, {}, ["is 127", "z = 99"]),
+        (["k P(z=99) P(z=127)", *rows(K, POWER, POWER)], {}, {"column": 2}, ["z = 99"]),
+        (["k P_nl", *rows(K, POWER)], {}, {}, ["nonlinear"]),
+        (["# Non-linear matter power spectrum", *rows(K, POWER)], {}, {}, ["nonlinear"]),
+        (["# k [h70/Mpc]  P", *rows(K, POWER)], {}, {}, ["not understood"]),
         (["# k  T(k)", *rows(K, POWER)], {}, {}, ["camb-transfer"]),
         (["# log k  log P", *rows(np.log(K), np.log(POWER))], {}, {}, ["base"]),
         (["k,P_cdm,P_axion", *rows(K, COLD, POWER, gap=",")], {}, {}, ["`column`"]),
@@ -144,7 +151,7 @@ GAP = (K < 3) | (K > 30)
 def test_a_table_that_contradicts_its_settings_is_refused(job, text, cosmology, settings, words):
     message = with_table(job, text, OWN | cosmology, **settings).refusal()
     assert all(word in message for word in words), message
-    if "allow_unusual" in message:
+    if "allow_unusual" in message or "table's header says" in message:
         psistream("plan", with_table(job, text, OWN | cosmology, allow_unusual=True, **settings).file)
 
 

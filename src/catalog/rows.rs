@@ -130,6 +130,7 @@ pub struct EvaluationRow {
     pub method: String,
     /// Empty for the runs that the model was made with; otherwise the scored folder, relative to the model's.
     pub dataset: String,
+    /// With its dataset and a slash before it, if the model has another run of that name.
     pub run_id: String,
     pub snapshot: i64,
     pub a: f64,
@@ -147,6 +148,13 @@ pub struct EvaluationRow {
     pub kdk_residual: f64,
     /// The model's wall time for this answer; null for the other methods.
     pub seconds: Option<f64>,
+}
+
+impl EvaluationRow {
+    /// The id that the run has in its own dataset.
+    pub fn bare_run_id(&self) -> &str {
+        self.run_id.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 /// One method in one shell of a held-out snapshot, where P_true is above 10⁻⁶ of its peak.

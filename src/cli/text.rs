@@ -36,8 +36,13 @@ fn abridged(lines: impl ExactSizeIterator<Item = String>, rest: &str) -> Vec<Str
     lines.take(SHOWN).chain(more).collect()
 }
 
-fn grid_of(side: usize) -> String {
-    if side <= MAX_GRID { format!("a grid of {side}") } else { format!("no grid up to the limit of {MAX_GRID}") }
+/// Says that a grid of that side should do, unless it is over the limit.
+fn grid_needed(side: usize) -> String {
+    if side <= MAX_GRID {
+        format!("a grid of {side} should do")
+    } else {
+        format!("no grid up to the limit of {MAX_GRID} will do")
+    }
 }
 
 pub fn summary(summary: &Summary, elapsed: Duration) -> String {
@@ -68,7 +73,7 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
         lines.extend(abridged(summary.presence.iter().map(line), ""));
         lines.push("To rerun on a finer grid:".into());
         let line = |Rerun { run, resolved_until, grid }: &_| {
-            format!("  {}: resolved until a = {resolved_until:.4}; {} should do", run.id, grid_of(*grid))
+            format!("  {}: resolved until a = {resolved_until:.4}; {}", run.id, grid_needed(*grid))
         };
         lines.extend(abridged(reruns.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
@@ -129,8 +134,8 @@ pub fn unresolved(Summary { reruns, advice, .. }: &Summary) -> String {
         let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
         if *grid > MAX_GRID {
             return format!(
-                "  fix: {of_case}{} should do; use a smaller box or a lighter particle{or_earlier}",
-                grid_of(*grid)
+                "  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}",
+                grid_needed(*grid)
             );
         }
         if *is_from_file {
@@ -225,9 +230,9 @@ pub fn cost(cost: &Cost) -> String {
     let early = cost.runs.iter().filter(|run| run.stops_unresolved).count();
     if early > 0 {
         lines.push(format!(
-            "{} should become unresolved; {} should hold them all",
+            "{} should become unresolved; to hold them all, {}",
             count(early, "run"),
-            grid_of(total.grid_needed)
+            grid_needed(total.grid_needed)
         ));
     }
     lines.join("\n") + "\n"

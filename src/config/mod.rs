@@ -210,6 +210,8 @@ impl Pipeline {
             Some(file) => {
                 let labels = check_wavefunction(file, &case, &seeds)?;
                 case.sigma8 = labels.get("sigma8");
+                case.settings.cosmology = labels.shaping(*cosmology);
+                case.settings.cosmology.validate()?;
                 (Source::File(file.clone()), labels.seed)
             }
             None if seeds.is_empty() => {

@@ -29,7 +29,8 @@ pub fn queue_bytes(runs: &[Run], device: Device) -> usize {
     (largest * side_by_side(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
 }
 
-/// One run's peak memory. The solver holds ψ and V̂, and a snapshot as much again while it is made.
+/// One run's peak memory. The solver holds ψ and V̂, and a snapshot or an estimate of the grid's error
+/// somewhat more again. An estimate may come while an earlier snapshot is still being written.
 pub(super) fn run_memory(case: &Case) -> f64 {
     let Settings { simulation, initial, store, .. } = &case.settings;
     let extra = store.fields.iter().map(|field| match field {
@@ -38,7 +39,8 @@ pub(super) fn run_memory(case: &Case) -> f64 {
         Field::Velocity => 4,
     });
     let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-    let reals = (8 + extra.sum::<usize>()).max(if is_particles { 12 } else { 0 });
+    let own = if case.scale_factors.len() > 1 { 10 } else { 8 };
+    let reals = (own + extra.sum::<usize>()).max(if is_particles { 12 } else { 0 });
     (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
 }
 

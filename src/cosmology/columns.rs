@@ -51,7 +51,9 @@ impl Columns {
         for (line, text) in lines() {
             let cells = cells(text);
             let own = are_numbers(&cells);
-            let is_row = own.first().is_some_and(|&is_number| is_number || own == pattern);
+            // A row of units may start with the 1 of `1 / Mpc`, and pandas numbers the columns that have no name.
+            let is_heading = own != pattern && (text.contains("pc") || text.starts_with(",0,1"));
+            let is_row = !is_heading && own.first().is_some_and(|&is_number| is_number || own == pattern);
             if !is_row && table.rows.is_empty() {
                 table.header.push(text.into());
             } else if !cells.is_empty() {
@@ -85,6 +87,13 @@ impl Columns {
         };
         self.rows.push(Row { line, values: cells.iter().zip(are_numbers).map(parse).try_collect()? });
         Ok(())
+    }
+
+    /// Whether a column holds the rows' own numbers, from 0 or 1.
+    pub fn counts_rows(&self, column: usize) -> bool {
+        let first = self.rows[0].values[column];
+        (first == 0.0 || first == 1.0)
+            && (0..).zip(&self.rows).all(|(index, row)| row.values[column] == first + f64::from(index))
     }
 
     pub fn is_text(&self, column: usize) -> bool {

@@ -8,6 +8,8 @@ use regex::{Captures, Regex};
 use super::columns::{Columns, KEY};
 use crate::error::{Error, Result};
 
+const NAME_THE_UNITS: &str = "name the columns with their units in its last line, as in `# k [h/Mpc]  P [(Mpc/h)^3]`";
+
 /// Compiles each pattern once.
 macro_rules! regex {
     ($pattern:expr) => {{
@@ -20,6 +22,8 @@ macro_rules! regex {
 pub struct Header {
     /// Each one that it gives as the table's.
     pub redshifts: Vec<f64>,
+    /// Whether its title says that the spectrum is not the linear one.
+    pub is_nonlinear: bool,
     /// One for each column; empty if no line names them.
     pub names: Vec<Name>,
     /// How many columns it numbers, where the rows have more or fewer.
@@ -34,6 +38,8 @@ pub struct Name {
     pub text: String,
     pub quantity: Option<Quantity>,
     pub logarithm: Option<Logarithm>,
+    /// As in `P(z=99)`.
+    pub redshift: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +48,7 @@ pub enum Quantity {
     Power,
     /// Δ² = k³P/2π².
     DimensionlessPower,
+    NonlinearPower,
     Transfer,
     /// The transfer function of all matter, among those of its parts.
     TotalTransfer,
@@ -72,18 +79,27 @@ impl Length {
 impl Header {
     pub fn of(table: &Columns) -> Result<Self> {
         let lines = table.header.iter().map(|line| plain(line)).collect_vec();
-        let names = lines.iter().rev().find_map(|line| names(line, table)).unwrap_or_default();
+        let names = Self::names_of(table);
         let numbered = lines.iter().map(|line| regex!(r"(^|[\s#,;])\d+:[a-z-]").find_iter(line).count()).max();
-        let mut redshifts = lines.iter().flat_map(|line| redshifts(line)).collect_vec();
+        // That of a start counts only where there is no other.
+        let stated = lines.iter().flat_map(|line| redshifts(line)).min_set_by_key(|&(_, is_of_start)| is_of_start);
+        let mut redshifts = stated.into_iter().map(|(redshift, _)| redshift).collect_vec();
         let column = names.iter().position(|name| name.quantity == Some(Quantity::Redshift));
         redshifts.extend(column.filter(|&column| !table.is_text(column)).map(|column| table.rows[0].values[column]));
         Ok(Self {
             redshifts,
+            is_nonlinear: lines
+                .iter()
+                .any(|line| regex!(r"non.?linear (matter )?(power|spectrum|p\(?k)").is_match(line)),
             stale_width: numbered.filter(|&count| count > 1 && count != table.width()),
             wavenumber_unit: unit(Quantity::Wavenumber, &names, &lines)?,
             power_unit: unit(Quantity::Power, &names, &lines)?,
             names,
         })
+    }
+
+    pub fn names_of(table: &Columns) -> Vec<Name> {
+        table.header.iter().rev().find_map(|line| names(&plain(line), table)).unwrap_or_default()
     }
 
     pub fn quantity(&self, column: usize) -> Option<Quantity> {
@@ -108,20 +124,34 @@ fn plain(line: &str) -> String {
         ("₁₀", "10"),
         ("δ", "delta"),
     ];
-    spellings.into_iter().fold(line, |line, (from, to)| line.replace(from, to))
+    let line = spellings.into_iter().fold(line, |line, (from, to)| line.replace(from, to));
+    let line = regex!(r"little.?h|h_?100").replace_all(&line, "h");
+    regex!(r"(?:comoving\s*|c)([kmg]pc)").replace_all(&line, "$1").into()
 }
 
-/// Those of `z = 127`, `redshift 127` or `a = 0.0078`, unless they date something else, such as σ8.
-fn redshifts(line: &str) -> impl Iterator<Item = f64> {
-    let pattern =
-        regex!(r"\b(?:(z\s*[=:]|redshift(?:\s+of)?\s*[=:]?)|a\s*=|scale.factor\s*[=:]?)\s*(\d*\.?\d+(?:e[+-]?\d+)?)");
-    line.split([',', ';']).flat_map(|clause| {
-        pattern.captures_iter(clause).filter_map(move |found| {
-            let before = &clause[..found.get_match().start()];
-            let is_other = regex!(r"sigma|σ|reion|normali[sz]ed to [^i]|equality|drag|recomb|growth").is_match(before);
-            let value: f64 = found[2].parse().ok().filter(|_| !is_other)?;
-            Some(if found.get(1).is_some() { value } else { 1.0 / value - 1.0 })
-        })
+/// Those of `z = 127`, `z_pk = 127`, `redshift,127`, `1+z = 128` or `a = 0.0078`, unless they date something
+/// else, such as σ8. Each comes with whether it is said to be that of a start.
+fn redshifts(line: &str) -> impl Iterator<Item = (f64, bool)> {
+    let pattern = regex!(
+        r"(?x)
+        (?: (?<plus_one> \(?1\s*\+\s*z\)?\s*= )
+          | (?<z> (?:\b|_) (?: z_?(?:pk|out|ini(?:t|tial)?|start)? | redshifts? (?:\(1\)|\s+of)? ) \s* [=:,;≈]? \s* \[? )
+          | \ba\s*= | scale.factor\s*[=:,;]? )
+        \s* (?<value> \d*\.?\d+(?:e[+-]?\d+)? ) (?<numbered> :[a-z])?"
+    );
+    pattern.captures_iter(line).filter_map(move |found| {
+        let whole = found.get_match();
+        let clause = line[..whole.start()].rsplit([',', ';']).next().unwrap_or_default();
+        let is_other =
+            regex!(r"sigma|σ|reion|normali[sz]ed to [^i]|equality|drag|recomb|growth|[/.]\w*$").is_match(clause);
+        let value: f64 = found["value"].parse().ok().filter(|_| !is_other && found.name("numbered").is_none())?;
+        let redshift = match (found.name("plus_one"), found.name("z")) {
+            (Some(_), _) => value - 1.0,
+            (_, Some(_)) => value,
+            _ => 1.0 / value - 1.0,
+        };
+        let is_of_start = regex!(r"start|z_?ini").is_match(&format!("{clause}{}", whole.as_str()));
+        (0.0..=1e4).contains(&redshift).then_some((redshift, is_of_start))
     })
 }
 
@@ -129,10 +159,10 @@ fn redshifts(line: &str) -> impl Iterator<Item = f64> {
 fn names(line: &str, table: &Columns) -> Option<Vec<Name>> {
     let line = regex!(r"^[\s#%!/]*(columns?\s*[:=]|fields\s*[:=])?").replace(line, "");
     let cells = |gap: char| line.split(gap).map(str::trim).filter(|cell| !cell.is_empty()).map(String::from).collect();
-    let is_index = table.is_text(0) || table.rows.windows(2).all(|rows| rows[1].values[0] - rows[0].values[0] == 1.0);
+    let index = (0..table.width()).find(|&column| table.counts_rows(column)).or(table.is_text(0).then_some(0));
     [cells(';'), cells(','), cells('\t'), spaced_names(&line)].into_iter().find_map(|mut cells: Vec<String>| {
-        if is_index && cells.len() + 1 == table.width() {
-            cells.insert(0, "index".into());
+        if let Some(column) = index.filter(|_| cells.len() + 1 == table.width()) {
+            cells.insert(column, "index".into());
         }
         let names = cells.into_iter().map(Name::new).collect_vec();
         let has_wavenumber = names.iter().any(|name| name.quantity == Some(Quantity::Wavenumber));
@@ -167,8 +197,9 @@ impl Name {
             _ => Logarithm::Decimal,
         });
         let patterns = [
-            (regex!(r"(?-u:\b|_|^p)(nl|non.?lin|halofit|err|sigma)"), None),
-            (regex!(r"^(delta_?\^?2|k\^?3.*(pi|π))"), Some(Quantity::DimensionlessPower)),
+            (regex!(r"(?-u:\b|_|^p)(err|sigma)"), None),
+            (regex!(r"(?-u:\b|_|^pk?)(nl|non.?lin|halofit)"), Some(Quantity::NonlinearPower)),
+            (regex!(r"^((delta|d)_?(\^?2|sq)|k\^?3.*(pi|π))"), Some(Quantity::DimensionlessPower)),
             (regex!(r"^(kh?|wave_?numbers?)($|[^a-z0-9^])"), Some(Quantity::Wavenumber)),
             (regex!(r"^(pk?(lin|mm?)?|(matter.?)?power)($|[^a-z0-9])"), Some(Quantity::Power)),
             (regex!(r"^(d_tot|total|-?t_tot/k2)$"), Some(Quantity::TotalTransfer)),
@@ -177,7 +208,8 @@ impl Name {
             (regex!(r"^(index|unnamed: 0)$"), Some(Quantity::Index)),
         ];
         let quantity = patterns.into_iter().find(|(pattern, _)| pattern.is_match(&parts[2])).and_then(|found| found.1);
-        Self { text, quantity, logarithm }
+        let redshift = redshifts(&text).next().map(|(redshift, _)| redshift);
+        Self { text, quantity, logarithm, redshift }
     }
 }
 
@@ -212,6 +244,10 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
         if regex!(r"(^|[^a-z])k[/_]?h($|[^a-z0-9])").is_match(text) {
             return Ok(Some(Length { mpc: own.map_or(1.0, |own| own.mpc), is_over_h: true }));
         }
+        if own.is_some_and(|own| !own.is_over_h) && regex!(r"(^|[^a-z])h([^a-z]|$)").is_match(text) {
+            let problem = format!("the unit in the header's {text:?} is not understood");
+            return Err(Error::setting(KEY, problem, NAME_THE_UNITS));
+        }
         if own.is_some() {
             return Ok(own);
         }
@@ -219,8 +255,11 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
     let fits = |line: &str, unit: &Captures| {
         let whole = unit.get_match();
         let (before, after) = (&line[..whole.start()], &line[whole.end()..]);
-        // As in `k_pivot = 0.05/Mpc` or `km/s/Mpc`, and not as in `k from 0.01 to 100 h/Mpc`.
-        let is_a_value = regex!(r"[=:]\s*[\d.e+-]+\s*[(\[]?$|km.{0,6}$").is_match(before)
+        // As in `pivot 0.05/Mpc` or `km/s/Mpc`, and not as in `k from 0.01 to 100 h/Mpc`. CLASS explains CAMB's units.
+        let follows_a_number =
+            regex!(r"(^|[\s=:])\d[\d.e+-]*\s*[(\[]?$").is_match(before) && !regex!(r"\bto\s+\S+\s*$").is_match(before);
+        let is_a_value = follows_a_number
+            || regex!(r"km.{0,6}$|(pivot|volume|divided by)[^,;]*$").is_match(before)
             || regex!(r"^[)\]\s]*=\s*\d").is_match(after);
         let exponents = ["exponent", "outer"].map(|group| unit.name(group).map_or("", |found| found.as_str())).concat();
         let is_inverse = unit.name("over").is_some() || exponents.contains("-1") || exponents.contains("inv");
@@ -229,12 +268,15 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
     };
     let found = lines.iter().flat_map(|line| units(line).filter(|unit| fits(line, unit)));
     match found.dedup_by(|a, b| length(a) == length(b)).take(2).collect_vec()[..] {
-        [] => Ok(None),
+        [] => {
+            let lacks_h = lines.iter().any(|line| regex!(r"(without|no) (factors? of )?h\b").is_match(line));
+            Ok(lacks_h.then_some(Length { mpc: 1.0, is_over_h: false }))
+        }
         [ref only] => Ok(Some(length(only))),
         [ref first, ref second, ..] => Err(Error::setting(
             KEY,
             format!("the table's header gives two units, {:?} and {:?}", &first[0], &second[0]),
-            "name the columns with their units in its last line, as in `# k [h/Mpc]  P [(Mpc/h)^3]`",
+            NAME_THE_UNITS,
         )),
     }
 }
@@ -267,6 +309,9 @@ mod tests {
             "# k [1/(Mpc/h)]  P [Mpc**3 h**-3]",
             "# H0 = 70 km/s/Mpc, k_pivot = 0.05 Mpc^-1\n# k is in hMpc^-1, and P in (Mpc / h)^3",
             "k,P\nh/Mpc,(Mpc/h)^3",
+            "# k [h/cMpc] P [h^-3 cMpc^3]",
+            "# k [littleh / Mpc] P [Mpc3 / littleh3]",
+            "# for k=1e-05 to 1.1 h/Mpc,\n# quantities divided by -k^2 with k in Mpc^-1\n# P in (Mpc/h)^3",
         ];
         let plain = [
             "# k [1/Mpc]  P [Mpc^3]",
@@ -275,20 +320,45 @@ mod tests {
             "k_invMpc,P_Mpc3",
             "k (Mpc⁻¹)\tP (Mpc³)",
             "# k in Mpc-1   P in Mpc3",
+            "k P\n1 / Mpc Mpc3",
+            "# all in Mpc units, without h",
             "# a box of 1 Mpc/h, h = 0.7\n# column 1: k per Mpc\n# column 2: P (Mpc**3)",
         ];
         over_h.into_iter().for_each(|text| assert_eq!(lengths(text), [Some(1.0); 2], "{text}"));
         plain.into_iter().for_each(|text| assert_eq!(lengths(text), [Some(0.5); 2], "{text}"));
         assert_eq!(lengths("# k [h/kpc]  P [Mpc^3]"), [Some(1e-3), Some(0.5)]);
-        assert_eq!(lengths("# k_pivot [1/Mpc] = 0.05\n# k P"), [None; 2]);
+        for text in ["# k_pivot [1/Mpc] = 0.05\n# k P", "# pivot scale 0.05 Mpc^-1", "# a box of 1e6 Mpc^3"] {
+            assert_eq!(lengths(text), [None; 2], "{text}");
+        }
     }
 
     #[test]
     fn only_the_tables_own_redshift_is_taken() {
-        for text in ["# at z=127", "Redshift: 127", "# P(k, z = 127.0), sigma8(z=0) = 0.8", "# a = 7.8125e-3"] {
+        let spellings = [
+            "# at z=127",
+            "Redshift: 127",
+            "redshift,127",
+            "# P(k, z = 127.0), sigma8(z=0) = 0.8",
+            "# a = 7.8125e-3",
+            "# z_pk = 127",
+            "# transfer_redshift(1) = 127",
+            "# redshifts = [127]",
+            "# 1+z = 128",
+            "# z ≈ 127, for runs that start at z = 49",
+            "# z_start=127",
+            "k P_z127",
+        ];
+        for text in spellings {
             assert_eq!(header(text).redshifts, [127.0], "{text}");
         }
-        for text in ["# z_reio = 7.7", "# sigma8 = 0.8 at z = 0", "# reionization redshift = 7.7", "# m_a = 1e-22"] {
+        for text in [
+            "# z_reio = 7.7",
+            "# sigma8 = 0.8 at z = 0",
+            "# reionization redshift = 7.7",
+            "# m_a = 1e-22",
+            "# A = 2.2e-9",
+            "# from out/pk_z1.dat",
+        ] {
             assert!(header(text).redshifts.is_empty(), "{text}");
         }
     }

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use super::columns::{Columns, KEY};
 use super::header::Header;
-use super::{Cosmology, LinearGrowth, TableSettings, builtin, integrate};
+use super::{Cosmology, Layout, LinearGrowth, TableSettings, builtin, integrate};
 use crate::error::{Error, Result};
 
 pub(super) const DEFAULT_SIGMA8: f64 = 0.8;
@@ -39,18 +39,25 @@ impl Spectrum {
 
     pub fn from_table(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
         let table = Columns::read(&settings.file)?;
-        let spectrum = Self::from_columns(cosmology, settings, &table, &Header::of(&table)?)?;
+        let spectrum =
+            match Header::of(&table).and_then(|header| Self::from_columns(cosmology, settings, &table, &header)) {
+                Err(refusal) if settings.allow_unusual => {
+                    Self::ignoring_header(cosmology, settings, &table).or(Err(refusal))
+                }
+                read => read,
+            }?;
         Ok(Self { table_a: Some(1.0 / (1.0 + settings.redshift)), ..spectrum })
     }
 
     /// As datasets of format 1 took it: in Mpc/h whatever its header says, and growing as cold matter does.
     pub fn from_table_of_format_1(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
-        let table = Columns::read(&settings.file)?;
-        let header = match settings.is_transfer() {
-            true => Header { names: Header::of(&table).unwrap_or_default().names, ..Header::default() },
-            false => Header::default(),
-        };
-        Self::from_columns(cosmology, settings, &table, &header)
+        Self::ignoring_header(cosmology, settings, &Columns::read(&settings.file)?)
+    }
+
+    /// But for where CLASS says that its total is.
+    fn ignoring_header(cosmology: Cosmology, settings: &TableSettings, table: &Columns) -> Result<Self> {
+        let names = if settings.layout == Some(Layout::ClassTransfer) { Header::names_of(table) } else { Vec::new() };
+        Self::from_columns(cosmology, settings, table, &Header { names, ..Header::default() })
     }
 
     fn from_columns(cosmology: Cosmology, settings: &TableSettings, table: &Columns, header: &Header) -> Result<Self> {
@@ -151,7 +158,6 @@ pub fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cosmology::Layout;
 
     /// That of the tables in `data/`.
     const AXIONCAMB: Cosmology =

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Cosmology;
-use super::columns::{Columns, refuse};
+use super::columns::{Columns, KEY, refuse};
 use super::header::{Header, Logarithm, Quantity};
 use crate::error::{Error, Result, check_range};
 
@@ -30,7 +30,7 @@ pub struct TableSettings {
     /// Whether to apply the fuzzy cutoff, for a table of cold matter, as in `fuzzy_cutoff = true`.
     #[serde(default)]
     pub fuzzy_cutoff: bool,
-    /// Takes a table whose amplitude, cutoff or spacing would be refused, as in `allow_unusual = true`.
+    /// Takes a table whose amplitude, cutoff, spacing or header would be refused, as in `allow_unusual = true`.
     #[serde(default)]
     pub allow_unusual: bool,
 }
@@ -64,7 +64,8 @@ impl TableSettings {
     pub(super) fn points(&self, table: &Columns, header: &Header, cosmology: &Cosmology) -> Result<Vec<(f64, f64)>> {
         check_range("initial.spectrum.redshift", self.redshift, 0.0..=1e4, "give the table's own redshift")?;
         let columns = self.columns(table, header)?;
-        self.check_redshift(header)?;
+        self.check_redshift(header, columns[1])?;
+        check_linear(header, columns[1])?;
         let [to_wavenumber, to_value] = [self.decoding(header, columns[0])?, self.decoding(header, columns[1])?];
         // One unit alone stands for both.
         let [k_unit, power_unit] =
@@ -104,11 +105,13 @@ impl TableSettings {
         Ok(points)
     }
 
-    fn check_redshift(&self, header: &Header) -> Result<()> {
+    fn check_redshift(&self, header: &Header, column: usize) -> Result<()> {
         let agrees = |redshift: &f64| ((1.0 + redshift) / (1.0 + self.redshift) - 1.0).abs() < 3e-3;
-        match header.redshifts.first() {
+        let of_column = header.names.get(column).and_then(|name| name.redshift);
+        let redshifts = if of_column.is_some() { of_column.as_slice() } else { &header.redshifts };
+        match redshifts.first() {
             // A header that does not fit the rows was copied from another table.
-            Some(stated) if !header.redshifts.iter().any(agrees) && header.stale_width.is_none() => {
+            Some(stated) if !redshifts.iter().any(agrees) && header.stale_width.is_none() => {
                 let stated = (stated * 1e3).round() / 1e3;
                 Err(Error::setting(
                     "initial.spectrum.redshift",
@@ -140,7 +143,10 @@ impl TableSettings {
 
     /// That of k and that of the values, counted from 0.
     fn columns(&self, table: &Columns, header: &Header) -> Result<[usize; 2]> {
-        let is_label = |column| matches!(header.quantity(column), Some(Quantity::Index | Quantity::Redshift));
+        let is_label = |column| match header.quantity(column) {
+            Some(quantity) => matches!(quantity, Quantity::Index | Quantity::Redshift),
+            None => table.counts_rows(column) && table.rows[0].values[column] == 0.0,
+        };
         let mut others = (0..table.width()).filter(|&column| !table.is_text(column) && !is_label(column)).collect_vec();
         if others.len() < 2 {
             return Err(refuse(table.rows[0].line, "found one column of numbers", "give k and P(k) on each line"));
@@ -205,6 +211,18 @@ impl TableSettings {
             _ => mismatch("axionCAMB writes 9, with a growth rate in the 8th; try \"camb-transfer\", or set `column`"),
         }
     }
+}
+
+fn check_linear(header: &Header, column: usize) -> Result<()> {
+    let is_named_linear = header.names.get(column).is_some_and(|name| name.text.contains("lin"));
+    if header.quantity(column) == Some(Quantity::NonlinearPower) || (header.is_nonlinear && !is_named_linear) {
+        return Err(Error::setting(
+            KEY,
+            "the table's header says that its spectrum is nonlinear",
+            "give the linear one",
+        ));
+    }
+    Ok(())
 }
 
 /// The only one of the `others` than k's, or the only one that the header names as P or else as Δ².

@@ -1,11 +1,11 @@
 //! Making an output folder, or adding to one, before any run is written.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::{Claim, Dataset, Manifest, Run};
+use super::{Case, Claim, Dataset, Manifest, Run};
 use crate::catalog::{Row, RunRow, SnapshotRow, TRAINING_DATASET};
 use crate::error::{At, Error, Result};
 use crate::{durable, seal};
@@ -43,8 +43,14 @@ impl Dataset {
             }
             (None, _) => Manifest::new(Vec::new()),
         };
-        if !planned.cases.is_empty() && !Claim::is_shared(self, WRITERS) {
-            self.forget_unstarted(&mut manifest);
+        let is_in_use = Claim::is_shared(self, WRITERS);
+        // This version migrates a folder before it takes that claim.
+        if is_in_use && manifest.psistream_format == 1 && self.manifest()?.psistream_format == 1 {
+            let problem = format!("an earlier version of psistream is writing {folder}");
+            return Err(Error::input(problem, "let it end, or stop it; nothing was changed"));
+        }
+        if !planned.cases.is_empty() && !is_in_use {
+            self.forget_unstarted(&mut manifest, planned);
         }
         self.review_revisions(&mut manifest);
         manifest
@@ -61,17 +67,22 @@ impl Dataset {
     }
 
     /// Runs that an earlier command listed but never began must not bind the next: it may be the
-    /// very command that corrects their settings.
-    fn forget_unstarted(&self, manifest: &mut Manifest) {
-        let has_begun = |run: &&Run| {
-            self.tables(run).iter().any(|file| file.path.exists())
-                || self.restart_path(run).exists()
-                || self.group(run).has_first_shard()
-        };
+    /// very command that corrects their settings. Cases that are planned again stay beside those that have begun,
+    /// and so keep the same revision of the spectrum.
+    fn forget_unstarted(&self, manifest: &mut Manifest, planned: &Manifest) {
         let runs = manifest.runs();
-        let begun: HashSet<_> = runs.iter().filter(has_begun).map(|run| &run.id).collect();
+        let begun: HashSet<_> = runs.iter().filter(|run| self.has_begun(run)).map(|run| &run.id).collect();
         manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
-        manifest.cases.retain(|entry| !entry.runs.is_empty());
+        let planned: HashMap<_, _> = planned.cases.iter().map(|entry| (&entry.case.name, &entry.case)).collect();
+        let is_planned =
+            |case: &Case| planned.get(&case.name).is_some_and(|planned| planned.physics() == case.physics());
+        manifest.cases.retain(|entry| !entry.runs.is_empty() || (!begun.is_empty() && is_planned(&entry.case)));
+    }
+
+    fn has_begun(&self, run: &Run) -> bool {
+        self.tables(run).iter().any(|file| file.path.exists())
+            || self.restart_path(run).exists()
+            || self.group(run).has_first_shard()
     }
 
     /// Creates or extends the folder, brings it to today's format, and returns its manifest. From then
@@ -81,7 +92,8 @@ impl Dataset {
     pub fn adopt(&self, additions: &Additions, is_stopping: &dyn Fn() -> bool) -> Result<Manifest> {
         let _claim = Claim::wait(self, "_manifest", is_stopping)?;
         let mut manifest = self.extended(additions.manifest)?;
-        // The manifest comes first, since a folder with anything else and no manifest is foreign.
+        // The manifest comes first, since a folder with anything else and no manifest is foreign. One of
+        // format 1 is saved by its migration, which needs the inputs.
         if manifest.psistream_format == super::FORMAT_VERSION {
             self.save_manifest(&manifest)?;
         }
@@ -89,7 +101,7 @@ impl Dataset {
             self.copy_input(case, additions.inputs)?;
         }
         self.migrate(&mut manifest)?;
-        manifest.cases.iter().try_for_each(|entry| self.mend_spectrum(&entry.case))?;
+        manifest.cases.iter().try_for_each(|entry| self.mend_spectrum(entry))?;
         if let Some(record) = additions.record {
             durable::update(&self.path.join(RECORD), &seal::text(record))?;
         }

@@ -106,6 +106,11 @@ impl Case {
         self.settings.initial.as_ref().map_or(self.scale_factors[0], Initial::scale_factor)
     }
 
+    /// Whether its runs are drawn from a spectrum, and neither read from a file nor imported.
+    pub fn is_drawn(&self) -> bool {
+        self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
+    }
+
     pub fn stores_start(&self) -> bool {
         self.scale_factors[0] <= self.start() * (1.0 + 1e-9)
     }
@@ -148,6 +153,9 @@ impl Case {
             "store.restart_seconds",
         ];
         flat.retain(|key, _| !free.iter().any(|free| key.starts_with(free)));
+        if !self.is_drawn() {
+            flat.retain(|key, _| !["cosmology.omega_b", "cosmology.n_s"].contains(&key.as_str()));
+        }
         flat.insert("simulation.scale_factors".into(), self.scale_factors.clone().into());
         if let Some(hash) = &self.input_sha256 {
             let key = flat.keys().find(|key| key.ends_with(".file")).map_or("input".into(), String::clone);

@@ -80,7 +80,7 @@ impl Import {
     fn entry(&self, files: &[(usize, &Listed)]) -> Result<Entry> {
         let first = files[0].1;
         let (mut header, mut hashes) = (numpy::inspect(&first.file)?, String::new());
-        let (mut seed, mut sigma8) = (first.seed, self.cosmology.sigma8);
+        let (mut seed, mut cosmology) = (first.seed, self.cosmology);
         for (position, &(index, listed)) in files.iter().enumerate() {
             let key = |name: &str| format!("snapshot.{index}.{name}");
             check_range(&key("a"), listed.a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
@@ -108,10 +108,11 @@ impl Import {
             // All of it, so that a bad file is found before the folder is touched.
             let grid = Grid::new(own.n, self.box_mpc_h);
             let blame = |error: Error| error.blaming(&key("file"));
-            let cosmology = Cosmology { sigma8, ..self.cosmology };
             let labels =
                 Labels::read_agreeing(&listed.file, listed.a, grid.box_size, &cosmology, seed).map_err(blame)?;
-            (seed, sigma8) = (labels.seed, labels.get("sigma8"));
+            seed = labels.seed;
+            cosmology = Cosmology { sigma8: labels.get("sigma8"), ..labels.shaping(cosmology) };
+            cosmology.validate()?;
             let read = match own.precision {
                 Precision::F32 => numpy::read_wavefunction::<f32>(&listed.file, grid).map(drop),
                 Precision::F64 => numpy::read_wavefunction::<f64>(&listed.file, grid).map(drop),
@@ -132,9 +133,14 @@ impl Import {
             swept: ["simulation.scale_factors", "simulation.grid", "simulation.precision", "input"]
                 .map(String::from)
                 .into(),
-            settings: Settings { cosmology: self.cosmology, simulation, initial: None, store },
+            settings: Settings {
+                cosmology: Cosmology { sigma8: self.cosmology.sigma8, ..cosmology },
+                simulation,
+                initial: None,
+                store,
+            },
             scale_factors,
-            sigma8,
+            sigma8: cosmology.sigma8,
             input_sha256: Some(crate::hash::of(hashes.as_bytes())),
             spectrum_revision: SPECTRUM_REVISION,
             id: None,

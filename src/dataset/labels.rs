@@ -40,8 +40,9 @@ impl Labels {
     /// Those that the file has.
     pub fn read(path: &Path) -> Result<Self> {
         let mut labels = Self::default();
-        for (name, scalar) in numpy::read_scalars(path, &[&NAMES[..], &["seed", "resolved"]].concat())? {
+        for (name, scalar) in numpy::read_scalars(path, &[&NAMES[..], &["redshift", "seed", "resolved"]].concat())? {
             match (name, scalar) {
+                ("redshift", _) => labels.add("a", 1.0 / (1.0 + scalar.real()), path)?,
                 ("resolved", _) => labels.is_unresolved = scalar.real() == 0.0,
                 ("seed", Scalar::Whole(seed)) => labels.seed = Some(seed),
                 ("seed", Scalar::Real(seed)) if seed == seed as u64 as f64 => labels.seed = Some(seed as u64),
@@ -55,13 +56,16 @@ impl Labels {
         Ok(labels)
     }
 
-    /// The same, unless they contradict how the file would be used. The result has the `seed` of either.
+    /// The same, unless they contradict how the file would be used. What only shaped its spectrum is the file's
+    /// own where the settings leave it out, and so is the seed.
     pub fn read_agreeing(path: &Path, a: f64, box_size: f64, cosmology: &Cosmology, seed: Option<u64>) -> Result<Self> {
-        let mut labels = Self::read(path)?;
-        Self::of(a, box_size, cosmology)
-            .values
-            .into_iter()
-            .try_for_each(|(name, value)| labels.add(name, value, path))?;
+        let (mut labels, defaults) = (Self::read(path)?, Self::of(a, box_size, &Cosmology::default()));
+        for (name, value) in Self::of(a, box_size, cosmology).values {
+            let is_left_out = ["omega_b", "n_s"].contains(&name) && defaults.get(name) == Some(value);
+            if !(is_left_out && labels.get(name).is_some()) {
+                labels.add(name, value, path)?;
+            }
+        }
         if let Some((own, given)) = labels.seed.zip(seed).filter(|(own, given)| own != given) {
             let problem =
                 format!("{} says that its seed is {own}, but it would be used as seed {given}", path.display());
@@ -71,6 +75,12 @@ impl Labels {
             ));
         }
         Ok(Self { seed: labels.seed.or(seed), ..labels })
+    }
+
+    /// `cosmology`, with the baryons and the slope that these labels give.
+    pub fn shaping(&self, cosmology: Cosmology) -> Cosmology {
+        let omega_b = self.get("omega_b").unwrap_or(cosmology.omega_b);
+        Cosmology { omega_b, n_s: self.get("n_s").unwrap_or(cosmology.n_s), ..cosmology }
     }
 
     pub fn scalars(&self) -> Vec<(&'static str, Scalar)> {

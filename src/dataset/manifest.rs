@@ -33,15 +33,14 @@ impl Manifest {
     }
 
     /// A dataset may come from someone else, so its settings are checked, and so are its ids, which become paths.
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let manifest: Self = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        for Entry { case, runs } in &manifest.cases {
+    fn validate(&self) -> Result<(), String> {
+        for Entry { case, runs } in &self.cases {
             case.validate().map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
             if let Some(id) = runs.iter().map(|run| &run.id).chain(&case.id).find(|id| !is_plain_name(id)) {
                 return Err(format!("{id:?} is no id"));
             }
         }
-        Ok(manifest)
+        Ok(())
     }
 
     /// By seed and then by id, however the pipeline file listed them.
@@ -123,6 +122,7 @@ impl Manifest {
             if let Some(&index) = known.get(name) {
                 let held = &mut self.cases[index];
                 compare(held.case.physics(), entry.case.physics(), &[])?;
+                held.check_seeds(entry)?;
                 held.case.settings = entry.case.settings.clone();
                 held.runs = held.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
             } else {
@@ -136,6 +136,25 @@ impl Manifest {
             }
         }
         Ok(())
+    }
+}
+
+impl Entry {
+    /// The seed decides the split, so a run has one, and so has the universe in a file.
+    fn check_seeds(&self, planned: &Self) -> Result<(), String> {
+        if self.case.is_drawn() {
+            return Ok(());
+        }
+        let (Some(held), Some(planned)) = (self.runs.first(), planned.runs.first()) else { return Ok(()) };
+        // Format 1 gave seed 0 to every file that had none.
+        let is_unseeded = |run: &RunKey| run.id == planned.id && run.seed == 0 && self.case.settings.initial.is_some();
+        match self.runs.contains(planned) || self.runs.iter().any(is_unseeded) {
+            true => Ok(()),
+            false => Err(format!(
+                "\n  {} has seed {} there, and would be {} with seed {} here",
+                held.id, held.seed, planned.id, planned.seed
+            )),
+        }
     }
 }
 
@@ -160,22 +179,15 @@ impl Dataset {
         let path = self.path.join(FILE);
         let Some(bytes) = durable::read(&path)? else { return Ok(None) };
         let format = serde_json::from_slice(&bytes).ok().map(|version: Version| version.psistream_format);
-        let seal = seal::check(&bytes);
-        let manifest = match format {
-            Some(format) if format > FORMAT_VERSION => {
-                let problem =
-                    format!("{} has format {format}, and this version reads up to {FORMAT_VERSION}", path.display());
-                return Err(Error::input(problem, "upgrade psistream"));
-            }
-            None if seal == Seal::Absent => {
-                let problem = format!("{} is damaged, or not psistream's", path.display());
-                return Err(Error::input(problem, "restore it, or use another folder"));
-            }
-            _ if seal == Seal::Intact || (format, seal) == (Some(1), Seal::Absent) => Manifest::parse(&bytes),
-            _ => Err(seal::BROKEN.into()),
-        };
-        let fix = "restore it; or remove it, and repeat each command that made the folder, which keep the runs there";
-        manifest.map(Some).at(&path).map_err(|error| error.with_fix(fix))
+        if format.is_none() && seal::check(&bytes) == Seal::Absent {
+            let problem = format!("{} is damaged, or not psistream's", path.display());
+            return Err(Error::input(problem, "restore it, or use another folder"));
+        }
+        let read = seal::parse_json(&bytes, format, FORMAT_VERSION, &path);
+        let fix = "restore it; or move it elsewhere and repeat each command that made the folder, which keep the runs \
+                   unless version 0.1.0 made them";
+        read.and_then(|manifest: Manifest| manifest.validate().at(&path).map(|()| Some(manifest)))
+            .map_err(|error| error.with_fix(fix))
     }
 
     pub(super) fn save_manifest(&self, manifest: &Manifest) -> Result<()> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Case, Dataset, Entry, FORMAT_VERSION, Manifest, Run, SPECTRUM_REVISION};
 use crate::catalog::{FOREIGN, Row, RunRow, SnapshotRow, SpectrumRow};
+use crate::durable;
 use crate::error::{At, Result};
 
 impl Dataset {
@@ -45,7 +46,7 @@ impl Dataset {
         let before = manifest.runs();
         for Entry { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             *case = case.clone().with_id();
-            if case.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none()) {
+            if case.is_drawn() {
                 self.keep_spectrum(case)?;
             }
         }
@@ -56,6 +57,8 @@ impl Dataset {
 
     /// What is damaged or foreign is left as it is, for `verify` to name.
     fn migrate_run(&self, old: &Run, new: &Run) -> Result<()> {
+        // A file that cannot be read just now is neither, and stops the migration.
+        self.tables(old).iter().try_for_each(|file| durable::read(&file.path).map(drop))?;
         if old.case.id.is_some() || self.check_settings_of_format_1(old).is_err() {
             return Ok(());
         }

@@ -19,7 +19,7 @@ mod verify;
 mod writer;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -48,6 +48,7 @@ pub struct Dataset {
     pub catalog: Catalog,
     /// Held from the time that this process may write here.
     lease: Arc<OnceLock<Claim>>,
+    preparing: Arc<Mutex<()>>,
 }
 
 /// How far a run has come.
@@ -78,7 +79,7 @@ impl Row for OutcomeColumns {
 
 impl Dataset {
     pub fn at(path: &Path) -> Self {
-        Self { path: path.into(), catalog: Catalog::of(path), lease: Arc::default() }
+        Self { path: path.into(), catalog: Catalog::of(path), lease: Arc::default(), preparing: Arc::default() }
     }
 
     /// Fails if the folder that this process adopted has been removed, since another may now have its name.

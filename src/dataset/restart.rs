@@ -37,7 +37,9 @@ impl Dataset {
     pub(super) fn load_restart(&self, run: &Run) -> Option<Restart> {
         let path = self.restart_path(run);
         let own = |bundle: Option<Bundle<Header>>| match bundle {
-            Some(bundle) if run.case.id.is_some() && bundle.header.3 != run.case.id => Err(FOREIGN).at(&path),
+            Some(Bundle { header: Header(.., case), .. }) if run.case.id.is_some() && case != run.case.id => {
+                Err(FOREIGN).at(&path)
+            }
             bundle => Ok(bundle),
         };
         let Bundle { header: Header(_, state, tally, _), mut parts } = Bundle::read(&path)

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Case, Dataset, Run, SPECTRUM_REVISION};
+use super::{Case, Dataset, Entry, Run, RunKey, SPECTRUM_REVISION};
 use crate::analysis::{Gravity, contrast};
+use crate::catalog::{Row, RunRow};
 use crate::cosmology::Spectrum;
 use crate::durable::{self, Commit, Writing};
 use crate::error::{At, Error, Result};
@@ -68,6 +69,8 @@ impl Dataset {
 
     /// The same for a run that is about to be made here, in a folder that has just been adopted.
     pub fn prepare_source(&self, case: &Case) -> Result<Source> {
+        // Runs of one case begin together, and only the first need write its spectrum.
+        let _turn = self.preparing.lock().expect("no panic holds it");
         match case.settings.initial.as_ref().and_then(|initial| initial.file.as_ref()) {
             Some(file) => Ok(Source::File(self.path.join(file))),
             None => self.keep_spectrum(case).map(Source::Spectrum),
@@ -75,11 +78,20 @@ impl Dataset {
     }
 
     /// Checks the case's copy of its input file, and its spectrum.
-    pub(super) fn verify_source(&self, case: &Case) -> Result<()> {
+    pub(super) fn verify_source(&self, entry: &Entry) -> Result<()> {
+        let case = &entry.case;
         if case.input().is_some_and(|input| input.is_relative()) {
             self.checked_input(case)?;
         }
-        self.kept_spectrum(case).map(drop)
+        self.check_spectrum(entry)
+    }
+
+    /// It is written before a case's first run has any row.
+    fn check_spectrum(&self, Entry { case, runs }: &Entry) -> Result<()> {
+        let Some(path) = self.spectrum_path(case).filter(|_| case.is_drawn()) else { return Ok(()) };
+        let has_rows = |run: &RunKey| self.catalog.file(RunRow::TABLE, &run.id, None).path.exists();
+        let is_needed = !path.exists() && runs.iter().any(has_rows);
+        if self.kept_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
     }
 
     fn checked_input(&self, case: &Case) -> Result<Option<PathBuf>> {
@@ -126,8 +138,8 @@ impl Dataset {
         durable::write(&path, &seal::text(&spectrum.to_text(1.0 / case.start() - 1.0))).map(|()| spectrum)
     }
 
-    pub(super) fn mend_spectrum(&self, case: &Case) -> Result<()> {
-        if self.kept_spectrum(case).is_err() { self.keep_spectrum(case).map(drop) } else { Ok(()) }
+    pub(super) fn mend_spectrum(&self, entry: &Entry) -> Result<()> {
+        self.check_spectrum(entry).or_else(|_| self.keep_spectrum(&entry.case).map(drop))
     }
 
     /// From the settings and the folder's copy of the table, as the case's revision reads them.
@@ -184,5 +196,59 @@ impl Source {
             itertools::izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
         let max_potential = largest(&fft.inverse_real(phase)) / cosmology.carrier(a);
         Ok(Flow::new(a, wavenumbers.collect(), &fft.inverse_real(contrast), max_potential, jeans))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::cosmology::Cosmology;
+    use crate::dataset::{Producer, Settings};
+    use crate::field::Device;
+    use crate::initial::Realization;
+    use crate::solver::Simulation;
+    use crate::store::Storage;
+
+    /// The time left is taken from this share.
+    #[test]
+    fn the_forecast_follows_the_work_that_a_run_has_done() {
+        let cosmology = Cosmology { h: 0.7, omega_b: 0.045, ..Cosmology::default() };
+        let scale_factors: Vec<_> = (1..=8).map(|i| 0.01 * f64::from(i)).collect();
+        for steps in [None, Some(400)] {
+            let scale_factors = &scale_factors[if steps.is_some() { 7 } else { 0 }..];
+            let simulation = Simulation { steps, accuracy: 2.0, ..Simulation::new(1.0, 64, scale_factors.into()) };
+            let settings = Settings {
+                cosmology,
+                simulation: simulation.clone(),
+                initial: Some(Initial::default()),
+                store: Storage::default(),
+            };
+            let case = Case {
+                name: String::new(),
+                swept: Vec::new(),
+                settings,
+                scale_factors: scale_factors.into(),
+                sigma8: None,
+                input_sha256: None,
+                spectrum_revision: SPECTRUM_REVISION,
+                id: None,
+            };
+            let source = Dataset::at(Path::new("")).source(&case).unwrap();
+            let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
+            let forecast = source.flow(&run).unwrap().forecast(cosmology, &simulation, scale_factors);
+            let mut producer = Producer::new(run, &source, None, Device::Cpu).unwrap().owing(usize::MAX);
+            let (mut course, mut work) = (Vec::new(), 0.0);
+            while !producer.has_reached(scale_factors.len() - 1) {
+                let before = producer.state().steps;
+                producer.advance(scale_factors.len() - 1, Duration::from_micros(20)).unwrap();
+                work += (producer.state().steps - before) as f64 * (producer.state().side as f64).powi(3);
+                course.push((producer.state().a, work));
+            }
+            let worst =
+                course.iter().map(|&(a, done)| (forecast.share_done(a) - done / work).abs()).fold(0.0, f64::max);
+            assert!(worst < 0.2, "{steps:?}: {worst}");
+        }
     }
 }

@@ -42,7 +42,7 @@ pub struct Verdict {
 pub fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verdict> {
     let runs = manifest.runs();
     let mut verdict = Verdict { runs: runs.len(), ..Verdict::default() };
-    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_source(&entry.case).err());
+    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_source(entry).err());
     verdict.findings.extend(sources.map(|error| error.to_string()).unique());
     // Reading is threaded within a snapshot, so only small ones are worth taking side by side.
     let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(1);

@@ -1,6 +1,6 @@
 //! `model.json`: all that is needed to use the weights, and what they were trained on.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::paper::{Paper, Scaling};
 use super::settings::{Architecture, SplitBy, Task, Train};
 use super::split::{Part, Split};
 use crate::dataset::{Case, Outcome, Run};
+use crate::initial::Initial;
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub const MODEL_FORMAT: u32 = 2;
@@ -47,7 +48,7 @@ pub struct Card {
     /// never compared with a new one, which a new setting would change.
     fingerprint: String,
     /// The names of the cases that had a snapshot to train on. Null until the runs have ended, and in format 1.
-    trained_cases: Option<Vec<String>>,
+    trained_cases: Option<BTreeSet<String>>,
     /// Of the runs' ids. Null in format 1.
     runs_sha256: Option<String>,
     /// Null until training has ended, and in format 1.
@@ -61,6 +62,20 @@ fn decisive(train: &Train) -> Train {
 
 fn runs_sha256(runs: &[Run]) -> String {
     crate::hash::of(runs.iter().map(|run| &run.id).join(" ").as_bytes())
+}
+
+/// Whether the runs of `other` are those that the card's `own` case had.
+fn is_same(own: &Case, other: &Case) -> bool {
+    let has_same_spectrum = match own.id.as_ref().zip(other.id.as_ref()) {
+        Some((own, other)) => own == other,
+        // A migrated dataset keeps its revision where the table is moved in time, and a remade one does not.
+        None => {
+            let is_moved =
+                |initial: &Initial| initial.spectrum.as_ref().is_some_and(|table| table.redshift != initial.redshift);
+            own.spectrum_revision == other.spectrum_revision || !own.settings.initial.iter().any(is_moved)
+        }
+    };
+    own.name == other.name && own.physics() == other.physics() && has_same_spectrum
 }
 
 fn cases_of(runs: &[Run]) -> impl Iterator<Item = &Case> {
@@ -141,10 +156,6 @@ impl Card {
 
     /// Whether these are the very runs that the model was made with.
     pub fn has_runs(&self, runs: &[Run]) -> bool {
-        let is_same = |own: &Case, other: &Case| {
-            let has_other_id = own.id.as_ref().zip(other.id.as_ref()).is_some_and(|(own, other)| own != other);
-            own.name == other.name && own.physics() == other.physics() && !has_other_id
-        };
         let cases = cases_of(runs).collect_vec();
         let has_same_ids = match &self.runs_sha256 {
             Some(own) => *own == runs_sha256(runs),
@@ -166,6 +177,14 @@ impl Card {
         let listed = runs.iter().filter(is_listed).cloned().collect_vec();
         let unpaired = listed.iter().filter(|run| !run.realization.inverted).cloned().collect_vec();
         [listed, unpaired].into_iter().find(|runs| self.has_runs(runs))
+    }
+
+    /// Whether one of the model's own runs has the id of `run`, and is another run.
+    pub fn has_namesake(&self, run: &Run) -> bool {
+        let lists = [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds];
+        let has_seed =
+            !run.case.is_drawn() || lists.iter().any(|seeds| seeds.binary_search(&run.realization.seed).is_ok());
+        has_seed && self.cases.iter().any(|own| own.name == run.case.name && !is_same(own, &run.case))
     }
 
     pub fn trained_cases(&self) -> impl Iterator<Item = &Case> {
@@ -191,8 +210,7 @@ impl Card {
         let training = split.runs(Part::Training, runs);
         let resolved = |run: usize| outcomes[run].resolved_snapshots(&runs[run]);
         let has_data = |&&run: &&usize| split.snapshots(Part::Training, &runs[run], resolved(run)).next().is_some();
-        self.trained_cases =
-            Some(training.iter().filter(has_data).map(|&run| runs[run].case.name.clone()).unique().collect());
+        self.trained_cases = Some(training.iter().filter(has_data).map(|&run| runs[run].case.name.clone()).collect());
         let lasts =
             training.iter().map(|&run| runs[run].case.scale_factors[..resolved(run)].last().copied().unwrap_or(0.0));
         let lasts = lasts.sorted_by(|a, b| b.total_cmp(a)).collect_vec();

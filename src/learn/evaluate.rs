@@ -91,7 +91,10 @@ impl Exam {
             grid: truth.grid,
             cosmology,
         });
-        let (run_id, snapshot, reference) = (&self.run.id, self.snapshot as i64, Truth::new(truth, cosmology));
+        // A join to the model's own runs must not match another run of the same name.
+        let is_namesake = !dataset.is_empty() && model.card.has_namesake(&self.run);
+        let run_id = &if is_namesake { format!("{dataset}/{}", self.run.id) } else { self.run.id.clone() };
+        let (snapshot, reference) = (self.snapshot as i64, Truth::new(truth, cosmology));
         let pdf = |method: &str, psi: &[_]| {
             let row = |(density, share)| EvaluationPdfRow {
                 method: method.into(),

@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+
 use super::card::{Card, MODEL_FORMAT};
 use super::settings::{Architecture, Train};
 use super::tables::ModelTables;
 use crate::dataset::{Dataset, Run};
 use crate::error::{At, Error, Result};
-use crate::seal::{self, Seal};
+use crate::seal;
 use crate::{durable, hash};
 
 const CURRENT: &str = "model";
@@ -64,6 +66,10 @@ impl ModelFolder {
                 folder.migrate()?;
                 let card = folder.update_card(|held| held.refresh(card))?;
                 return Ok((folder, card));
+            }
+            Some(held) if folder.is_trained(&held) => {
+                folder.tables(&held).mend_history()?;
+                folder.move_aside()?;
             }
             _ => folder.move_aside()?,
         }
@@ -121,7 +127,8 @@ impl ModelFolder {
             Err(error) => return vec![error],
         };
         let is_trained = self.is_trained(&card);
-        let weights = is_trained.then(|| self.read_weights(&card).err()).flatten();
+        let is_lost = card.weights_sha256.is_some() && card.reached.is_some() && !self.checkpoint().exists();
+        let weights = (is_trained || is_lost).then(|| self.read_weights(&card).err()).flatten();
         weights.into_iter().chain(self.tables(&card).verify(is_trained)).collect()
     }
 
@@ -133,14 +140,12 @@ impl ModelFolder {
     pub fn try_card(&self) -> Result<Option<Card>> {
         let path = self.card_path();
         let Some(bytes) = durable::read(&path)? else { return Ok(None) };
-        let format = serde_json::from_slice::<serde_json::Value>(&bytes).ok().and_then(|card| card["format"].as_u64());
-        if format > Some(MODEL_FORMAT.into()) {
-            return Err(Error::input(format!("{} is from a later psistream", path.display()), "upgrade psistream"));
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
         }
-        let card = match (seal::check(&bytes), format) {
-            (Seal::Intact, _) | (Seal::Absent, Some(1)) => serde_json::from_slice::<Card>(&bytes).at(&path),
-            _ => Err(seal::BROKEN).at(&path),
-        };
+        let format = serde_json::from_slice(&bytes).ok().map(|version: Version| version.format);
+        let card = seal::parse_json::<Card>(&bytes, format, MODEL_FORMAT, &path);
         card.and_then(|card| card.train.validate().at(&path).map(|()| Some(card)))
             .map_err(|error| error.with_fix(CARD_FIX))
     }
@@ -182,12 +187,12 @@ impl ModelFolder {
 
     pub(super) fn read_weights(&self, card: &Card) -> Result<Vec<u8>> {
         let path = self.weights();
-        let bytes = fs::read(&path).at(&path)?;
+        let fix = "restore it; or, once it is removed, the pipeline's `run` command trains the model again";
+        let bytes = fs::read(&path).at(&path).map_err(|error| error.with_fix(fix))?;
         let checked = match &card.weights_sha256 {
             Some(expected) if *expected != hash::of(&bytes) => Err(seal::BROKEN).at(&path),
             _ => safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&path),
         };
-        let fix = "restore it; or remove it, and the pipeline's `run` command trains the model again";
         checked.map(|()| bytes).map_err(|error| error.with_fix(fix))
     }
 

@@ -1,5 +1,6 @@
 //! A trained network, and the questions that it may be asked.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -19,11 +20,21 @@ pub struct Model {
     pub card: Card,
     pub(super) network: Arc<dyn Network>,
     pub(super) weights: Weights,
+    /// The least and the greatest value of each of the [`settings`] in the cases that were trained on.
+    ranges: HashMap<&'static str, (f64, f64)>,
 }
 
 /// Allows for a value that was typed with six digits, or stored in single precision.
 fn is_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
+}
+
+/// By name, what must lie within the range of the training set.
+fn settings(card: &Card, grid: Grid, cosmology: &Cosmology, start: f64) -> Vec<(&'static str, f64)> {
+    let mut settings = Labels::of(start, grid.box_size, cosmology).without("a").values().to_vec();
+    settings.insert(0, ("the fine grid's side", grid.n as f64));
+    settings.extend((card.train.task == Task::Evolution).then_some(("the starting a", start)));
+    settings
 }
 
 impl Model {
@@ -32,7 +43,12 @@ impl Model {
         device.check(card.grid, Precision::F32)?;
         let network = card.network();
         let weights = network.layout().load(&folder.read_weights(&card)?, &ops::on(device)).at(&path)?;
-        Ok(Self { card, network, weights })
+        let of_case =
+            |case: &Case| settings(&card, case.settings.simulation.full_grid(), &case.cosmology(), case.start());
+        let extremes = card.trained_cases().flat_map(of_case).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
+        let ranges =
+            extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
+        Ok(Self { card, network, weights, ranges })
     }
 
     pub fn answer(&self, question: Question) -> Snapshot<f32> {
@@ -46,20 +62,12 @@ impl Model {
     /// Refuses answers on `grid` in a universe, and evolution from a `start`, outside the range of the cases that
     /// were trained on.
     pub fn check_setting(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
-        let settings = |grid: Grid, cosmology: &Cosmology, start: f64| {
-            let mut settings = Labels::of(start, grid.box_size, cosmology).without("a").values().to_vec();
-            settings.insert(0, ("the fine grid's side", grid.n as f64));
-            settings.extend((self.card.train.task == Task::Evolution).then_some(("the starting a", start)));
-            settings
-        };
-        let of_case = |case: &Case| settings(case.settings.simulation.full_grid(), &case.cosmology(), case.start());
-        let trained = self.card.trained_cases().flat_map(of_case).into_group_map();
         let difference = |(name, own): (&str, f64)| {
-            let (&low, &high) = trained.get(name)?.iter().minmax().into_option()?;
+            let &(low, high) = self.ranges.get(name)?;
             let range = if low == high { format!("{low:?}") } else { format!("{low:?} to {high:?}") };
             (!is_close(own, own.clamp(low, high))).then(|| format!("{name} is {own:?}, where training had {range}"))
         };
-        match settings(grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
+        match settings(&self.card, grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
             none if none.is_empty() => Ok(()),
             problem => Err(outside(problem)),
         }

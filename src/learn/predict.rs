@@ -61,6 +61,12 @@ pub struct Prediction {
 impl Request<'_> {
     pub fn answer(&self) -> Result<Prediction> {
         numpy::check_output(self.out)?;
+        if let Some(missing) = self.folder.filter(|folder| !folder.exists()) {
+            return Err(Error::input(
+                format!("there is no folder {}", missing.display()),
+                "give a pipeline's output folder",
+            ));
+        }
         let folder = self.folder.map(ModelFolder::find).filter(ModelFolder::exists);
         let model = folder.as_ref().map(|folder| Model::load(folder, self.device)).transpose()?;
         let (train, cases) = match (&model, self.folder) {
@@ -130,10 +136,9 @@ impl Request<'_> {
     /// Refuses initial conditions that are unresolved, or that are really a later snapshot.
     fn check_start(&self, start: &Snapshot<f32>, cosmology: &Cosmology, cases: &[Case], is_dated: bool) -> Result<()> {
         // Only a start that was drawn from a spectrum is sure to be in the growing mode.
-        let is_drawn = |case: &Case| case.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none());
         let apparent = apparent_scale_factor(start, cosmology);
         let is_odd = apparent > START_TOLERANCE * start.a || apparent < start.a / START_TOLERANCE;
-        let problem = if is_odd && (!is_dated || cases.iter().all(is_drawn)) {
+        let problem = if is_odd && (!is_dated || cases.iter().all(Case::is_drawn)) {
             format!("its flow is that of a = {apparent:.4}, and the starting a of the model is {}", start.a)
         } else if Resolution::measure(&start.psi, start.grid).grid_error > MAX_GRID_ERROR {
             "its grid does not resolve it".into()

@@ -19,6 +19,7 @@ use crate::error::{At, Error, Result};
 const OWN: &str = "model";
 /// Scores on another dataset are in a part of this name and a hash of the dataset's.
 const OTHER: &str = "other-";
+const RUN_AGAIN: &str = "the pipeline's `run` command restores it, and does not train again";
 /// The scores come first.
 const EVALUATIONS: [&str; 3] = [EvaluationRow::TABLE, EvaluationSpectrumRow::TABLE, EvaluationPdfRow::TABLE];
 
@@ -137,7 +138,7 @@ impl ModelTables {
     fn evaluation(&self, part: &str) -> Result<Evaluation> {
         let [scores, spectra, pdf] = EVALUATIONS.map(|table| self.file(table, part));
         let read = || Ok(Evaluation { scores: scores.read()?, spectra: spectra.read()?, pdf: pdf.read()? });
-        read().map_err(|error: Error| error.with_fix(fix_for(part)))
+        read().map_err(|error: Error| error.with_fix(self.fix_for(part)))
     }
 
     /// One for each dataset that the model was scored on, with its own runs first.
@@ -193,30 +194,30 @@ impl ModelTables {
         Ok(())
     }
 
+    fn fix_for(&self, part: &str) -> &'static str {
+        if !self.folder.is_current() {
+            "restore it, or remove it; the earlier model's weights do not need it"
+        } else if part.starts_with(OTHER) {
+            "repeat the `evaluate --dataset` command that wrote it, or remove it"
+        } else {
+            RUN_AGAIN
+        }
+    }
+
     pub(super) fn verify(&self, is_trained: bool) -> Vec<Error> {
         let parts = match self.parts() {
             Ok(parts) => parts,
             Err(error) => return vec![error],
         };
-        let files = parts.iter().map(|(table, part)| (self.file(table, part), fix_for(part)));
+        let files = parts.iter().map(|(table, part)| (self.file(table, part), self.fix_for(part)));
         let files = files
-            .chain([(self.file_in_folder(TrainingRow::TABLE, OWN), RUN_AGAIN)])
+            .chain([(self.file_in_folder(TrainingRow::TABLE, OWN), self.fix_for(OWN))])
             .unique_by(|(file, _)| file.path.clone());
         let mut errors = files.filter_map(|(file, fix)| Some(file.check().err()?.with_fix(fix))).collect_vec();
         let history = self.file(TrainingRow::TABLE, OWN).path;
-        if is_trained && !history.exists() {
+        if is_trained && self.folder.is_current() && !history.exists() {
             errors.push(Error::File { path: history, cause: "it is missing".into() }.with_fix(RUN_AGAIN));
         }
         errors
-    }
-}
-
-const RUN_AGAIN: &str = "the pipeline's `run` command restores it, and does not train again";
-
-fn fix_for(part: &str) -> &'static str {
-    if part.starts_with(OTHER) {
-        "repeat the `evaluate --dataset` command that wrote it, or remove it"
-    } else {
-        RUN_AGAIN
     }
 }

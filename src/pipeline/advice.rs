@@ -43,13 +43,9 @@ impl Rerun {
             }
         };
         // A flow from a file takes the whole field.
-        let (drawn, from_files): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(|(run, _)| !is_from_file(run));
+        let (drawn, from_files): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(|(run, _)| run.case.is_drawn());
         drawn.par_iter().map(rerun).collect::<Vec<_>>().into_iter().chain(from_files.iter().map(rerun)).collect()
     }
-}
-
-fn is_from_file(run: &Run) -> bool {
-    run.case.settings.initial.as_ref().is_none_or(|initial| initial.file.is_some())
 }
 
 impl Advice {
@@ -64,7 +60,7 @@ impl Advice {
                 seeds: group.iter().map(|rerun| rerun.run.realization.seed).dedup().collect(),
                 grid: (least..).find(suits).expect("a power of two suits"),
                 resolved_until: group.iter().map(|rerun| rerun.resolved_until).fold(1.0, f64::min),
-                is_from_file: group.iter().any(|rerun| is_from_file(&rerun.run)),
+                is_from_file: group.iter().any(|rerun| !rerun.run.case.is_drawn()),
             }
         };
         groups.into_iter().sorted_by_key(|(name, _)| *name).map(advice).collect()

@@ -173,7 +173,7 @@ async fn race(library: &Library<'_>, rows: &[EvaluationRow]) -> Result<Option<Ra
     let Some(row) = rows.iter().rfind(|row| row.run_id == rows[0].run_id && row.seconds.is_some()) else {
         return Ok(None);
     };
-    let (a, position) = (row.a, library.runs.iter().position(|run| run.id == row.run_id).unwrap_or(0));
+    let (a, position) = (row.a, library.runs.iter().position(|run| run.id == row.bare_run_id()).unwrap_or(0));
     let device = library.device;
     let solve = move |dataset: &Dataset, run: &Run| {
         let Ok(source) = dataset.source(&run.case) else { return Ok(None) };

@@ -82,6 +82,11 @@ async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
     config::check_fits(plan, &runs, &outcomes, output)?;
     // Training beside its own dataset must leave that dataset's record alone.
     let has_cases = !held.cases.is_empty();
+    if has_cases && crate::paths::relative(&dataset.path, &output.path) != Path::new(".") {
+        let problem =
+            format!("{} has runs of its own, which this model's scores would be joined to", output.path.display());
+        return Err(Error::input(problem, "give a new folder with `--out`, or the dataset's own; nothing was changed"));
+    }
     let record = (simulates || !has_cases).then(|| plan.record(&output.path)).transpose()?;
     let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
     let held = output.adopt(&additions, &|| context.is_stopping())?;

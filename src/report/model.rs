@@ -30,7 +30,8 @@ pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
     let ranked = ranked.collect_vec();
     for (rank, row) in [("median", ranked[ranked.len() / 2]), ("worst", ranked[ranked.len() - 1])] {
-        let drawn = runs.iter().find(|run| run.id == row.run_id).map(|run| pictures(&model, &dataset, run, rank, row));
+        let drawn =
+            runs.iter().find(|run| run.id == row.bare_run_id()).map(|run| pictures(&model, &dataset, run, rank, row));
         let (figures, trouble) = match drawn {
             Some(Ok(figures)) => (figures, ""),
             Some(Err(Error::Input { .. })) => {
@@ -47,7 +48,7 @@ pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     }
     let methods =
         marks.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
-    sections.push(statistics(&methods, spectra, pdf));
+    sections.extend((!methods.is_empty()).then(|| statistics(&methods, spectra, pdf)));
     Ok(sections)
 }
 

@@ -48,7 +48,7 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
     };
     for (index, (name, members)) in spread(&by_case, MOST_CURVES).into_iter().enumerate() {
         let (case, means) = (&members[0].run.case, means(dataset, members)?);
-        let Some(last) = means.last() else { continue };
+        let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
         let curves =
             means.iter().enumerate().flat_map(|(colour, mean)| mean.curves(format!("a = {:.4}", mean.a), colour));
         let jeans = (case.settings.cosmology.jeans_wavenumber(last.a), "Jeans".into());
@@ -81,8 +81,7 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
             .collect_vec())
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
-    let is_drawn = case.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none());
-    let source = is_drawn.then(|| dataset.source(case)).transpose()?;
+    let source = case.is_drawn().then(|| dataset.source(case)).transpose()?;
     let mean = |&time: &usize| {
         let by_shell = shells.iter().filter(|row| row.0 == time).map(|row| (row.1.to_bits(), row.2)).into_group_map();
         let by_shell = by_shell

@@ -15,16 +15,31 @@ const MOST_DECADES: f64 = 4.0;
 /// About the error of a grid that has just enough room to spare.
 const ERROR_WITH_ROOM: f64 = 1e-4;
 
+/// A quantity over its limit, at one scale factor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Ratio {
+    a: f64,
+    ratio: f64,
+}
+
+impl Ratio {
+    /// Where it passes 1 on its way to a `later` one, if it rises exponentially.
+    fn crossing(self, later: Self) -> f64 {
+        self.a + (later.a - self.a) * (self.ratio.ln() / (self.ratio / later.ratio).ln()).max(0.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Watch {
-    /// The last estimate: its scale factor, the steps until then, and the error.
-    estimate: Option<(f64, u64, f64)>,
-    /// The latest scale factor at which the edge mass was seen, and that over [`usual_limit`].
-    edge: (f64, f64),
-    /// Where that ratio passed 1, if it has since the last estimate.
-    usual_limit_at: Option<f64>,
-    /// The last scale factor at which no estimate was needed, if none has been made since.
+    /// The last estimate of the error, and the steps until then.
+    estimate: Option<Ratio>,
+    estimate_steps: u64,
+    /// The last scale factor at which the grid had room to spare, if no estimate has been made since.
     with_room_at: Option<f64>,
+    /// The latest edge mass, over its [`usual_limit`].
+    edge: Ratio,
+    /// Where that passed 1, if it has since the last estimate.
+    usual_limit_at: Option<f64>,
 }
 
 /// About the edge mass at which a smooth flow becomes unresolved, from the same runs as the estimate's margins.
@@ -35,25 +50,25 @@ fn usual_limit(side: usize, max_density: f64) -> f64 {
 impl Watch {
     /// Notes the edge mass that a drift saw on the full grid.
     pub fn note(&mut self, a: f64, edge_mass: f64, side: usize, max_density: f64) {
-        let now = (a, (edge_mass / usual_limit(side, max_density)).max(1e-9));
-        if a > self.edge.0 {
-            if now.1 > 1.0 && (1e-9..=1.0).contains(&self.edge.1) {
-                self.usual_limit_at = Some(crossing(self.edge, now));
+        let now = Ratio { a, ratio: (edge_mass / usual_limit(side, max_density)).max(1e-9) };
+        if a > self.edge.a {
+            if now.ratio > 1.0 && self.edge.ratio > 0.0 && self.edge.ratio <= 1.0 {
+                self.usual_limit_at = Some(self.edge.crossing(now));
             }
             self.edge = now;
         }
     }
 
     pub fn is_due(&self, a: f64, steps: u64) -> bool {
-        self.estimate.is_none_or(|(last_a, last_steps, error)| {
-            let decades = (MAX_GRID_ERROR / error).log10().clamp(1.0, MOST_DECADES).floor();
-            (steps - last_steps) as f64 >= STEPS_PER_DECADE * decades
-                && (a / last_a).ln() >= EXPANSION_PER_DECADE * decades
+        self.estimate.is_none_or(|last| {
+            let decades = (-last.ratio.log10()).clamp(1.0, MOST_DECADES).floor();
+            (steps - self.estimate_steps) as f64 >= STEPS_PER_DECADE * decades
+                && (a / last.a).ln() >= EXPANSION_PER_DECADE * decades
         })
     }
 
     pub fn error_at(&self, a: f64) -> Option<f64> {
-        self.estimate.filter(|estimate| estimate.0 == a).map(|estimate| estimate.2)
+        self.estimate.filter(|estimate| estimate.a == a).map(|estimate| estimate.ratio * MAX_GRID_ERROR)
     }
 
     /// Stands for an estimate while the grid has room to spare.
@@ -64,16 +79,11 @@ impl Watch {
     /// Takes an estimate. If it is over the limit, returns about where that was passed; zero if nothing tells.
     /// One step may take the error from nothing to far over its limit, and then the edge mass is the better guide.
     pub fn record(&mut self, a: f64, steps: u64, error: f64) -> Option<f64> {
-        let last = self.estimate.replace((a, steps, error));
-        let last = self.with_room_at.take().map(|a| (a, 0, ERROR_WITH_ROOM)).or(last);
-        let by_error =
-            last.map(|(last_a, _, last)| crossing((last_a, last / MAX_GRID_ERROR), (a, error / MAX_GRID_ERROR)));
+        let now = Ratio { a, ratio: error / MAX_GRID_ERROR };
+        let with_room = self.with_room_at.take().map(|a| Ratio { a, ratio: ERROR_WITH_ROOM / MAX_GRID_ERROR });
+        let by_error = with_room.or(self.estimate).map(|last| last.crossing(now));
         let by_edge = self.usual_limit_at.take();
+        (self.estimate, self.estimate_steps) = (Some(now), steps);
         (error > MAX_GRID_ERROR).then(|| by_error.into_iter().chain(by_edge).reduce(f64::min).unwrap_or(0.0))
     }
-}
-
-/// Where a ratio that rises about exponentially passes 1, between two scale factors.
-fn crossing((a0, below): (f64, f64), (a1, above): (f64, f64)) -> f64 {
-    a0 + (a1 - a0) * (below.ln() / (below / above).ln()).max(0.0)
 }
