@@ -12,13 +12,14 @@ mod scores;
 pub use gravity::{Gravity, Shell, contrast};
 pub use noise::Noise;
 pub use reach::Reach;
-pub use resolution::{MAX_GRID_ERROR, grid_error};
+pub use resolution::MAX_GRID_ERROR;
+use resolution::grid_error;
 pub use scores::{Scores, Truth, density_pdf};
 
 use rayon::prelude::*;
 
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot, sum_cells, widen};
+use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot, simd, sum_cells, widen};
 
 /// How far a snapshot can be trusted, and its power spectrum.
 #[derive(Clone, Debug)]
@@ -62,13 +63,13 @@ pub struct Resolution {
 }
 
 impl Resolution {
-    /// `modes` are those of `psi`. The grid's error is estimated unless it is `known`.
-    pub fn of<T: Real>(psi: &[Complex<T>], modes: Modes<T>, grid: Grid, known: Option<f64>) -> Self {
-        Self { reach: Reach::of(&modes), grid_error: known.unwrap_or_else(|| grid_error(psi, modes, grid)) }
+    /// `modes` are those of `psi`.
+    pub fn of<T: Real>(psi: &[Complex<T>], modes: Modes<T>, grid: Grid) -> Self {
+        Self { reach: Reach::of(&modes), grid_error: grid_error(psi, modes, grid) }
     }
 
     pub fn measure<T: Real>(psi: &[Complex<T>], grid: Grid) -> Self {
-        Self::of(psi, Fft3::new(grid.n).forward(psi), grid, None)
+        Self::of(psi, Fft3::new(grid.n).forward(psi), grid)
     }
 }
 
@@ -99,12 +100,15 @@ pub fn observe<T: Real>(
     (Snapshot { grid, a, psi, potential }, diagnostics)
 }
 
-/// The least and the greatest of `values`.
+/// The least and the greatest of a field whose mean is zero.
 pub fn range<T: Real>(values: &[T]) -> [f64; 2] {
-    let none = [f64::INFINITY, f64::NEG_INFINITY];
-    let join =
-        |a: [f64; 2], b: [f64; 2]| [if b[0] < a[0] { b[0] } else { a[0] }, if b[1] > a[1] { b[1] } else { a[1] }];
-    values.par_chunks(1 << 14).map(|part| part.iter().map(|v| [v.wide(); 2]).fold(none, join)).reduce(|| none, join)
+    values.par_chunks(1 << 14).map(simd::range).reduce(|| [0.0; 2], |a, b| [a[0].min(b[0]), a[1].max(b[1])])
+}
+
+/// ⟨δ²⟩.
+pub fn variance<T: Real>(psi: &[Complex<T>]) -> f64 {
+    let parts: Vec<_> = psi.par_chunks(1 << 14).map(|part| simd::density_sums(part, part)[0]).collect();
+    parts.iter().sum::<f64>() / psi.len() as f64
 }
 
 /// Completes ψ to a snapshot, without measuring it.

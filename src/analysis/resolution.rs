@@ -3,10 +3,10 @@
 //! What a grid misses is about as large as what it holds just below its Nyquist wavenumber. So with
 //! ψ₊ that part of ψ, the density errs by about 2·Re(ψ*ψ₊), whose mean square is 2|ψ|²|ψ₊|².
 
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-use crate::field::{Complex, Fft3, Grid, Modes, Real, signed, sum_cells, widen};
+use crate::field::{Complex, Fft3, Grid, Modes, Real, signed, simd, widen};
 
 /// A run is unresolved once [`grid_error`] passes this.
 pub const MAX_GRID_ERROR: f64 = 0.01;
@@ -34,21 +34,25 @@ pub fn grid_error<T: Real>(psi: &[Complex<T>], mut modes: Modes<T>, grid: Grid) 
             row.iter_mut().zip(&kept).for_each(|(mode, y)| *mode *= T::of(1.0 - x * z * y));
         }
     });
-    let high = Fft3::new(n).inverse(modes);
-    let density = |cell: usize| widen(psi[cell]).norm_sqr();
-    let squares = |cell: usize| {
-        [2.0 * density(cell) * widen(high[cell]).norm_sqr(), (density(cell) - 1.0).powi(2) + LEAST_CONTRAST.powi(2)]
+    Fft3::new(n).inverse_in_place(&mut modes);
+    let high: Vec<_> = modes.planes().collect();
+    let planes: Vec<_> =
+        psi.par_chunks_exact(n * n).zip(&high).map(|(psi, high)| simd::density_sums(psi, high)).collect();
+    let relative = |cells: usize, sums: &[[f64; 3]]| {
+        let [squares, products] = [0, 1].map(|which| sums.iter().map(|part| part[which]).sum::<f64>());
+        (2.0 * products / (squares + cells as f64 * LEAST_CONTRAST.powi(2))).sqrt()
     };
-    let relative = |[error, contrast]: [f64; 2]| (error / contrast).sqrt();
 
-    let densest = |best: (usize, f64), next: (usize, f64)| if next.1 > best.1 { next } else { best };
-    let of_plane = |x: usize| (x * n * n..(x + 1) * n * n).map(|cell| (cell, density(cell))).fold((0, 0.0), densest);
-    let (peak, height) = (0..n).into_par_iter().map(of_plane).reduce(|| (0, 0.0), densest);
+    let x = planes.iter().position_max_by(|a, b| a[2].total_cmp(&b[2])).unwrap_or(0);
+    let height = planes[x][2];
+    let densities = psi[x * n * n..][..n * n].iter().map(|&z| widen(z).norm_sqr());
+    let peak = x * n * n + densities.position_max_by(f64::total_cmp).unwrap_or(0);
     let [xs, ys, zs] = grid.node(peak).map(|centre| (0..=2 * RADIUS).map(move |i| (centre + n + i - RADIUS) % n));
-    let region = iproduct!(xs, ys, zs).map(|(x, y, z)| squares(grid.cell([x, y, z])));
-    let local = region.fold([0.0; 2], |sums, terms| [sums[0] + terms[0], sums[1] + terms[1]]);
+    let cell =
+        |(x, y, z): (usize, usize, usize)| simd::density_sums(&[psi[grid.cell([x, y, z])]], &[high[x][y * n + z]]);
+    let region = iproduct!(xs, ys, zs).map(cell).collect_vec();
 
     let collapse = ((height - PEAKS[0]) / (PEAKS[1] - PEAKS[0])).clamp(0.0, 1.0);
     let margin = FLOW_MARGIN + collapse * (PEAK_MARGIN - FLOW_MARGIN);
-    (FLOW_MARGIN * relative(sum_cells(grid, squares))).max(margin * relative(local))
+    (FLOW_MARGIN * relative(grid.cells(), &planes)).max(margin * relative(region.len(), &region))
 }

@@ -28,6 +28,14 @@ impl<S: Simd> Lanes<S> {
         vector
     }
 
+    /// `value` at these positions, and zero in any lane past them.
+    #[inline(always)]
+    fn fill<T: Real>(self, value: T) -> Vector<T, S> {
+        let mut vector = Vector::<T, S>::splat(self.simd, T::zero());
+        vector.as_mut_slice()[..self.len].fill(value);
+        vector
+    }
+
     #[inline(always)]
     pub fn store<T: Real>(self, vector: Vector<T, S>, to: &mut [T]) {
         to[self.start..][..self.len].copy_from_slice(&vector.as_slice()[..self.len]);
@@ -167,6 +175,52 @@ fn contrast_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], delta: &mut [T])
     largest.reduce_max().wide()
 }
 
+/// The least and the greatest of `values` and zero.
+pub fn range<T: Real>(values: &[T]) -> [f64; 2] {
+    dispatch!(Level::new(), simd => range_with(simd, values))
+}
+
+#[inline(always)]
+fn range_with<T: Real, S: Simd>(simd: S, values: &[T]) -> [f64; 2] {
+    let zero = Vector::<T, S>::splat(simd, T::zero());
+    let (mut below, mut above) = (zero, zero);
+    for_lanes::<T, S>(
+        simd,
+        values.len(),
+        #[inline(always)]
+        |lanes| {
+            let value = lanes.load(values);
+            (below, above) = (below.max(-value), above.max(value));
+        },
+    );
+    [-below.reduce_max().wide(), above.reduce_max().wide()]
+}
+
+/// Σδ², Σ|ψ|²|other|² and the largest |ψ|², over some thousands of cells.
+pub fn density_sums<T: Real>(psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
+    dispatch!(Level::new(), simd => density_sums_with(simd, psi, other))
+}
+
+#[inline(always)]
+fn density_sums_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
+    let zero = Vector::<T, S>::splat(simd, T::zero());
+    let (mut squares, mut products, mut largest) = (zero, zero, zero);
+    for_lanes::<T, S>(
+        simd,
+        psi.len(),
+        #[inline(always)]
+        |lanes| {
+            let ((re, im), (other_re, other_im)) = (lanes.load_parts(psi), lanes.load_parts(other));
+            let density = re.mul_add(re, im * im);
+            let delta = density - lanes.fill(T::one());
+            squares = delta.mul_add(delta, squares);
+            products = density.mul_add(other_re.mul_add(other_re, other_im * other_im), products);
+            largest = largest.max(density);
+        },
+    );
+    [squares.reduce_sum(), products.reduce_sum(), largest.reduce_max()].map(T::wide)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -183,6 +237,21 @@ mod tests {
             let largest = dispatch!(level, simd => rotate_with(simd, &mut psi, &angle, 9.0, 0.5));
             assert!(distance(&psi, &expected) < 20.0 * T::EPSILON);
             assert_eq!(largest, angle.iter().map(|v| v.wide().abs()).fold(0.0, f64::max));
+
+            let wide = angle.iter().map(|v| v.wide());
+            let expected = [wide.clone().fold(0.0, f64::min), wide.fold(0.0, f64::max)];
+            assert_eq!(dispatch!(level, simd => range_with(simd, &angle)), expected);
+
+            let densities = || start.iter().map(|&z| widen(z).norm_sqr());
+            let expected = [
+                densities().map(|density| (density - 1.0).powi(2)).sum(),
+                densities().zip(&psi).map(|(density, &z)| density * widen(z).norm_sqr()).sum(),
+                densities().fold(0.0, f64::max),
+            ];
+            let found = dispatch!(level, simd => density_sums_with(simd, &start, &psi));
+            assert!(
+                found.iter().zip(expected).all(|(found, expected)| (found / expected - 1.0).abs() < 100.0 * T::EPSILON)
+            );
 
             let mut delta = vec![T::of(f64::NAN); len];
             dispatch!(level, simd => contrast_with(simd, &start, &mut delta));

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{self, Diagnostics, History, Noise, Reach, Resolution};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot, sum_cells, widen};
+use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot};
 use control::{Conditions, Control};
 pub use forecast::{Flow, Forecast, side_to_reach};
 pub use settings::{ListOr, MAX_GRID, Simulation};
@@ -36,6 +36,8 @@ pub struct Solver<T> {
     fixed_steps: Option<u64>,
     stepper: Box<dyn Stepping<T>>,
     state: State,
+    /// ψ as it was judged at a snapshot's time, which that snapshot then need not make again.
+    judged: Option<(Vec<Complex<T>>, Resolution)>,
 }
 
 /// All that the solver knows besides ψ. With ψ it makes a restart point.
@@ -84,12 +86,12 @@ impl<T: Real> Solver<T> {
         let control = Control::new(cosmology, settings);
         let full = control.full;
         let mut modes = Fft3::new(full.n).forward(&psi);
-        let [squares] = sum_cells(full, |cell| [(widen(psi[cell]).norm_sqr() - 1.0).powi(2)]);
+        let variance = analysis::variance(&psi);
         drop(psi);
         let reach = Reach::of(&modes);
         let varying_mass = reach.share(|mode| mode > 0);
         // A field that starts with a phase alone soon has a contrast too.
-        let variance = (squares / full.cells() as f64).max(1e-3 * varying_mass).max(T::EPSILON.powi(2));
+        let variance = variance.max(1e-3 * varying_mass).max(T::EPSILON.powi(2));
         let grows = settings.grow_grid && settings.steps.is_none();
         let side = if grows { control.first_side::<T>(&reach) } else { full.n };
         if side < full.n {
@@ -106,7 +108,7 @@ impl<T: Real> Solver<T> {
             noise: Noise { truncation: 0.0, rounding: T::EPSILON.powi(2) / variance, cells: side.pow(3) as f64 },
             ..State::default()
         };
-        let mut solver = Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state };
+        let mut solver = Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state, judged: None };
         if side == full.n {
             solver.state.watch.note(a, reach.edge_mass(side), side, solver.stepper.potential().max_density);
         }
@@ -118,7 +120,7 @@ impl<T: Real> Solver<T> {
     pub fn resume(psi: &[Complex<T>], state: State, cosmology: Cosmology, settings: &Simulation) -> Self {
         let control = Control::new(cosmology, settings);
         let stepper = Stepper::from_field(psi, state.steps, control.full.with_side(state.side), cosmology);
-        Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state }
+        Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state, judged: None }
     }
 
     /// Moves ψ to a `device` that has passed its check, where it stays between snapshots.
@@ -181,8 +183,9 @@ impl<T: Real> Solver<T> {
             self.state.watch.record_room(a);
         } else if is_snapshot || watch.is_due(a, steps) {
             let psi = self.stepper.field(pending_kick).0;
-            let grid_error = analysis::grid_error(&psi, Fft3::new(side).forward(&psi), self.control.full);
-            let failed_at = self.state.watch.record(a, steps, grid_error);
+            let resolution = Resolution::measure(&psi, self.control.full);
+            let failed_at = self.state.watch.record(a, steps, resolution.grid_error);
+            self.judged = is_snapshot.then_some((psi, resolution));
             self.state.unresolved = failed_at.is_some();
             self.state.resolved_until = failed_at.unwrap_or(a).max(self.state.resolved_until);
         }
@@ -192,6 +195,7 @@ impl<T: Real> Solver<T> {
     fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
         let (start, mut kicked) = (self.state.a, 0.0);
         let mut is_crowded = false;
+        self.judged = None;
         for (kick, drift) in splitting.kicks.iter().zip(splitting.drifts) {
             self.defer_kick(kick * dtau);
             let state = &mut self.state;
@@ -232,14 +236,14 @@ impl<T: Real> Solver<T> {
     /// The present state on the full grid. Taking it changes no later step.
     pub fn snapshot(&mut self) -> (Snapshot<T>, Diagnostics) {
         let Control { full, cosmology, .. } = self.control;
-        let State { a, side, steps, pending_kick, energy, renormalised, noise, watch, .. } = self.state;
-        let mut psi = self.stepper.field(pending_kick).0;
-        let modes = Fft3::new(side).forward(&psi);
-        let resolution = Resolution::of(&psi, modes, full.with_side(side), watch.error_at(a));
-        if side < full.n {
-            let modes = Fft3::new(side).forward(&std::mem::take(&mut psi));
-            psi = Fft3::new(full.n).inverse(modes.resized(full.n, Nyquist::Keep));
-        }
+        let State { a, side, steps, pending_kick, energy, renormalised, noise, .. } = self.state;
+        let (psi, resolution) = self.judged.take().unwrap_or_else(|| {
+            let psi = self.stepper.field(pending_kick).0;
+            let modes = Fft3::new(side).forward(&psi);
+            let finer = (side < full.n).then(|| modes.resized(full.n, Nyquist::Keep));
+            let resolution = Resolution::of(&psi, modes, full.with_side(side));
+            (finer.map_or(psi, |modes| Fft3::new(full.n).inverse(modes)), resolution)
+        });
         analysis::observe(psi, full, a, &cosmology, resolution, Some(History { energy, renormalised, steps, noise }))
     }
 }

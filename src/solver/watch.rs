@@ -67,10 +67,6 @@ impl Watch {
         })
     }
 
-    pub fn error_at(&self, a: f64) -> Option<f64> {
-        self.estimate.filter(|estimate| estimate.a == a).map(|estimate| estimate.ratio * MAX_GRID_ERROR)
-    }
-
     /// Stands for an estimate while the grid has room to spare.
     pub fn record_room(&mut self, a: f64) {
         self.with_room_at = Some(a);
