@@ -53,6 +53,14 @@ def test_rounding_does_not_add_up_with_the_steps(job):
     assert oracle.density_error(job.open("seed-0020").psi[0].values, double.open("seed-0020").psi[0].values) < 3e-4
 
 
+def test_default_steps_follow_a_collapsing_peak(job):
+    """This one grows severalfold in its last dynamical time."""
+    simulation = {"grid": 256, "seeds": [0], "scale_factors": [0.202]}
+    job.write(simulation=simulation, store={"keep_snapshots": False}).run()
+    (exact := job.beside("exact").write(simulation=simulation | {"accuracy": 2}, store={"keep_snapshots": False})).run()
+    assert job.table("snapshots").max_density[0] == pytest.approx(exact.table("snapshots").max_density[0], rel=5e-3)
+
+
 def advice(done):
     lines = [line.split("--out with ")[1] for line in done.stderr.splitlines() if "--out with" in line]
     return [line.split(", or end")[0].split() for line in lines]

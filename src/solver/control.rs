@@ -17,6 +17,8 @@ const DRIFT: f64 = 2.0;
 const EXPANSION: f64 = 0.3;
 /// Dynamical times at the highest density. It rules once halos form.
 const COLLAPSE: f64 = 1.0;
+/// Between these peak densities that limit is halved, since a collapsing peak grows severalfold in a dynamical time.
+const HALO_DENSITIES: [f64; 2] = [5.0, 20.0];
 /// A leapfrog step of about the same error is this many times shorter.
 const LEAPFROG_RATIO: f64 = 30.0;
 /// The edge mass at which the grid grows. At 10⁻⁶ aliasing would be the largest error.
@@ -48,11 +50,13 @@ impl Control {
     /// The cheapest way to cover the time `left`: a splitting, and how many steps of it.
     pub fn divide(&self, left: f64, now: &Conditions) -> (&'static Splitting, f64) {
         let (lambda, spacing) = (self.cosmology.lambda(), self.full.with_side(now.side).spacing());
+        let [low, high] = HALO_DENSITIES;
+        let collapse = COLLAPSE * (low / now.max_density.clamp(low, high)).sqrt();
         let limits = [
             KICK * TAU * lambda / (now.a * now.max_potential),
             DRIFT * 4.0 * spacing * spacing / (PI * lambda),
             self.cosmology.tau(now.a, now.a * EXPANSION.exp()),
-            COLLAPSE / (now.a * self.cosmology.poisson() * now.max_density).sqrt(),
+            collapse / (now.a * self.cosmology.poisson() * now.max_density).sqrt(),
         ];
         let longest = limits.into_iter().fold(f64::INFINITY, f64::min) / self.accuracy;
         let steps = |length: f64| (left / length).ceil().max(1.0);
