@@ -8,7 +8,7 @@ use super::splitting::FOURTH_ORDER;
 use super::*;
 use crate::cosmology::H0;
 use crate::field::testing::distance;
-use crate::field::{Grid, complex};
+use crate::field::{Grid, complex, widen};
 
 const START: f64 = 1.0 / 128.0;
 
