@@ -47,7 +47,9 @@ impl<H: DeserializeOwned> Bundle<H> {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let Some(file) = unless_absent(File::open(path)).at(path)? else { return Ok(None) };
-        let (size, mut file, mut line) = (file.metadata().at(path)?.len(), BufReader::new(file), String::new());
+        let size = file.metadata().at(path)?.len();
+        let mut file = BufReader::new(file);
+        let mut line = String::new();
         file.read_line(&mut line).at(path)?;
         let Contents { header, lengths, crc32c } = serde_json::from_str(&line).at(path)?;
         let read_part = |length: u64| {

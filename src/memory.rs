@@ -31,7 +31,8 @@ pub fn limit() -> u64 {
 }
 
 fn physical_limit() -> Option<u64> {
-    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let mut system = System::new().ok()?;
+    let own = sysinfo::get_current_pid().ok()?;
     system.refresh_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
     let confined = system.process(own).and_then(Process::cgroup_limits);

@@ -44,7 +44,9 @@ impl Baseline {
     }
 
     pub fn interpolate(self, coarse: &Snapshot<f32>, how: Coarsening, cosmology: &Cosmology) -> Snapshot<f32> {
-        let (side, n, unshift) = (how.coarse, how.fine, |k: i64| how.shift(-k));
+        let side = how.coarse;
+        let n = how.fine;
+        let unshift = |k: i64| how.shift(-k);
         let linear = |values: &[f32]| trilinear(values, side, n, |i| (i as f64 - how.offset()) / how.factor() as f64);
         let fourier = |field: &[Complex<f32>]| {
             Fft3::new(n).inverse(Fft3::new(side).forward(field).filtered(unshift).resized(n, Nyquist::Drop))
@@ -128,7 +130,8 @@ pub fn point_samples<'a>(coarse: &'a Snapshot<f32>, how: Coarsening, cosmology: 
     if how.method == Downsample::Sample {
         return Cow::Borrowed(coarse);
     }
-    let (&Snapshot { grid, a, .. }, mut fft) = (coarse, Fft3::new(how.coarse));
+    let &Snapshot { grid, a, .. } = coarse;
+    let mut fft = Fft3::new(how.coarse);
     let modes = fft.forward_real(&coarse.potential).filtered(|k| how.window(k).inv());
     let potential = fft.inverse_real(modes.resized(grid.n, Nyquist::Drop));
     let mut samples = Snapshot { grid, a, psi: Vec::new(), potential };

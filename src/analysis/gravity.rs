@@ -34,11 +34,13 @@ pub fn contrast<T: Real>(psi: &[Complex<T>]) -> (Vec<T>, f64) {
 /// The power spectrum of a real field, and Σ|δ̂|²/k² with k in fundamentals.
 pub(super) fn shells<T: Real>(modes: &Modes<T>, grid: Grid) -> (Vec<Shell>, f64) {
     // Shells end below Nyquist; one more bin takes the corners, which still count towards W.
-    let (n, corners) = (grid.n, grid.n / 2);
+    let n = grid.n;
+    let corners = grid.n / 2;
     let bins = modes.histogram(corners + 1, |bins, kx, kz, weight, row| {
         for (y, &z) in row.iter().enumerate() {
             let square = (kx * kx + kz * kz + signed(y, n).pow(2)) as f64;
-            let (k, power) = (square.sqrt(), weight * widen(z).norm_sqr());
+            let k = square.sqrt();
+            let power = weight * widen(z).norm_sqr();
             let bin = &mut bins[((k + 0.5) as usize).min(corners)];
             *bin = [bin[0] + weight, bin[1] + weight * k, bin[2] + power, bin[3] + power / square];
         }

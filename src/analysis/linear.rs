@@ -16,7 +16,8 @@ pub struct Linear {
 
 impl Linear {
     pub fn evolve(start: &Snapshot<f32>, a: f64, cosmology: &Cosmology) -> Self {
-        let (grid, mut fft) = (start.grid, Fft3::new(start.grid.n));
+        let grid = start.grid;
+        let mut fft = Fft3::new(start.grid.n);
         let first = [contrast(&start.psi).0, unwrapped(start, cosmology)].map(|field| fft.forward_real(&field));
 
         let growth = LinearGrowth::new(start.a, a, cosmology);
@@ -32,7 +33,8 @@ impl Linear {
 
     /// The `linear` baseline, with unit mass.
     pub fn snapshot(start: &Snapshot<f32>, a: f64, cosmology: &Cosmology) -> Snapshot<f32> {
-        let (Self { contrast, phase }, grid) = (Self::evolve(start, a, cosmology), start.grid);
+        let Self { contrast, phase } = Self::evolve(start, a, cosmology);
+        let grid = start.grid;
         let mut fft = Fft3::new(grid.n);
         let potential = fft.inverse_real(contrast.clone().inverse_laplacian(grid, cosmology.poisson()));
         let mut psi = wave(&fft.inverse_real(contrast), &fft.inverse_real(phase));
@@ -51,7 +53,8 @@ mod tests {
 
     #[test]
     fn small_ripples_follow_the_solver_on_both_sides_of_the_jeans_scale() {
-        let (grid, cosmology) = (Grid::new(16, 0.5), Cosmology::default());
+        let grid = Grid::new(16, 0.5);
+        let cosmology = Cosmology::default();
         let ripples = resample(&noise::<f32>(512, 3), 8, 16, Nyquist::Drop);
         let mut psi: Vec<_> = ripples.iter().map(|z| 1.0 + 2e-4 * z).collect();
         normalise(&mut psi, grid);

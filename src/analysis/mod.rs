@@ -83,7 +83,8 @@ pub fn observe<T: Real>(
     history: Option<History>,
 ) -> (Snapshot<T>, Diagnostics) {
     let (gravity, potential) = Gravity::with_potential(&psi, grid, cosmology);
-    let (kinetic, binding) = (reach.kinetic_energy(grid, cosmology), a * gravity.energy);
+    let kinetic = reach.kinetic_energy(grid, cosmology);
+    let binding = a * gravity.energy;
     // A uniform field has no binding energy to compare with.
     let error = |history: History| ((kinetic + binding - history.energy) / binding).abs();
     let (noise, steps) = history.map_or((Noise::default(), 1), |history| (history.noise, history.steps));

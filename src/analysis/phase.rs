@@ -13,7 +13,8 @@ use crate::field::{Complex, Fft3, Snapshot};
 /// The phase that the density implies: −βV in linear theory, and beyond it the inflow
 /// (3/2)(ρ^⅔ − 1) of spherical collapse (Bernardeau 1992) in place of δ.
 pub fn expected(density: &[f32], snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
-    let (beta, mut fft) = (cosmology.carrier(snapshot.a), Fft3::new(snapshot.grid.n));
+    let beta = cosmology.carrier(snapshot.a);
+    let mut fft = Fft3::new(snapshot.grid.n);
     let excess: Vec<_> =
         density.iter().map(|&density| 1.5 * (density.cbrt().powi(2) - 1.0) - (density - 1.0)).collect();
     let modes = fft.forward_real(&excess).inverse_laplacian(snapshot.grid, -beta * cosmology.poisson());
@@ -22,12 +23,14 @@ pub fn expected(density: &[f32], snapshot: &Snapshot<f32>, cosmology: &Cosmology
 
 /// arg ψ of point samples, with whole turns added to make it smooth.
 pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
-    let (grid, mut fft) = (snapshot.grid, Fft3::new(snapshot.grid.n));
+    let grid = snapshot.grid;
+    let mut fft = Fft3::new(snapshot.grid.n);
     let mut phase = expected(&snapshot.psi.iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
     let angles: Vec<_> = snapshot.psi.iter().map(|z| z.arg()).collect();
     let rest = |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
     // The field whose differences best fit the wrapped ones (Ghiglia & Romero 1994).
-    let (turns, mut divergence) = (rest(&phase), vec![0.0; grid.cells()]);
+    let turns = rest(&phase);
+    let mut divergence = vec![0.0; grid.cells()];
     for step in [1, grid.n, grid.n * grid.n] {
         for (turns, divergence) in izip!(turns.chunks(step * grid.n), divergence.chunks_mut(step * grid.n)) {
             for (cell, next) in (step..turns.len()).chain(0..step).enumerate() {
@@ -63,7 +66,8 @@ mod tests {
 
     #[test]
     fn a_phase_of_many_turns_comes_back_whole() {
-        let (grid, cosmology) = (Grid::new(16, 1.0), Cosmology::default());
+        let grid = Grid::new(16, 1.0);
+        let cosmology = Cosmology::default();
         let wave = |axis: usize| {
             (0..grid.cells()).map(move |cell| (0.125 * std::f32::consts::PI * grid.node(cell)[axis] as f32).sin())
         };

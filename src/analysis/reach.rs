@@ -11,7 +11,8 @@ impl Reach {
         let n = psi.side();
         Self(psi.histogram(n / 2 + 1, |cubes, kx, kz, _, row| {
             for (y, &z) in row.iter().enumerate() {
-                let (ky, mass) = (signed(y, n), widen(z).norm_sqr());
+                let ky = signed(y, n);
+                let mass = widen(z).norm_sqr();
                 let cube = &mut cubes[kx.abs().max(kz.abs()).max(ky.abs()) as usize];
                 cube[0] += mass;
                 cube[1] += mass * (kx * kx + ky * ky + kz * kz) as f64;

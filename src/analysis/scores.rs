@@ -47,9 +47,13 @@ impl<'a, T: Real> Truth<'a, T> {
     pub fn score(&self, psi: &[Complex<T>]) -> Scores {
         let grid = self.snapshot.grid;
         let [gap, contrast, mass, true_mass, re, im] = sum_cells(grid, |cell| {
-            let (psi, truth) = (widen(psi[cell]), widen(self.snapshot.psi[cell]));
-            let (density, true_density, overlap) = (psi.norm_sqr(), truth.norm_sqr(), psi.conj() * truth);
-            let (gap, contrast) = (density - true_density, true_density - 1.0);
+            let psi = widen(psi[cell]);
+            let truth = widen(self.snapshot.psi[cell]);
+            let density = psi.norm_sqr();
+            let true_density = truth.norm_sqr();
+            let overlap = psi.conj() * truth;
+            let gap = density - true_density;
+            let contrast = true_density - 1.0;
             [gap * gap, contrast * contrast, density, true_density, overlap.re, overlap.im]
         });
         let peak = self.spectrum.iter().map(|shell| shell.power).fold(0.0, f64::max);

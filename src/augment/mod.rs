@@ -42,14 +42,16 @@ impl Symmetry {
 
     /// Transforms `fine` and keeps so many nodes on a `side`. Only those are read.
     pub fn sample<T: Real>(&self, fine: &Snapshot<T>, side: usize) -> Snapshot<T> {
-        let (n, grid) = (fine.grid.n, fine.grid.with_side(side));
+        let n = fine.grid.n;
+        let grid = fine.grid.with_side(side);
         let [xs, ys, zs]: [Vec<_>; 3] = [0, 1, 2].map(|axis| {
             let step = n.pow(2 - self.axes[axis] as u32);
             let source = move |i| (if self.mirrored[axis] { n - i } else { i } + self.shift[axis]) % n * step;
             (0..n).step_by(n / side).map(source).collect()
         });
         let turn: Complex<T> = complex(Complex::cis(self.phase));
-        let (mut psi, mut potential) = (bytemuck::zeroed_vec(grid.cells()), bytemuck::zeroed_vec(grid.cells()));
+        let mut psi = bytemuck::zeroed_vec(grid.cells());
+        let mut potential = bytemuck::zeroed_vec(grid.cells());
         let planes = psi.par_chunks_mut(side * side).zip(potential.par_chunks_mut(side * side));
         planes.zip(xs).with_min_len(16).for_each(|((psi, potential), x)| {
             for (row, y) in ys.iter().enumerate() {
@@ -73,7 +75,8 @@ mod tests {
 
     #[test]
     fn every_symmetry_commutes_with_the_solver_and_with_sampling() {
-        let (grid, cosmology) = (Grid::new(12, 1.0), Cosmology::default());
+        let grid = Grid::new(12, 1.0);
+        let cosmology = Cosmology::default();
         let mut psi = noise::<f64>(grid.cells(), 0);
         normalise(&mut psi, grid);
         let start = Snapshot { grid, a: 0.01, potential: Gravity::with_potential(&psi, grid, &cosmology).1, psi };
@@ -86,7 +89,8 @@ mod tests {
         for seed in 0..30 {
             let symmetry = Symmetry::draw(&mut crate::random::keyed(&[seed]), grid.n);
             let moved = symmetry.sample(&start, 12);
-            let (first, second) = (Symmetry::IDENTITY.sample(&evolve(&moved), 6), symmetry.sample(&evolve(&start), 6));
+            let first = Symmetry::IDENTITY.sample(&evolve(&moved), 6);
+            let second = symmetry.sample(&evolve(&start), 6);
             assert!(distance(&moved.psi, &start.psi) > 0.1 && distance(&first.psi, &second.psi) < 1e-12);
             assert!(first.potential.iter().zip(&second.potential).all(|(a, b)| (a - b).abs() < 1e-12));
         }

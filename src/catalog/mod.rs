@@ -109,7 +109,8 @@ pub struct TableFile {
 impl TableFile {
     /// Replaces it durably.
     pub fn write<R: Row + Serialize>(&self, rows: impl IntoIterator<Item = R>) -> Result<()> {
-        let (path, fields) = (&self.path, R::fields());
+        let path = &self.path;
+        let fields = R::fields();
         // Most files have a few rows, and then a reader's time goes into the footer.
         let properties = WriterProperties::builder()
             .set_statistics_enabled(EnabledStatistics::None)

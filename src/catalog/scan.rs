@@ -74,7 +74,8 @@ impl PartitionStream for Files {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
         let batches = self.files.clone().into_iter().batching(move |files| {
-            let (mut batches, mut rows) = (Vec::new(), 0);
+            let mut batches = Vec::new();
+            let mut rows = 0;
             for file in files {
                 match file.read_columns(schema.fields()) {
                     Ok(read) => {

@@ -45,7 +45,8 @@ impl Display {
 
     /// Draws `progress` until `work` is done.
     pub async fn showing<T>(&self, progress: &Progress, work: impl Future<Output = T>) -> T {
-        let (mut work, mut views) = (std::pin::pin!(work), Vec::new());
+        let mut work = std::pin::pin!(work);
+        let mut views = Vec::new();
         loop {
             let result = tokio::time::timeout(Duration::from_millis(100), &mut work).await;
             let stages = progress.stages();
@@ -72,7 +73,9 @@ impl View {
         if self.has_ended {
             return;
         }
-        let (done, total, elapsed) = (stage.done(), stage.total() as f64, self.began.elapsed());
+        let done = stage.done();
+        let total = stage.total() as f64;
+        let elapsed = self.began.elapsed();
         self.has_ended = done >= total;
         let time =
             match Duration::try_from_secs_f64(elapsed.as_secs_f64() * (total - done) / (done - stage.inherited as f64))

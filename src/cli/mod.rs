@@ -117,7 +117,8 @@ fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result
             print(format!("Wrote {run} at a = {a} to {}\n", out.display()))
         }
         Verb::Import { manifest, out } => {
-            let (began, (import, manifest)) = (Instant::now(), config::load_import(&manifest)?);
+            let began = Instant::now();
+            let (import, manifest) = config::load_import(&manifest)?;
             let dataset = Dataset::at(&out);
             let (runs, outcomes): (Vec<_>, Vec<_>) = import.write(&manifest, &dataset)?.into_iter().unzip();
             print(text::summary(&Summary::new(&runs, &outcomes, &dataset, None), began.elapsed()))
@@ -132,10 +133,12 @@ fn run(
     devices: Devices,
     display: &Display,
 ) -> Result<Exit> {
-    let (began, mut plan) = (Instant::now(), Plan::load(&file.file, &file.set, &file.case)?);
+    let began = Instant::now();
+    let mut plan = Plan::load(&file.file, &file.set, &file.case)?;
     plan.devices = devices;
     // Other shards may still be at work.
-    let (simulates, reports) = (!plan.runs.is_empty(), plan.reports && shard.is_none());
+    let simulates = !plan.runs.is_empty();
+    let reports = plan.reports && shard.is_none();
     let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
     let supervisor = Supervisor::start(display)?;
     let summary = supervisor.run(async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;

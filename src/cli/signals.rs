@@ -19,7 +19,8 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn start(display: &'a Display) -> Result<Self> {
-        let (runtime, stop) = (runtime().build().map_err(failed)?, CancellationToken::new());
+        let runtime = runtime().build().map_err(failed)?;
+        let stop = CancellationToken::new();
         let hangup = (!ignores_hangup()).then_some(SignalKind::hangup());
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
         let mut signals =

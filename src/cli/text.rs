@@ -173,10 +173,8 @@ pub fn verdict(Verdict { runs, sound_snapshots, unfinished, findings }: &Verdict
 }
 
 pub fn cost(cost: &Cost) -> String {
-    let (time, size) = (
-        |seconds: f64| duration(Duration::from_secs_f64(seconds.min(1e15))),
-        |bytes: u64| DecimalBytes(bytes).to_string(),
-    );
+    let time = |seconds: f64| duration(Duration::from_secs_f64(seconds.min(1e15)));
+    let size = |bytes: u64| DecimalBytes(bytes).to_string();
     let scales = |case: &CaseScales| {
         let sigma8 = case.sigma8.map_or("not known".into(), |sigma8| format!("{sigma8:.4}"));
         format!(

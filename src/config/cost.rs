@@ -143,7 +143,8 @@ impl Cost {
 
 impl RunCost {
     fn new(run: &Run, forecast: &Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
-        let (case, grid) = (&run.case, run.case.settings.simulation.full_grid());
+        let case = &run.case;
+        let grid = run.case.settings.simulation.full_grid();
         let (bytes, files) = disk(case, forecast.snapshots);
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
         let work = forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 };

@@ -38,7 +38,8 @@ impl Document {
     const LISTS: [&str; 2] = ["sweep", "case"];
 
     pub fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
-        let (mut bytes, name) = (Vec::new(), path.display());
+        let mut bytes = Vec::new();
+        let name = path.display();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         read.map_err(|cause| {
             Error::input(
@@ -77,7 +78,8 @@ impl Document {
                 ));
             };
             // A shell removes quotes, so what is no TOML value is text.
-            let (key, mut value) = (key.trim(), value.trim().parse().unwrap_or_else(|_| value.into()));
+            let key = key.trim();
+            let mut value = value.trim().parse().unwrap_or_else(|_| value.into());
             let here = std::env::current_dir().at(Path::new("."))?;
             map_paths_under(key.trim_end_matches('"'), &mut value, &|path| anchored(path, &here))?;
             set(&mut document.table, key, value);
@@ -106,7 +108,8 @@ impl Document {
                 Segment::Seq { index } => index.to_string(),
                 other => other.to_string(),
             };
-            let (key, problem) = (error.path().iter().map(name).join("."), error.inner().message());
+            let key = error.path().iter().map(name).join(".");
+            let problem = error.inner().message();
             Error::setting(&key, plain_words(problem), self.advice(&key, problem))
         })
     }
@@ -134,7 +137,8 @@ impl Document {
             };
         }
         let missing = quoted.first().filter(|_| problem.starts_with("missing"));
-        let (schema, mut advice) = ((self.schema)(), "correct or remove it".to_string());
+        let schema = (self.schema)();
+        let mut advice = "correct or remove it".to_string();
         let mut node = schema.as_value();
         for name in key.split('.').chain(missing.copied()) {
             let Some(property) = property(&schema, node, name) else { continue };

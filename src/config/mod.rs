@@ -89,7 +89,10 @@ impl Plan {
     }
 
     fn resolve(document: Document, cases: &[String]) -> Result<Self> {
-        let (mut entries, mut sources, mut first, mut count) = (Vec::new(), HashMap::new(), None, 0);
+        let mut entries = Vec::new();
+        let mut sources = HashMap::new();
+        let mut first = None;
+        let mut count = 0;
         let mut inputs = BTreeMap::new();
         let mut variants = sweep::variants(&document)?;
         if !cases.is_empty() {

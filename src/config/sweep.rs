@@ -105,7 +105,8 @@ pub fn variants(document: &Document) -> Result<Vec<Variant>> {
 }
 
 fn listed(index: usize, case: &Value) -> Result<Variant> {
-    let (mut table, origin) = (case.as_table().cloned().unwrap_or_default(), format!("case.{index}"));
+    let mut table = case.as_table().cloned().unwrap_or_default();
+    let origin = format!("case.{index}");
     match table.remove("name") {
         Some(Value::String(name)) if is_plain_name(&name) => Ok(Variant { name, settings: leaves(&table, &origin)? }),
         _ => Err(Error::setting(

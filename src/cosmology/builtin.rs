@@ -8,7 +8,9 @@ const THETA: f64 = 2.7255 / 2.7;
 /// Cold matter without baryon wiggles: Eisenstein & Hu (1998), equations 26 to 31.
 pub fn cold_transfer(cosmology: &Cosmology, k: f64) -> f64 {
     let Cosmology { omega_m, omega_b, h, .. } = *cosmology;
-    let (matter, baryons, share) = (omega_m * h * h, omega_b * h * h, omega_b / omega_m);
+    let matter = omega_m * h * h;
+    let baryons = omega_b * h * h;
+    let share = omega_b / omega_m;
     let sound_horizon = 44.5 * (9.83 / matter).ln() / (1.0 + 10.0 * baryons.powf(0.75)).sqrt();
     let alpha = 1.0 - 0.328 * (431.0 * matter).ln() * share + 0.38 * (22.3 * matter).ln() * share * share;
     let shape = omega_m * h * (alpha + (1.0 - alpha) / (1.0 + (0.43 * k * h * sound_horizon).powi(4)));

@@ -254,7 +254,8 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
     }
     let fits = |line: &str, unit: &Captures| {
         let whole = unit.get_match();
-        let (before, after) = (&line[..whole.start()], &line[whole.end()..]);
+        let before = &line[..whole.start()];
+        let after = &line[whole.end()..];
         // As in `pivot 0.05/Mpc` or `km/s/Mpc`, and not as in `k from 0.01 to 100 h/Mpc`. CLASS explains CAMB's units.
         let follows_a_number =
             regex!(r"(^|[\s=:])\d[\d.e+-]*\s*[(\[]?$").is_match(before) && !regex!(r"\bto\s+\S+\s*$").is_match(before);

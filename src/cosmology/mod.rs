@@ -130,8 +130,8 @@ impl Cosmology {
 
     /// θ̂/δ̂ of the growing mode, by k². Continuity asks for a²H·f(k)/(λk²), with f(k) = f/(1 + (k/k_J)⁴).
     pub fn growing_phase(&self, a: f64) -> impl Fn(f64) -> f64 + use<> {
-        let (rate, jeans) =
-            (self.expansion_rate(a) * self.growth_rate(a) / self.lambda(), self.jeans_wavenumber(a).powi(2));
+        let rate = self.expansion_rate(a) * self.growth_rate(a) / self.lambda();
+        let jeans = self.jeans_wavenumber(a).powi(2);
         move |k2| if k2 > 0.0 { rate / (k2 * (1.0 + (k2 / jeans).powi(2))) } else { 0.0 }
     }
 

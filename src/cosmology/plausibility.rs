@@ -66,7 +66,8 @@ impl Spectrum {
 
     fn check_cutoff(&self, table: &[(f64, f64)], settings: &TableSettings, high: f64) -> Result<()> {
         let cosmology = self.cosmology;
-        let (found, expected) = (cutoff(table, cosmology.n_s), fitted_cutoff(cosmology));
+        let found = cutoff(table, cosmology.n_s);
+        let expected = fitted_cutoff(cosmology);
         // Modes well below both cutoffs are those of cold matter either way.
         if high < 0.4 * found.unwrap_or(expected).min(expected) {
             return Ok(());
@@ -165,13 +166,15 @@ fn cutoff(table: &[(f64, f64)], n_s: f64) -> Option<f64> {
     let heights = table.iter().map(|&(k, power)| (k, power + (4.0 - n_s) * k)).collect_vec();
     let quarter = heights.iter().map(|row| row.1).fold(f64::MIN, f64::max) - 4f64.ln();
     let last = heights.iter().rposition(|row| row.1 >= quarter)?;
-    let (&(k0, y0), &(k1, y1)) = (&heights[last], heights.get(last + 1)?);
+    let &(k0, y0) = &heights[last];
+    let &(k1, y1) = heights.get(last + 1)?;
     Some((k0 + (k1 - k0) * (quarter - y0) / (y1 - y0)).exp())
 }
 
 /// The same measure of the built-in spectrum.
 fn fitted_cutoff(cosmology: Cosmology) -> f64 {
-    let (fit, half_mode) = (Spectrum::fit(usual(cosmology), true), half_mode_wavenumber(&cosmology));
+    let fit = Spectrum::fit(usual(cosmology), true);
+    let half_mode = half_mode_wavenumber(&cosmology);
     let wavenumbers = (-60..40).map(|step| half_mode * (0.02 * f64::from(step)).exp());
     cutoff(&wavenumbers.map(|k| (k.ln(), fit.today(k).ln())).collect_vec(), cosmology.n_s).unwrap_or(half_mode)
 }

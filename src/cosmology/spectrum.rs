@@ -114,7 +114,8 @@ impl Spectrum {
     /// The RMS contrast today in spheres of 8 Mpc/h, if a table covers the scales that set it.
     pub fn sigma8(&self) -> Option<f64> {
         self.check_covers(1e-2, 2.0).ok()?;
-        let (low, span) = (1e-4, 1e6f64.ln());
+        let low = 1e-4;
+        let span = 1e6f64.ln();
         let variance = |u: f64| {
             let k = low * (span * u).exp();
             let x = 8.0 * k;
@@ -127,7 +128,8 @@ impl Spectrum {
     /// Refuses a table that would have to be extrapolated to reach from `low` to `high`.
     pub(super) fn check_covers(&self, low: f64, high: f64) -> Result<()> {
         let Some(table) = &self.table else { return Ok(()) };
-        let (first, last) = ((table[0].0 - ROUNDING).exp(), (table[table.len() - 1].0 + ROUNDING).exp());
+        let first = (table[0].0 - ROUNDING).exp();
+        let last = (table[table.len() - 1].0 + ROUNDING).exp();
         let peak_from = |start: f64| {
             let rows = table.iter().map(|row| row.0.exp()).filter(|&k| k >= start);
             rows.map(|k| k.powi(3) * self.today(k)).fold(0.0, f64::max)
@@ -151,7 +153,8 @@ impl Spectrum {
 /// Linearly, between rows `(x, y)` of rising x; `None` outside them.
 pub fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
     let above = table.partition_point(|row| row.0 < x).max(1).min(table.len().checked_sub(1)?);
-    let (&(x0, y0), &(x1, y1)) = (table.get(above.checked_sub(1)?)?, table.get(above)?);
+    let &(x0, y0) = table.get(above.checked_sub(1)?)?;
+    let &(x1, y1) = table.get(above)?;
     (x0 - ROUNDING..=x1 + ROUNDING).contains(&x).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
 }
 

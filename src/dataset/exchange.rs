@@ -79,8 +79,10 @@ impl Import {
 
     fn entry(&self, files: &[(usize, &Listed)]) -> Result<Entry> {
         let first = files[0].1;
-        let (mut header, mut hashes) = (numpy::inspect(&first.file)?, String::new());
-        let (mut seed, mut cosmology) = (first.seed, self.cosmology);
+        let mut header = numpy::inspect(&first.file)?;
+        let mut hashes = String::new();
+        let mut seed = first.seed;
+        let mut cosmology = self.cosmology;
         for (position, &(index, listed)) in files.iter().enumerate() {
             let key = |name: &str| format!("snapshot.{index}.{name}");
             check_range(&key("a"), listed.a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
@@ -166,7 +168,8 @@ impl Import {
             let mut writer = Writer::claim(dataset, run)?
                 .ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))?;
             let tally = writer.work().map(|_| {
-                let (mut tally, mut hashes) = (Tally::default(), String::new());
+                let mut tally = Tally::default();
+                let mut hashes = String::new();
                 for (index, (_, listed)) in by_run[&*run.id].iter().enumerate() {
                     let measured = match run.case.settings.simulation.precision {
                         Precision::F32 => measure::<f32>(&listed.file, &run.case, index),

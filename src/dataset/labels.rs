@@ -59,7 +59,8 @@ impl Labels {
     /// The same, unless they contradict how the file would be used. What only shaped its spectrum is the file's
     /// own where the settings leave it out, and so is the seed.
     pub fn read_agreeing(path: &Path, a: f64, box_size: f64, cosmology: &Cosmology, seed: Option<u64>) -> Result<Self> {
-        let (mut labels, defaults) = (Self::read(path)?, Self::of(a, box_size, &Cosmology::default()));
+        let mut labels = Self::read(path)?;
+        let defaults = Self::of(a, box_size, &Cosmology::default());
         for (name, value) in Self::of(a, box_size, cosmology).values {
             let is_left_out = ["omega_b", "n_s"].contains(&name) && defaults.get(name) == Some(value);
             if !(is_left_out && labels.get(name).is_some()) {
@@ -157,7 +158,8 @@ impl Labels {
             return Err(Error::input(problem, format!("save that in the file, or add {}", flags.format(" "))));
         }
         let [a, box_size, omega_m, h, axion_mass_ev] = needed.map(|name| self.get(name).unwrap_or_default());
-        let (omega_b, n_s) = (self.get("omega_b").unwrap_or(0.0), self.get("n_s").unwrap_or(Cosmology::default().n_s));
+        let omega_b = self.get("omega_b").unwrap_or(0.0);
+        let n_s = self.get("n_s").unwrap_or(Cosmology::default().n_s);
         let cosmology = Cosmology { omega_m, omega_b, h, axion_mass_ev, n_s, sigma8: self.get("sigma8") };
         check_range("a", a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
         check_range("box_mpc_h", box_size, Simulation::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;

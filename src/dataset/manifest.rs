@@ -67,7 +67,8 @@ impl Manifest {
 
     /// Refuses cases that could not be compared with each other.
     pub fn check(&self) -> Result<()> {
-        let (mut physics, mut tables) = (HashMap::new(), HashMap::new());
+        let mut physics = HashMap::new();
+        let mut tables = HashMap::new();
         for Entry { case, .. } in &self.cases {
             let Some(initial) = &case.settings.initial else { continue };
             if let Some(twin) = physics.insert(format!("{:?}", case.physics()), &case.name) {
@@ -86,7 +87,8 @@ impl Manifest {
                     .and_then(|initial| initial.spectrum.as_ref())
                     .is_some_and(|table| table.fuzzy_cutoff)
             };
-            let (a, b) = (first.settings.cosmology, case.settings.cosmology);
+            let a = first.settings.cosmology;
+            let b = case.settings.cosmology;
             let fixed = [
                 ("axion_mass_ev", a.axion_mass_ev != b.axion_mass_ev && !(cold(first) && cold(case))),
                 ("omega_m", a.omega_m != b.omega_m),
@@ -118,7 +120,8 @@ impl Manifest {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
         for entry in &planned.cases {
-            let (name, swept) = (&entry.case.name, &entry.case.swept);
+            let name = &entry.case.name;
+            let swept = &entry.case.swept;
             if let Some(&index) = known.get(name) {
                 let held = &mut self.cases[index];
                 compare(held.case.physics(), entry.case.physics(), &[])?;

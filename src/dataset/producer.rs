@@ -53,7 +53,8 @@ fn start<T: Real>(run: &Run, source: &Source, restart: Option<Restart>) -> Resul
 
 impl Producer {
     pub fn new(run: Run, source: &Source, restart: Option<Restart>, device: Device) -> Result<Self> {
-        let (began, earlier) = (Instant::now(), restart.as_ref().map_or(0.0, |restart| restart.tally.seconds));
+        let began = Instant::now();
+        let earlier = restart.as_ref().map_or(0.0, |restart| restart.tally.seconds);
         let solver = match run.case.settings.simulation.precision {
             Precision::F32 => AnySolver::F32(start(&run, source, restart)?.on(device)),
             Precision::F64 => AnySolver::F64(start(&run, source, restart)?.on(device)),
@@ -102,13 +103,15 @@ impl Producer {
         if is_finite {
             return Ok(());
         }
-        let (id, a) = (&self.run.id, self.state().a);
+        let id = &self.run.id;
+        let a = self.state().a;
         Err(Error::Failed(format!("{id} is no longer finite at a = {a}; its earlier snapshots are kept")))
     }
 
     /// The snapshot that has been reached.
     pub fn take(&mut self, index: usize) -> Result<Measured> {
-        let (began, settings) = (Instant::now(), &self.run.case.settings);
+        let began = Instant::now();
+        let settings = &self.run.case.settings;
         let (frame, diagnostics) = with_solver!(&mut self.solver, solver => {
             let (snapshot, diagnostics) = solver.snapshot();
             (Frame::new(snapshot, &settings.store, &settings.cosmology), diagnostics)

@@ -92,7 +92,8 @@ impl Dataset {
 
     /// A run's initial conditions: its first snapshot if that is they, and otherwise made again.
     pub fn start(&self, run: &Run) -> Result<Snapshot<f32>> {
-        let (case, grid) = (&run.case, run.case.settings.simulation.full_grid());
+        let case = &run.case;
+        let grid = run.case.settings.simulation.full_grid();
         if case.stores_start() && case.settings.store.keep_snapshots {
             return self.wavefunction(run, &self.snapshot_at(run, case.start())?);
         }

@@ -43,7 +43,8 @@ impl Run {
 impl Case {
     /// Its table or wavefunction file, relative to the output folder.
     pub(super) fn input(&self) -> Option<PathBuf> {
-        let (initial, hash) = (self.settings.initial.as_ref()?, self.input_sha256.as_ref()?);
+        let initial = self.settings.initial.as_ref()?;
+        let hash = self.input_sha256.as_ref()?;
         match initial.input()? {
             // Format 1 names the user's own file, and has a copy only of a table.
             file if file.is_absolute() && initial.file.is_none() => Some(format!("tables/{hash:.16}.dat").into()),
@@ -106,7 +107,8 @@ impl Dataset {
     /// Copies the case's input file here, unless a sound copy is.
     pub(super) fn copy_input(&self, case: &Case, originals: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
         let Some(input) = case.input().filter(|_| self.checked_input(case).is_err()) else { return Ok(()) };
-        let (original, copy) = (&originals[&input], self.path.join(&input));
+        let original = &originals[&input];
+        let copy = self.path.join(&input);
         let mut commit = Commit::default();
         std::io::copy(&mut File::open(original).at(original)?, &mut commit.stage(&copy)?).writing(&copy)?;
         commit.finish()?;
@@ -134,7 +136,8 @@ impl Dataset {
         if let Ok(Some(kept)) = self.kept_spectrum(case) {
             return Ok(kept);
         }
-        let (spectrum, path) = (self.derive_spectrum(case)?, self.spectrum_path(case).expect("the folder was adopted"));
+        let spectrum = self.derive_spectrum(case)?;
+        let path = self.spectrum_path(case).expect("the folder was adopted");
         durable::write(&path, &seal::text(&spectrum.to_text(1.0 / case.start() - 1.0))).map(|()| spectrum)
     }
 
@@ -144,7 +147,8 @@ impl Dataset {
 
     /// From the settings and the folder's copy of the table, as the case's revision reads them.
     pub(super) fn derive_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
-        let (mut initial, cosmology) = (case.settings.initial.clone().unwrap_or_default(), case.settings.cosmology);
+        let mut initial = case.settings.initial.clone().unwrap_or_default();
+        let cosmology = case.settings.cosmology;
         if let Some((file, copy)) = initial.input_mut().zip(self.checked_input(case)?) {
             *file = copy;
         }
@@ -167,7 +171,8 @@ impl Source {
     }
 
     pub(super) fn wavefunction<T: Real>(&self, run: &Run) -> Result<Vec<Complex<T>>> {
-        let (grid, cosmology) = (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology);
+        let grid = run.case.settings.simulation.full_grid();
+        let cosmology = &run.case.settings.cosmology;
         match self {
             Self::File(path) => numpy::read_wavefunction(path, grid).map_err(|error| error.blaming("initial.file")),
             Self::Spectrum(spectrum) => run.initial().wavefunction(spectrum, run.realization, grid, cosmology),
@@ -175,8 +180,9 @@ impl Source {
     }
 
     pub fn flow(&self, run: &Run) -> Result<Flow> {
-        let (grid, cosmology, a) =
-            (run.case.settings.simulation.full_grid(), &run.case.settings.cosmology, run.initial().scale_factor());
+        let grid = run.case.settings.simulation.full_grid();
+        let cosmology = &run.case.settings.cosmology;
+        let a = run.initial().scale_factor();
         let largest = |field: &[f32]| field.iter().fold(0.0, |largest, x| f64::max(largest, x.abs().into()));
         let jeans = cosmology.jeans_wavenumber(a) / grid.fundamental();
         let Self::Spectrum(spectrum) = self else {
@@ -188,7 +194,8 @@ impl Source {
             let wavenumbers = (0..grid.cells()).into_par_iter().step_by(13).map(fastest).collect();
             return Ok(Flow::new(a, wavenumbers, &contrast(&psi).0, max_potential, jeans));
         };
-        let (grid, mut fft) = (grid.with_side(PROBE_SIDE), Fft3::new(PROBE_SIDE));
+        let grid = grid.with_side(PROBE_SIDE);
+        let mut fft = Fft3::new(PROBE_SIDE);
         let contrast = run.initial().contrast::<f32>(spectrum, grid, run.realization);
         let phase = linear_phase(contrast.clone(), grid, cosmology, a);
         let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
@@ -239,7 +246,8 @@ mod tests {
             let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
             let forecast = source.flow(&run).unwrap().forecast(cosmology, &simulation, scale_factors);
             let mut producer = Producer::new(run, &source, None, Device::Cpu).unwrap().owing(usize::MAX);
-            let (mut course, mut work) = (Vec::new(), 0.0);
+            let mut course = Vec::new();
+            let mut work = 0.0;
             while !producer.has_reached(scale_factors.len() - 1) {
                 let before = producer.state().steps;
                 producer.advance(scale_factors.len() - 1, Duration::from_micros(20)).unwrap();

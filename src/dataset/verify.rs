@@ -57,7 +57,9 @@ pub fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verdict> {
 }
 
 fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
-    let (mut verdict, mut damage, group) = (Verdict::default(), Damage::default(), dataset.group(run));
+    let mut verdict = Verdict::default();
+    let mut damage = Damage::default();
+    let group = dataset.group(run);
     let mut found = |what: &str, error: Error| verdict.findings.push(format!("{}, {what}: {error}", run.id));
     let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
         found("catalog", error);
@@ -100,7 +102,8 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;
     let summary = dataset.table::<RunRow>(run).read::<RunRow>()?.pop();
-    let (snapshots, spectra) = (dataset.table::<SnapshotRow>(run), dataset.table::<SpectrumRow>(run));
+    let snapshots = dataset.table::<SnapshotRow>(run);
+    let spectra = dataset.table::<SpectrumRow>(run);
     let rows = snapshots.read::<SnapshotRow>()?;
     let shells =
         spectra.read::<SpectrumRow>()?.into_iter().filter(|row| row.run_id == run.id).counts_by(|row| row.snapshot);

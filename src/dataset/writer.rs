@@ -73,7 +73,8 @@ impl Writer {
         dataset.check_lease()?;
         let Some(claim) = Claim::take(dataset, &run.id)? else { return Ok(None) };
         let damage = Damage::noted(dataset, run)?;
-        let (mut rows, mut finished) = (BTreeMap::new(), None);
+        let mut rows = BTreeMap::new();
+        let mut finished = None;
         if !damage.catalog {
             let mut shells = dataset.rows::<SpectrumRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
             for row in dataset.snapshots(run)? {
@@ -141,7 +142,8 @@ impl Writer {
     /// Stores a snapshot. Its rows wait for [`Self::commit`].
     pub fn put(&mut self, &Measured { index, ref frame, ref diagnostics }: &Measured, tally: Tally) -> Result<()> {
         self.prepare()?;
-        let (run_id, snapshot) = (&self.run.id, index as i64);
+        let run_id = &self.run.id;
+        let snapshot = index as i64;
         let row = SnapshotRow {
             run_id: run_id.clone(),
             snapshot,

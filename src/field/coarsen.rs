@@ -75,8 +75,11 @@ impl Coarsening {
     where
         V: Copy + Default + Send + Sync + AddAssign + Mul<f32, Output = V>,
     {
-        let (Self { fine, coarse, .. }, factor, block) = (self, self.factor(), self.block());
-        let (mut means, weight) = (vec![V::default(); coarse.pow(3)], (block as f32).powi(-3));
+        let Self { fine, coarse, .. } = self;
+        let factor = self.factor();
+        let block = self.block();
+        let mut means = vec![V::default(); coarse.pow(3)];
+        let weight = (block as f32).powi(-3);
         means.par_chunks_mut(coarse).enumerate().with_min_len(256).for_each(|(row, means)| {
             for (x, y) in itertools::iproduct!(0..block, 0..block) {
                 let first = ((row / coarse * factor + x) * fine + row % coarse * factor + y) * fine;

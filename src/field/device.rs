@@ -38,7 +38,8 @@ impl Device {
         if is_built {
             return super::gpu::check(self, n, precision);
         }
-        let (name, _) = (self.name(), (n, precision, is_built));
+        let name = self.name();
+        let _ = (n, precision, is_built);
         let fix = format!("build with `--features {name}`, or use `--device cpu`");
         Err(Error::input(format!("this psistream was built without {name}"), fix))
     }

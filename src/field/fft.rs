@@ -98,7 +98,8 @@ impl<T: Real> Fft3<T> {
         items: I,
         work: impl Fn(&mut Worker<T>, I::Item) -> Tally + Sync,
     ) -> Tally {
-        let (n, workers) = (self.n, &self.workers);
+        let n = self.n;
+        let workers = &self.workers;
         let tallies = &mut self.tallies[..items.len()];
         let least = if n <= SERIAL_SIDE { usize::MAX } else { 1 };
         items.zip(&mut *tallies).with_min_len(least).for_each(|(item, tally)| {
@@ -133,16 +134,19 @@ impl<T: Real> Fft3<T> {
         sweep: Sweep,
         visit: impl Fn(usize, &mut [Complex<T>]) -> R + Sync,
     ) -> Tally {
-        let (n, columns) = (self.n, modes.plane_len());
+        let n = self.n;
+        let columns = modes.plane_len();
         assert_eq!(modes.side(), n);
         let shared = Shared(modes.strided());
         self.share((0..columns).into_par_iter().step_by(BLOCK), |Worker { fft, buffer }, first| {
             let width = BLOCK.min(columns - first);
-            let (block, lines) = (shared.columns_from(first), &mut buffer[..width * n]);
+            let block = shared.columns_from(first);
+            let lines = &mut buffer[..width * n];
             let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: n };
             // SAFETY: `modes` has `n` planes with these `width` columns, which are ours alone.
             unsafe { transpose_strided(block, gathered(lines), n, width) };
-            let (mut tally, mut ahead) = (Tally::default(), 0..n);
+            let mut tally = Tally::default();
+            let mut ahead = 0..n;
             for (first_line, lines) in (first..).step_by(GROUP).zip(lines.chunks_mut(GROUP * n)) {
                 // The next block's rows are too far apart for the hardware to foresee.
                 for x in ahead.by_ref().take(n.div_ceil(BLOCK / GROUP)) {
@@ -234,11 +238,13 @@ mod tests {
     }
 
     fn matches_the_plain_sum<T: Real>(n: usize) {
-        let (mut fft, tolerance) = (Fft3::<T>::new(n), 30.0 * T::EPSILON);
+        let mut fft = Fft3::<T>::new(n);
+        let tolerance = 30.0 * T::EPSILON;
         let field = noise::<T>(n.pow(3), n as u64);
         let real: Vec<T> = field.iter().map(|z| z.re).collect();
         let as_complex = |real: &[T]| real.iter().map(Complex::from).collect::<Vec<_>>();
-        let (full, half) = (fft.forward(&field), fft.forward_real(&real));
+        let full = fft.forward(&field);
+        let half = fft.forward_real(&real);
         for (modes, field) in [(&full, &field), (&half, &as_complex(&real))] {
             modes.clone().update(|mode, z| {
                 if n <= 10 || (mode[0] * 37 + mode[1] * 11 + mode[2] * 101) % 397 == 0 {

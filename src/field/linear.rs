@@ -6,7 +6,8 @@ use rayon::prelude::*;
 /// `position(i)` on the old axis, which wraps.
 pub fn trilinear(values: &[f32], from: usize, to: usize, position: impl Fn(usize) -> f64) -> Vec<f32> {
     let ends = |i| {
-        let (below, along) = (position(i).floor(), position(i).rem_euclid(1.0));
+        let below = position(i).floor();
+        let along = position(i).rem_euclid(1.0);
         let below = (below as i64).rem_euclid(from as i64) as usize;
         (below, (below + 1) % from, along as f32)
     };
@@ -15,7 +16,8 @@ pub fn trilinear(values: &[f32], from: usize, to: usize, position: impl Fn(usize
     let stretch = |values: &[f32], inner: usize| {
         let mut stretched = vec![0.0; values.len() / from * to];
         stretched.par_chunks_mut(inner).enumerate().with_min_len((1 << 16) / inner + 1).for_each(|(index, run)| {
-            let (line, (below, above, along)) = (&values[index / to * from * inner..], ends[index % to]);
+            let line = &values[index / to * from * inner..];
+            let (below, above, along) = ends[index % to];
             for (value, below, above) in itertools::izip!(run, &line[below * inner..], &line[above * inner..]) {
                 *value = below + along * (above - below);
             }

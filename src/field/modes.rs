@@ -64,12 +64,14 @@ impl<T: Real> Modes<T> {
     }
 
     pub fn planes_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [Complex<T>]> {
-        let (len, stride) = (self.plane_len(), self.stride());
+        let len = self.plane_len();
+        let stride = self.stride();
         self.data.par_chunks_exact_mut(stride).map(move |plane| &mut plane[..len])
     }
 
     pub(super) fn into_contiguous(mut self) -> Vec<Complex<T>> {
-        let (len, stride) = (self.plane_len(), self.stride());
+        let len = self.plane_len();
+        let stride = self.stride();
         for x in 1..self.n {
             self.data.copy_within(x * stride..x * stride + len, x * len);
         }

@@ -37,7 +37,8 @@ impl<T: Real> PlaneFft<T> {
     pub(super) fn new(n: usize) -> Self {
         let mut planner = FftPlanner::new();
         let mut plan = |len| [planner.plan_fft_forward(len), planner.plan_fft_inverse(len)];
-        let (full, half) = (plan(n), plan(n / 2));
+        let full = plan(n);
+        let half = plan(n / 2);
         let need = |fft: &Arc<dyn Fft<T>>| {
             let moved = fft.get_outofplace_scratch_len().max(fft.get_immutable_scratch_len());
             fft.get_inplace_scratch_len().max(moved)
@@ -82,7 +83,9 @@ impl<T: Real> PlaneFft<T> {
 
     /// Adds F⁻¹[filter(F lines)] along one axis, and then along the other. The plane ends transposed.
     pub fn add_filtered(&mut self, plane: &mut [Complex<T>], filter: impl Fn(&mut [Complex<T>]) -> Tally) -> Tally {
-        let (n, mut turned, mut tally) = (self.n, std::mem::take(&mut self.turned), Tally::default());
+        let n = self.n;
+        let mut turned = std::mem::take(&mut self.turned);
+        let mut tally = Tally::default();
         for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
             tally = tally.and(&self.add_filtered_lines(band, &filter));
             transpose(band, n, &mut turned[BAND * index..], n);
@@ -101,7 +104,8 @@ impl<T: Real> PlaneFft<T> {
     }
 
     pub fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
-        let (n, fft) = (self.n, &self.full[direction as usize]);
+        let n = self.n;
+        let fft = &self.full[direction as usize];
         for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
             for line in band.chunks_mut(2 * n) {
                 prefetch(line.as_ptr().wrapping_add(AHEAD), 2 * n);
@@ -114,7 +118,8 @@ impl<T: Real> PlaneFft<T> {
 
     /// From `n × n` reals, which it spoils, to the `(n/2 + 1) × n` modes with `kz ≥ 0`.
     pub fn forward_real(&mut self, real: &mut [T], modes: &mut [Complex<T>]) {
-        let (n, half) = (self.n, self.n / 2);
+        let n = self.n;
+        let half = self.n / 2;
         let turned = &mut self.turned[..(half + 1) * n];
         for (index, band) in cast_slice_mut(real).chunks_mut(BAND * half).enumerate() {
             self.half[0].process_with_scratch(band, &mut self.scratch);
@@ -126,7 +131,8 @@ impl<T: Real> PlaneFft<T> {
     }
 
     pub fn inverse_real(&mut self, modes: &[Complex<T>], real: &mut [T]) {
-        let (n, half) = (self.n, self.n / 2);
+        let n = self.n;
+        let half = self.n / 2;
         let turned = &mut self.turned[..(half + 1) * n];
         self.full[1].process_immutable_with_scratch(modes, turned, &mut self.scratch);
         untangle(turned, &self.twiddles, n, Direction::Inverse);
@@ -164,13 +170,15 @@ fn untangle<T: Real>(rows: &mut [Complex<T>], twiddles: &[Complex<f64>], n: usiz
 #[inline(always)]
 fn mix<T: Real, S: Simd>(simd: S, low: &mut [T], high: &mut [T], scale: T, twiddle: Complex<T>) {
     let conjugate = pairs(simd, T::one(), -T::one());
-    let (re, im) = (pairs(simd, twiddle.re, twiddle.re), pairs(simd, -twiddle.im, twiddle.im));
+    let re = pairs(simd, twiddle.re, twiddle.re);
+    let im = pairs(simd, -twiddle.im, twiddle.im);
     for_lanes::<T, S>(
         simd,
         low.len(),
         #[inline(always)]
         |lanes| {
-            let (a, b) = (lanes.load(low), lanes.load(high) * conjugate);
+            let a = lanes.load(low);
+            let b = lanes.load(high) * conjugate;
             let (s, t) = ((a + b) * scale, times::<T, S>(simd, a - b, re, im));
             lanes.store(s + t, low);
             lanes.store((s - t) * conjugate, high);

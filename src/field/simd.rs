@@ -58,7 +58,8 @@ impl<S: Simd> Lanes<S> {
 
     #[inline(always)]
     fn halves<T: Real>(self) -> (Self, Self) {
-        let (start, len) = (2 * self.start, (2 * self.len).min(Vector::<T, S>::LEN));
+        let start = 2 * self.start;
+        let len = (2 * self.len).min(Vector::<T, S>::LEN);
         let high = Self { start: start + len, len: 2 * self.len - len, ..self };
         (Self { start, len, ..self }, high)
     }
@@ -96,7 +97,8 @@ pub fn times<T: Real, S: Simd>(simd: S, z: Vector<T, S>, re: Vector<T, S>, im: V
 
 /// The Taylor coefficients `±πⁿ/n!`: even `n` make cos(πr), and odd `n` make sin(πr).
 const TAYLOR: [f64; 24] = {
-    let (mut terms, mut n) = ([1.0; 24], 1);
+    let mut terms = [1.0; 24];
+    let mut n = 1;
     while n < terms.len() {
         terms[n] = terms[n - 1] * PI / n as f64 * if n % 2 == 0 { -1.0 } else { 1.0 };
         n += 1;
@@ -183,7 +185,8 @@ pub fn range<T: Real>(values: &[T]) -> [f64; 2] {
 #[inline(always)]
 fn range_with<T: Real, S: Simd>(simd: S, values: &[T]) -> [f64; 2] {
     let zero = Vector::<T, S>::splat(simd, T::zero());
-    let (mut below, mut above) = (zero, zero);
+    let mut below = zero;
+    let mut above = zero;
     for_lanes::<T, S>(
         simd,
         values.len(),
@@ -204,13 +207,16 @@ pub fn density_sums<T: Real>(psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 
 #[inline(always)]
 fn density_sums_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
     let zero = Vector::<T, S>::splat(simd, T::zero());
-    let (mut squares, mut products, mut largest) = (zero, zero, zero);
+    let mut squares = zero;
+    let mut products = zero;
+    let mut largest = zero;
     for_lanes::<T, S>(
         simd,
         psi.len(),
         #[inline(always)]
         |lanes| {
-            let ((re, im), (other_re, other_im)) = (lanes.load_parts(psi), lanes.load_parts(other));
+            let (re, im) = lanes.load_parts(psi);
+            let (other_re, other_im) = lanes.load_parts(other);
             let density = re.mul_add(re, im * im);
             let delta = density - lanes.fill(T::one());
             squares = delta.mul_add(delta, squares);

@@ -53,7 +53,8 @@ pub unsafe fn transpose_strided<T: Real>(from: Strided<T>, to: Strided<T>, rows:
 
 #[inline(always)]
 unsafe fn tiles<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
-    let (tiled_rows, tiled_columns) = (rows & !3, columns & !3);
+    let tiled_rows = rows & !3;
+    let tiled_columns = columns & !3;
     // Eight rows fill a cache line of the target, so each line is written in one visit.
     for band in (0..tiled_rows).step_by(8) {
         for column in (0..tiled_columns).step_by(4) {
@@ -83,7 +84,8 @@ unsafe fn tile<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, row:
             let is_even = f64x4::load_array(simd, [0.0, 1.0, 0.0, 1.0]).simd_eq(0.0);
             for column in [column, column + 2] {
                 let load = |i| f64x2::load_array(simd, from.at(row + i, column).cast::<[f64; 2]>().read_unaligned());
-                let (a, b) = (load(0).combine(load(2)), load(1).combine(load(3)));
+                let a = load(0).combine(load(2));
+                let b = load(1).combine(load(3));
                 let crossed = a.slide_within_blocks::<1>(b);
                 for (i, line) in [is_even.select(a, crossed), is_even.select(crossed, b)].into_iter().enumerate() {
                     to.at(column + i, row).cast::<[f64; 4]>().write_unaligned(line.to_array());

@@ -97,7 +97,8 @@ impl Initial {
             check_range("cosmology.omega_b", cosmology.omega_b, 0.0..=0.5 * cosmology.omega_m, fix)?;
             return self.read_spectrum(cosmology);
         };
-        let (low, high) = (grid.fundamental(), 3f64.sqrt() * grid.nyquist());
+        let low = grid.fundamental();
+        let high = 3f64.sqrt() * grid.nyquist();
         let spectrum = self.read_spectrum(cosmology)?;
         spectrum.check(table, low, high).map(|()| spectrum)
     }
@@ -115,7 +116,8 @@ impl Initial {
         cosmology: &Cosmology,
     ) -> Result<Vec<Complex<T>>> {
         let contrast = self.contrast::<T>(spectrum, grid, realization);
-        let (a, mut fft) = (self.scale_factor(), Fft3::new(grid.n));
+        let a = self.scale_factor();
+        let mut fft = Fft3::new(grid.n);
         let (contrast, phase) = match self.method {
             Method::Field => (fft.inverse_real(contrast.clone()), linear_phase(contrast, grid, cosmology, a)),
             Method::Particles => particles::deposit(contrast, grid, cosmology, a),
@@ -140,6 +142,7 @@ impl Initial {
 
 /// The phase of the growing mode with this δ.
 pub fn linear_phase<T: Real>(contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> Modes<T> {
-    let (phase, unit) = (cosmology.growing_phase(a), grid.fundamental().powi(2));
+    let phase = cosmology.growing_phase(a);
+    let unit = grid.fundamental().powi(2);
     contrast.scaled(|mode| phase(Modes::<T>::square(mode) as f64 * unit))
 }

@@ -16,14 +16,17 @@ pub fn deposit<T: Real>(mut contrast: Modes<T>, grid: Grid, cosmology: &Cosmolog
     let first = contrast.inverse_laplacian(grid, 1.0);
     let second = second_order(&first, grid, &mut fft);
     let omega = cosmology.matter_share(a);
-    let (f1, f2, d2) = (cosmology.growth_rate(a), 2.0 * omega.powf(6.0 / 11.0), -3.0 / 7.0 * omega.powf(-1.0 / 143.0));
+    let f1 = cosmology.growth_rate(a);
+    let f2 = 2.0 * omega.powf(6.0 / 11.0);
+    let d2 = -3.0 / 7.0 * omega.powf(-1.0 / 143.0);
     let flow = a * cosmology.hubble(a);
     let (mut shift, mut velocity): ([Vec<T>; 3], [Vec<T>; 3]) = Default::default();
     for axis in 0..3 {
         let [mut s, mut v] =
             [&first, &second].map(|potential| fft.inverse_real(potential.clone().derivative(grid, axis)));
         s.par_iter_mut().zip(&mut v).for_each(|(s, v)| {
-            let (s1, s2) = (-s.wide(), d2 * v.wide());
+            let s1 = -s.wide();
+            let s2 = d2 * v.wide();
             (*s, *v) = (T::of((s1 + s2) / grid.spacing()), T::of(flow * (f1 * s1 + f2 * s2)));
         });
         (shift[axis], velocity[axis]) = (s, v);
@@ -64,10 +67,15 @@ fn cloud_in_cell<T: Real>(shift: [Vec<T>; 3], velocity: [Vec<T>; 3], grid: Grid)
     };
     for (cell, (i, j, k)) in itertools::iproduct!(0..grid.n, 0..grid.n, 0..grid.n).enumerate() {
         let load = [T::one(), velocity[0][cell], velocity[1][cell], velocity[2][cell]];
-        let (xs, ys, zs) = (ends(i, shift[0][cell]), ends(j, shift[1][cell]), ends(k, shift[2][cell]));
+        let xs = ends(i, shift[0][cell]);
+        let ys = ends(j, shift[1][cell]);
+        let zs = ends(k, shift[2][cell]);
         for corner in 0..8 {
-            let (x, y, z) = (xs[corner / 4], ys[corner / 2 % 2], zs[corner % 2]);
-            let (node, share) = (&mut nodes[grid.cell([x.0, y.0, z.0])], x.1 * y.1 * z.1);
+            let x = xs[corner / 4];
+            let y = ys[corner / 2 % 2];
+            let z = zs[corner % 2];
+            let node = &mut nodes[grid.cell([x.0, y.0, z.0])];
+            let share = x.1 * y.1 * z.1;
             *node = std::array::from_fn(|i| node[i] + share * load[i]);
         }
     }
@@ -81,8 +89,12 @@ mod tests {
     /// For δ = A cos px + B cos qy the source is AB cos px cos qy, with the wavenumber √(p² + q²).
     #[test]
     fn the_second_order_displacement_of_crossed_waves_has_its_closed_form() {
-        let (grid, mut fft) = (Grid::new(16, 2.0), Fft3::<f64>::new(16));
-        let (a, b, p, q) = (0.3, 0.2, grid.fundamental(), 2.0 * grid.fundamental());
+        let grid = Grid::new(16, 2.0);
+        let mut fft = Fft3::<f64>::new(16);
+        let a = 0.3;
+        let b = 0.2;
+        let p = grid.fundamental();
+        let q = 2.0 * grid.fundamental();
         let field = |f: &dyn Fn(f64, f64) -> f64| -> Vec<f64> {
             let position = |cell| grid.node(cell).map(|i| i as f64 * grid.spacing());
             (0..grid.cells()).map(position).map(|[x, y, _]| f(x, y)).collect()

@@ -172,7 +172,8 @@ impl Card {
 
     /// The model's own among the `runs` of a dataset that may have been extended; `None` if it lacks some.
     pub fn own_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
-        let (seeds, names) = (self.seeds(), self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>());
+        let seeds = self.seeds();
+        let names = self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>();
         let is_listed = |run: &&Run| seeds.contains(&run.realization.seed) && names.contains(&run.case.name);
         let listed = runs.iter().filter(is_listed).cloned().collect_vec();
         let unpaired = listed.iter().filter(|run| !run.realization.inverted).cloned().collect_vec();

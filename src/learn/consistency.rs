@@ -34,7 +34,8 @@ pub fn potential_mismatch(
     how: Coarsening,
     cosmology: &Cosmology,
 ) -> Option<Mismatch> {
-    let (own, implied) = (contrast_modes(&coarse.psi, coarse.grid), contrast_modes(implied, coarse.grid));
+    let own = contrast_modes(&coarse.psi, coarse.grid);
+    let implied = contrast_modes(implied, coarse.grid);
     let difference = |other: &Modes<f32>, factor: f64| Power::of(&own.clone().scaled(|_| -factor).plus(other));
     let signal = Power::of(&own);
     let misfit = |other: &Modes<f32>| (difference(other, 1.0).all / (signal.all + LEAST_VARIANCE)).sqrt();

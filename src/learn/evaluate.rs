@@ -70,7 +70,9 @@ impl Method {
 
 impl Exam {
     pub fn score(&self, model: &Model, dataset: &str) -> Evaluation {
-        let (train, cosmology, truth) = (&model.card.train, &self.run.case.settings.cosmology, &*self.truth);
+        let train = &model.card.train;
+        let cosmology = &self.run.case.settings.cosmology;
+        let truth = &*self.truth;
         let mut methods = vec![Method::Model];
         let sources = match (train.task, &self.start) {
             (Task::Evolution, Some(start)) => {
@@ -94,7 +96,8 @@ impl Exam {
         // A join to the model's own runs must not match another run of the same name.
         let is_namesake = !dataset.is_empty() && model.card.has_namesake(&self.run);
         let run_id = &if is_namesake { format!("{dataset}/{}", self.run.id) } else { self.run.id.clone() };
-        let (snapshot, reference) = (self.snapshot as i64, Truth::new(truth, cosmology));
+        let snapshot = self.snapshot as i64;
+        let reference = Truth::new(truth, cosmology);
         let pdf = |method: &str, psi: &[_]| {
             let row = |(density, share)| EvaluationPdfRow {
                 method: method.into(),
@@ -111,7 +114,8 @@ impl Exam {
                 .map(|fields| Fields::of(fields, &model.weights.device()));
             let residual =
                 |form| Residual { form, cosmology, frees_phase: true }.between(&pair[0], &pair[1]).into_scalar();
-            let (scores, method) = (reference.score(&estimate.psi), method.name());
+            let scores = reference.score(&estimate.psi);
+            let method = method.name();
             let shells = scores.shells.iter().map(|shell| EvaluationSpectrumRow {
                 method: method.into(),
                 dataset: Some(dataset.into()),

@@ -60,7 +60,8 @@ impl ModelFolder {
     /// Opens the model that `train` makes of `runs`, and returns its card as far as it has been filled in. Any
     /// other model is moved aside, with its tables. The caller holds the claim on the model.
     pub fn open(output: &Dataset, train: &Train, runs: &[Run]) -> Result<(Self, Card)> {
-        let (folder, card) = (Self::at(output), Card::new(train, runs, &output.path));
+        let folder = Self::at(output);
+        let card = Card::new(train, runs, &output.path);
         match folder.try_card()? {
             Some(held) if held.is_made_by(train, runs) => {
                 folder.migrate()?;

@@ -103,7 +103,8 @@ impl Builder {
         [from, to]: [usize; 2],
         activation: Activation,
     ) -> Layer {
-        let (count, inputs_first) = (kernel.side().pow(3), kernel == Kernel::Double);
+        let count = kernel.side().pow(3);
+        let inputs_first = kernel == Kernel::Double;
         let widths = if inputs_first { [from, to] } else { [to, from] };
         let bound = self.gain / ((count * widths[1]) as f32).sqrt();
         let mut add = |part: &str, shape, stored_shape| {

@@ -65,9 +65,10 @@ impl Lesson {
     }
 
     pub fn sample(&self, Material { truth, start, cosmology, symmetry, moment }: &Material) -> Sample {
-        let (grid, gap) = (truth.grid.with_side(self.side), self.train.physics_gap);
-        let (how, moved) =
-            (self.train.coarsening(self.side), symmetry.sample(truth, self.network.truth_side(self.side)));
+        let grid = truth.grid.with_side(self.side);
+        let gap = self.train.physics_gap;
+        let how = self.train.coarsening(self.side);
+        let moved = symmetry.sample(truth, self.network.truth_side(self.side));
         let coarse = |fine: &Snapshot<f32>| match how.method {
             Downsample::Sample => symmetry.sample(fine, how.coarse),
             Downsample::Mean | Downsample::Spectral => how.apply(&symmetry.sample(fine, how.fine)),

@@ -46,7 +46,8 @@ pub struct MethodMeans {
 impl Marks {
     /// A sentence that says so, if a method with no training has a lower density error than the model.
     pub fn shortcoming(&self) -> Option<String> {
-        let (best, model) = (self.methods.first()?, self.methods.iter().find(|means| means.method == "model")?);
+        let best = self.methods.first()?;
+        let model = self.methods.iter().find(|means| means.method == "model")?;
         (best.means[0] < model.means[0]).then(|| {
             format!(
                 "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",

@@ -39,7 +39,8 @@ fn settings(card: &Card, grid: Grid, cosmology: &Cosmology, start: f64) -> Vec<(
 
 impl Model {
     pub fn load(folder: &ModelFolder, device: Device) -> Result<Self> {
-        let (card, path) = (folder.card()?, folder.weights());
+        let card = folder.card()?;
+        let path = folder.weights();
         device.check(card.grid, Precision::F32)?;
         let network = card.network();
         let weights = network.layout().load(&folder.read_weights(&card)?, &ops::on(device)).at(&path)?;
@@ -75,7 +76,8 @@ impl Model {
 
     /// Refuses a scale factor outside those that nearly all of the training runs reached.
     pub fn check_scale_factor(&self, a: f64) -> Result<()> {
-        let ([first, last], reached) = (self.card.scale_factors, self.card.reached.unwrap_or(0.0));
+        let [first, last] = self.card.scale_factors;
+        let reached = self.card.reached.unwrap_or(0.0);
         let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end >= first || is_close(a, end);
         match (is_within(last), is_within(reached)) {
             (false, _) => Err(outside(format!("a is {a}, where training had {first} to {last}"))),

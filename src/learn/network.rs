@@ -66,7 +66,8 @@ pub struct Fields {
 
 impl Fields {
     pub fn of(snapshot: &Snapshot<f32>, device: &Device) -> Self {
-        let (Snapshot { grid, a, psi, potential }, n) = (snapshot, snapshot.grid.n);
+        let Snapshot { grid, a, psi, potential } = snapshot;
+        let n = snapshot.grid.n;
         let parts = psi.iter().map(|z| z.re).chain(psi.iter().map(|z| z.im)).collect();
         let potential = tensor(potential.clone(), [1, n, n, n], device);
         Self { grid: *grid, a: *a, psi: tensor(parts, [2, n, n, n], device), potential }

@@ -15,8 +15,8 @@ impl Lesson {
             return self.network.data_loss(weights, &batch.iter().map(|sample| &sample.example).collect_vec());
         }
         let inputs = batch.iter().flat_map(|sample| &sample.pair).flatten().collect_vec();
-        let (answers, frees_phase) =
-            (self.network.answers(weights, &inputs), self.train.network == Architecture::Envelope);
+        let answers = self.network.answers(weights, &inputs);
+        let frees_phase = self.train.network == Architecture::Envelope;
         let residuals = izip!(inputs.chunks(2), answers.chunks(2)).map(|(inputs, pair)| {
             Residual { form: self.train.physics, cosmology: &inputs[0].cosmology, frees_phase }
                 .between(&pair[0], &pair[1])

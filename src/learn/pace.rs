@@ -17,14 +17,16 @@ use crate::field::{Complex, Grid, Snapshot};
 
 /// About how long a step takes for snapshots of side `n`, from timing a small one.
 pub fn step_seconds(train: &Train, n: usize) -> f64 {
-    let (n, is_paper) = (train.crop.unwrap_or(n), train.network == Architecture::Paper);
+    let n = train.crop.unwrap_or(n);
+    let is_paper = train.network == Architecture::Paper;
     let side = n.min(if is_paper || train.has_physics() { 32 } else { 16 * train.factor });
     let small = Train { channels: train.channels.min(32), batch: train.batch.min(2), crop: None, ..train.clone() };
     let network: Arc<dyn Network> = match is_paper {
         true => Arc::new(Paper::new(&small, Scaling::fit([]), [0.1, 0.2], 1.0)),
         false => Arc::new(Envelope::new(&small)),
     };
-    let (grid, weights) = (Grid::new(side, 1.0), network.layout().draw(0, &Device::flex()));
+    let grid = Grid::new(side, 1.0);
+    let weights = network.layout().draw(0, &Device::flex());
     let truth =
         Arc::new(Snapshot { grid, a: 0.1, psi: vec![Complex::ONE; grid.cells()], potential: vec![0.0; grid.cells()] });
     let start = (train.task == Task::Evolution).then(|| Arc::new(Snapshot { a: 0.01, ..(*truth).clone() }));

@@ -45,7 +45,8 @@ impl Residual<'_> {
 
     /// With Ĥψ averaged over `ends`.
     fn schrodinger(self, first: &Fields, second: &Fields, ends: &[&Fields]) -> Tensor<1> {
-        let (lambda, share) = (self.cosmology.lambda(), 1.0 / ends.len() as f64);
+        let lambda = self.cosmology.lambda();
+        let share = 1.0 / ends.len() as f64;
         let sum =
             |term: &dyn Fn(&Fields) -> Tensor<4>| ends[1..].iter().fold(term(ends[0]), |sum, end| sum + term(end));
         let psi = sum(&|end| end.psi.clone());
@@ -64,7 +65,9 @@ impl Residual<'_> {
     /// Kick, drift, kick, with V from |ψ|² as in the solver. The first-order form cuts each
     /// exponential after its linear term.
     fn step(self, start: &Fields, end: f64) -> Tensor<4> {
-        let (grid, lambda, dtau) = (start.grid, self.cosmology.lambda(), self.cosmology.tau(start.a, end));
+        let grid = start.grid;
+        let lambda = self.cosmology.lambda();
+        let dtau = self.cosmology.tau(start.a, end);
         let is_exact = self.form == Physics::Kdk;
         let kick = |psi: Tensor<4>, a: f64| {
             let angle = potential(contrast(&psi), grid, self.cosmology) * (-dtau / 2.0 * a / lambda);
@@ -73,7 +76,8 @@ impl Residual<'_> {
                 false => times_i(&psi) * angle + psi,
             }
         };
-        let (psi, turn) = (kick(start.psi.clone(), start.a), -dtau * lambda / 2.0);
+        let psi = kick(start.psi.clone(), start.a);
+        let turn = -dtau * lambda / 2.0;
         let drifted = if is_exact {
             Filter::to(grid.n)
                 .gain(|k| Complex::cis(turn * (k as f64 * grid.fundamental()).powi(2)))
@@ -92,7 +96,8 @@ impl Residual<'_> {
         let residual = match phase_direction.filter(|_| self.frees_phase) {
             Some(along) => {
                 // The best share leaves the loss stationary, so it needs no gradient either.
-                let (fixed, fixed_along) = (residual.clone().detach(), along.clone().detach());
+                let fixed = residual.clone().detach();
+                let fixed_along = along.clone().detach();
                 residual - along * (dot(&fixed, &fixed_along) / dot(&fixed_along, &fixed_along)).unsqueeze()
             }
             None => residual,
@@ -131,8 +136,10 @@ mod tests {
     const FORMS: [Physics; 4] = [Physics::Sp, Physics::Kdk, Physics::SpFirstOrder, Physics::KdkFirstOrder];
 
     fn universe() -> (Snapshot<f32>, Cosmology) {
-        let (cosmology, initial) = (Cosmology::default(), Initial::default());
-        let (settings, realization) = (Simulation::new(2.0, 24, Vec::new()), Realization { seed: 1, inverted: false });
+        let cosmology = Cosmology::default();
+        let initial = Initial::default();
+        let settings = Simulation::new(2.0, 24, Vec::new());
+        let realization = Realization { seed: 1, inverted: false };
         let builtin = Spectrum::builtin(cosmology).unwrap();
         let spectrum = InitialSpectrum::tabulate(builtin.at_start(initial.scale_factor()), settings.full_grid());
         let psi = initial.wavefunction(&spectrum, realization, settings.full_grid(), &cosmology);

@@ -95,7 +95,8 @@ impl Request<'_> {
                 format!("give an earlier snapshot, or one from a finer grid; {REGARDLESS}"),
             ));
         }
-        let (side, a) = (source.grid.n, self.a.unwrap_or(source.a));
+        let side = source.grid.n;
+        let a = self.a.unwrap_or(source.a);
         check_range("--a", a, source.a * (1.0 - 1e-4)..=1.0, "give a scale factor, no earlier than the input's")?;
         let grid = source.grid.with_side(side * self.factor_for(model.as_ref(), &cases, side)?);
         self.check_fits(&train, grid.n)?;
@@ -124,7 +125,8 @@ impl Request<'_> {
             folder.tables(&model.card).own_scores().map(|rows| Marks::new(&model.card, &[], &[], &rows))
         });
         let shortcoming = scores.transpose()?.and_then(|marks| marks.shortcoming());
-        let (labels, storage) = (Labels::of(a, grid.box_size, &cosmology).inheriting(&labels), Storage::default());
+        let labels = Labels::of(a, grid.box_size, &cosmology).inheriting(&labels);
+        let storage = Storage::default();
         numpy::write_npz(self.out, &Frame::new(answer, &storage, &cosmology), &storage, grid.n, &labels.scalars())?;
         Ok(Prediction { is_trained: model.is_some(), side: grid.n, a, shortcoming })
     }
@@ -186,7 +188,8 @@ impl Request<'_> {
     }
 
     fn file(&self, train: &Train, cases: &[Case]) -> Result<Input> {
-        let (path, is_evolution) = (self.input, train.task == Task::Evolution);
+        let path = self.input;
+        let is_evolution = train.task == Task::Evolution;
         if self.run.is_some() {
             return Err(Error::input(format!("{} is not a dataset", path.display()), "leave out `--run`"));
         }

@@ -53,8 +53,10 @@ impl Schedule {
         runs.iter().try_for_each(|run| train.check_case(&run.case, &runs[0].case))?;
         let split = Split::new(train);
         split.check(runs)?;
-        let (grid, training) = (runs[0].case.settings.simulation.full_grid(), split.runs(Part::Training, runs));
-        let (count, cases) = (training.len(), training.iter().map(|&run| &runs[run]).unique_by(|run| &run.case.name));
+        let grid = runs[0].case.settings.simulation.full_grid();
+        let training = split.runs(Part::Training, runs);
+        let count = training.len();
+        let cases = training.iter().map(|&run| &runs[run]).unique_by(|run| &run.case.name);
         let snapshots = cases.map(|run| split.snapshots(Part::Training, run, usize::MAX).count()).max().unwrap_or(1);
         let held = snapshots + usize::from(train.task == Task::Evolution);
         let run_bytes = held * Snapshot::<f32>::bytes(grid.with_side(Lesson::kept_side(train, grid.n)));
@@ -108,7 +110,8 @@ impl Schedule {
 
     /// Whether the validation losses are taken after `step`: at each tenth, from a fifth of the way on.
     pub fn validates_after(&self, step: usize) -> bool {
-        let (done, steps) = (step + 1, self.train.steps);
+        let done = step + 1;
+        let steps = self.train.steps;
         5 * done >= steps && (steps - done).is_multiple_of(steps.div_ceil(10))
     }
 }

@@ -233,7 +233,9 @@ impl Train {
 
     /// Refuses a case that this network cannot learn from beside `first`.
     pub fn check_case(&self, case: &Case, first: &Case) -> Result<()> {
-        let (n, store, own) = (case.settings.simulation.grid, &case.settings.store, first.settings.simulation.grid);
+        let n = case.settings.simulation.grid;
+        let store = &case.settings.store;
+        let own = first.settings.simulation.grid;
         let problem = format!("the runs have grids of {own} and {n}, and a model has one");
         require(n == own, "train", problem, "train on runs of one grid")?;
         self.check_grid(n)?;
@@ -264,7 +266,8 @@ impl Train {
 
     /// Memory for one answer of side `n`: some twenty fields, and four outputs of the widest layer.
     pub fn answer_memory(&self, n: usize) -> f64 {
-        let (cells, c) = ((n as f64).powi(3), self.channels as f64);
+        let cells = (n as f64).powi(3);
+        let c = self.channels as f64;
         let layer = match (self.network, self.task) {
             (Architecture::Paper, Task::SuperResolution) => (c * cells).min(MOST_VALUES as f64),
             (Architecture::Paper, Task::Evolution) => 1.5 * c * cells,
@@ -275,7 +278,8 @@ impl Train {
 
     /// Memory that training and scoring need on a grid of side `n`, apart from the replay buffer.
     pub fn memory(&self, n: usize) -> f64 {
-        let (cells, c) = (|side: usize| (side as f64).powi(3), self.channels as f64);
+        let cells = |side: usize| (side as f64).powi(3);
+        let c = self.channels as f64;
         // The values that a sample holds for the backward pass, and the parameters over c².
         let (sample, parameters) = match (self.network, self.task) {
             (Architecture::Paper, Task::SuperResolution) => ((8.0 * c + 60.0) * cells(self.crop.unwrap_or(n)), 650.0),

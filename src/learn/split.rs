@@ -56,7 +56,8 @@ impl Split {
 
     /// Those in `part`, of the first so many that a run has `made`.
     pub fn snapshots(&self, part: Part, run: &Run, made: usize) -> impl Iterator<Item = usize> {
-        let (first, count) = (self.first_target(&run.case), run.case.scale_factors.len());
+        let first = self.first_target(&run.case);
+        let count = run.case.scale_factors.len();
         let of_run = (self.train.split == SplitBy::Seed).then(|| self.part_of(run.split_key()));
         let end = if of_run.is_some_and(|own| own != part) { 0 } else { count.min(made) };
         // Both ends are supervised, so that no held-out snapshot is an extrapolation.

@@ -46,7 +46,9 @@ impl Trainer {
     /// Goes on from the folder's checkpoint, if it has one.
     pub fn new(card: &Card, folder: ModelFolder, device: Device) -> Result<Self> {
         let lesson = Lesson::new(card);
-        let (network, device, path) = (lesson.network.clone(), &ops::on(device), folder.checkpoint());
+        let network = lesson.network.clone();
+        let device = &ops::on(device);
+        let path = folder.checkpoint();
         let weights = network.layout().draw(lesson.train.seed, device);
         let mut trainer = Self {
             moments: [weights.zeros_like(), weights.zeros_like()],
@@ -86,7 +88,9 @@ impl Trainer {
 
     /// Returns the batch's losses before the step.
     pub fn step(&mut self, batch: &[Sample]) -> Result<TrainingRow> {
-        let (began, train, step) = (Instant::now(), &self.lesson.train, self.progress.steps);
+        let began = Instant::now();
+        let train = &self.lesson.train;
+        let step = self.progress.steps;
         let (data_loss, physics_loss, gradients) = self.lesson.balanced(train.alpha(step), &self.weights, batch);
         let gradient_norm = norm(&gradients);
         let bound = RUNAWAY * self.history.first().map_or(f64::MAX / RUNAWAY, |first| first.data_loss.max(1.0));
@@ -128,7 +132,8 @@ impl Trainer {
                 }
                 None => Ok(String::new()),
             });
-        let (step, fix) = (self.progress.steps + 1, "lower `train.learning_rate`, or `train.clip`");
+        let step = self.progress.steps + 1;
+        let fix = "lower `train.learning_rate`, or `train.clip`";
         saved.map_or_else(
             |error| error,
             |kept| Error::Failed(format!("training diverged at step {step}{kept}\n  fix: {fix}")),
@@ -141,7 +146,8 @@ impl Trainer {
             let losses = samples.chunks(1).map(|one| self.lesson.loss(kind, &self.weights, one).into_scalar::<f64>());
             losses.sum::<f64>() / samples.len() as f64
         };
-        let (data, physics) = (mean(Loss::Data), self.lesson.train.has_physics().then(|| mean(Loss::Physics)));
+        let data = mean(Loss::Data);
+        let physics = self.lesson.train.has_physics().then(|| mean(Loss::Physics));
         if let Some(row) = self.history.last_mut() {
             (row.validation_loss, row.validation_physics_loss) = (Some(data), physics);
         }

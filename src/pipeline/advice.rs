@@ -32,10 +32,12 @@ pub struct Advice {
 impl Rerun {
     pub(super) fn all(unresolved: Vec<(&Run, &Outcome)>, dataset: &Dataset) -> Vec<Self> {
         let rerun = |&(run, outcome): &(&Run, &Outcome)| {
-            let (case, resolved_until) = (&run.case, outcome.resolved_until);
+            let case = &run.case;
+            let resolved_until = outcome.resolved_until;
             let flow = dataset.source(case).and_then(|source| source.flow(run)).ok();
             let from = if resolved_until > 0.0 { resolved_until } else { case.start() };
-            let (side, end) = (case.settings.simulation.grid, case.scale_factors[case.scale_factors.len() - 1]);
+            let side = case.settings.simulation.grid;
+            let end = case.scale_factors[case.scale_factors.len() - 1];
             Self {
                 run: run.clone(),
                 resolved_until,

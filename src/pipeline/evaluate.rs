@@ -74,8 +74,8 @@ pub async fn evaluate(
     for simulation in runs.iter().map(|run| &run.case.settings.simulation).dedup() {
         devices.solver.check(simulation.grid, simulation.precision)?;
     }
-    let (library, outcomes) =
-        (Library { stop, device: devices.solver, dataset, runs: &runs }, outcomes.into_iter().flatten().collect_vec());
+    let library = Library { stop, device: devices.solver, dataset, runs: &runs };
+    let outcomes = outcomes.into_iter().flatten().collect_vec();
     let mut exams = unseen(&model.card, &runs, &outcomes);
     if !name.is_empty() && !extrapolates {
         let total = count(&exams);
@@ -99,7 +99,8 @@ pub async fn evaluate(
 }
 
 fn check_case(model: &Model, case: &Case, extrapolates: bool) -> Result<()> {
-    let (grid, cosmology) = (case.settings.simulation.full_grid(), case.cosmology());
+    let grid = case.settings.simulation.full_grid();
+    let cosmology = case.cosmology();
     if !case.settings.store.has_wavefunction() {
         return Err(Error::input("that dataset lacks `psi` or `potential`", "give one that stores both"));
     }
@@ -117,7 +118,8 @@ pub(super) async fn finish(
 ) -> Result<Marks> {
     let own = folder.clone();
     let model = Arc::new(compute(move || Model::load(&own, device)).await?);
-    let (exams, tables) = (unseen(&model.card, library.runs, outcomes), folder.tables(&model.card));
+    let exams = unseen(&model.card, library.runs, outcomes);
+    let tables = folder.tables(&model.card);
     let rows = if count(&exams) > 0 && !tables.has_own_evaluation() {
         save(tables, String::new(), score(&model, library, &exams, "", progress).await?).await?
     } else {
@@ -141,10 +143,12 @@ async fn score(
     dataset: &str,
     progress: &Progress,
 ) -> Result<Evaluation> {
-    let (stage, split) = (progress.add("evaluate", "snapshots", 0, count(exams)), Split::new(&model.card.train));
+    let stage = progress.add("evaluate", "snapshots", 0, count(exams));
+    let split = Split::new(&model.card.train);
     let mut all = Evaluation::default();
     for (position, snapshots) in exams.iter().filter(|(_, snapshots)| !snapshots.is_empty()) {
-        let (run, is_evolution) = (&library.runs[*position], model.card.train.task == Task::Evolution);
+        let run = &library.runs[*position];
+        let is_evolution = model.card.train.task == Task::Evolution;
         let start = if is_evolution { Some(library.start(*position).await?) } else { None };
         let outcome = library.dataset.finished(run)?.filter(|_| dataset.is_empty());
         let made = outcome.map_or(0, |outcome| outcome.resolved_snapshots(run));
@@ -158,7 +162,8 @@ async fn score(
                 None => None,
             };
             let exam = Exam { run: run.clone(), snapshot, truth, start: start.clone(), neighbours };
-            let (model, dataset) = (model.clone(), dataset.to_string());
+            let model = model.clone();
+            let dataset = dataset.to_string();
             all.extend(compute(move || Ok(exam.score(&model, &dataset))).await?);
             stage.advance();
             Ok(())
@@ -173,7 +178,8 @@ async fn race(library: &Library<'_>, rows: &[EvaluationRow]) -> Result<Option<Ra
     let Some(row) = rows.iter().rfind(|row| row.run_id == rows[0].run_id && row.seconds.is_some()) else {
         return Ok(None);
     };
-    let (a, position) = (row.a, library.runs.iter().position(|run| run.id == row.bare_run_id()).unwrap_or(0));
+    let a = row.a;
+    let position = library.runs.iter().position(|run| run.id == row.bare_run_id()).unwrap_or(0);
     let device = library.device;
     let solve = move |dataset: &Dataset, run: &Run| {
         let Ok(source) = dataset.source(&run.case) else { return Ok(None) };

@@ -50,7 +50,8 @@ impl<'a> Feed<'a> {
         inbox: mpsc::Receiver<Delivery>,
     ) -> Self {
         let side = Lesson::kept_side(train, library.runs[0].case.settings.simulation.grid);
-        let (replay, ended) = (Replay::new(train.replay_mib << 20, side), vec![None; library.runs.len()]);
+        let replay = Replay::new(train.replay_mib << 20, side);
+        let ended = vec![None; library.runs.len()];
         Self { context, train, library, schedule, inbox, replay, ended }
     }
 
@@ -75,7 +76,8 @@ impl<'a> Feed<'a> {
     }
 
     pub async fn run(mut self, card: &Card, first_step: usize, trainer: mpsc::Sender<Batch>) -> Result<()> {
-        let (lesson, mut validation_set) = (Lesson::new(card), None);
+        let lesson = Lesson::new(card);
+        let mut validation_set = None;
         for step in first_step..self.train.steps {
             let draws = self.draws(step).await?;
             let samples = self.prepare(&lesson, &draws, (self.train.alpha(step) > 0.0).then_some(card)).await?;
@@ -127,7 +129,9 @@ impl<'a> Feed<'a> {
 
     /// Spread evenly over the validation runs and their scale factors.
     async fn validation_draws(&mut self, most: usize) -> Result<Vec<Draw>> {
-        let (split, runs, mut keys) = (&self.schedule.split, self.library.runs, Vec::new());
+        let split = &self.schedule.split;
+        let runs = self.library.runs;
+        let mut keys = Vec::new();
         for &run in &self.schedule.validation {
             let made = self.end_of(run).await?.0;
             keys.extend(split.snapshots(Part::Validation, &runs[run], made).map(|snapshot| Key { run, snapshot }));
@@ -147,7 +151,8 @@ impl<'a> Feed<'a> {
         let mut samples = Vec::new();
         // A few at a time, so that a large batch does not hold its snapshots past the buffer's bound.
         for draws in draws.chunks(rayon::current_num_threads().max(4)) {
-            let (lesson, mut materials) = (lesson.clone(), Vec::new());
+            let lesson = lesson.clone();
+            let mut materials = Vec::new();
             for &draw in draws {
                 materials.push(self.material(draw, physics).await?);
             }

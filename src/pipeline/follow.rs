@@ -15,7 +15,8 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// The dataset and its runs, once its first writer has listed them.
 pub async fn open(context: &Context, path: &Path, wait_seconds: f64) -> Result<(Dataset, Vec<Run>)> {
-    let (dataset, began) = (Dataset::at(path), Instant::now());
+    let dataset = Dataset::at(path);
+    let began = Instant::now();
     if wait_seconds > 0.0 && dataset.try_manifest()?.is_none() {
         tracing::info!("waiting up to {wait_seconds} s for a dataset to appear in {}", path.display());
     }
@@ -62,7 +63,8 @@ pub async fn all(
 async fn wait(context: &Context, dataset: &Dataset, runs: &[Run], wait_seconds: f64) -> Result<Outcome> {
     let mut last_sign = Instant::now();
     loop {
-        let (own, run) = (dataset.clone(), runs[0].clone());
+        let own = dataset.clone();
+        let run = runs[0].clone();
         if let Some(outcome) = on_disk(move || own.settled(&run)).await? {
             return Ok(outcome);
         }

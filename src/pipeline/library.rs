@@ -44,7 +44,8 @@ impl Library<'_> {
         run: usize,
         work: impl FnOnce(&Dataset, &Run) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (run, dataset) = (self.runs[run].clone(), self.dataset.clone());
+        let run = self.runs[run].clone();
+        let dataset = self.dataset.clone();
         self.unless_stopped(compute(move || work(&dataset, &run))).await
     }
 
@@ -90,7 +91,8 @@ impl Library<'_> {
         snapshots: impl IntoIterator<Item = usize>,
         mut visit: impl AsyncFnMut(usize, Arc<Snapshot<f32>>) -> Result<()>,
     ) -> Result<()> {
-        let (run, mut producer) = (&self.runs[position], None);
+        let run = &self.runs[position];
+        let mut producer = None;
         let rows = if self.simulates() { Vec::new() } else { self.dataset.snapshots(run)? };
         for index in snapshots {
             let frame = if self.simulates() {

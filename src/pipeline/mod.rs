@@ -59,7 +59,8 @@ pub async fn run(
 }
 
 async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
-    let (plan, output) = (&context.plan, &context.output);
+    let plan = &context.plan;
+    let output = &context.output;
     if shard.is_some() && plan.train.is_some() {
         let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
         return Err(Error::input("--shard divides simulations, and this pipeline trains", fix));

@@ -30,7 +30,8 @@ impl<'a> Pace<'a> {
 
     pub async fn show(&mut self, a: f64) -> Result<()> {
         if self.forecast.is_none() && self.began.elapsed() > Self::DELAY {
-            let (run, source) = (self.run.clone(), self.source.clone());
+            let run = self.run.clone();
+            let source = self.source.clone();
             let forecast = move || {
                 let Settings { cosmology, simulation, .. } = &run.case.settings;
                 Ok(source.flow(&run)?.forecast(*cosmology, simulation, &run.case.scale_factors))

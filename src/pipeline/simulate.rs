@@ -87,7 +87,8 @@ impl Stages<'_> {
         let mut has_waited = false;
         let (solver, writer) = loop {
             let solver = self.context.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
-            let (output, own) = (self.context.output.clone(), run.clone());
+            let output = self.context.output.clone();
+            let own = run.clone();
             if let Some(writer) = on_disk(move || Writer::claim(&output, &own)).await? {
                 break (solver, writer);
             }
@@ -99,7 +100,8 @@ impl Stages<'_> {
             self.context.unless_stopped(tokio::time::sleep(Duration::from_millis(250))).await?;
         };
         let mut writer = Lent::new(writer);
-        let (work, restart) = (writer.work(), writer.on_disk(|writer| Ok(writer.restart())).await?);
+        let work = writer.work();
+        let restart = writer.on_disk(|writer| Ok(writer.restart())).await?;
         let committed = writer.committed();
         let (events, inbox) = mpsc::channel(64);
         let solve = async {
@@ -134,13 +136,17 @@ impl Stages<'_> {
             self.simulated.advance();
             return send(Event::End(None)).await;
         };
-        let (output, case) = (self.context.output.clone(), run.case.clone());
+        let output = self.context.output.clone();
+        let case = run.case.clone();
         let source = Arc::new(on_disk(move || output.prepare_source(&case)).await?);
-        let (own, own_source, device) = (run.clone(), source.clone(), self.context.plan.devices.solver);
+        let own = run.clone();
+        let own_source = source.clone();
+        let device = self.context.plan.devices.solver;
         let begin = move || Ok(Producer::new(own, &own_source, restart, device)?.owing(committed));
         let mut producer = Lent::new(compute(begin).await?);
         let mut pace = Pace::new(&self.simulated, run, source, producer.state().a);
-        let (last, mut saved) = (run.case.scale_factors.len() - 1, Instant::now());
+        let last = run.case.scale_factors.len() - 1;
+        let mut saved = Instant::now();
         for &snapshot in if work.is_empty() { std::slice::from_ref(&last) } else { &work } {
             while !producer.has_reached(snapshot) && !producer.has_stopped(snapshot) {
                 let is_stopping = self.context.is_stopping();
@@ -197,7 +203,8 @@ impl Stages<'_> {
                     stored += 1;
                     self.stored.advance();
                     if self.feed.is_some() && !tally.unresolved {
-                        let (key, run) = (Key { run: index, snapshot: measured.index }, run.clone());
+                        let key = Key { run: index, snapshot: measured.index };
+                        let run = run.clone();
                         let snapshot = compute(move || Ok(run.snapshot(measured.frame, key.snapshot))).await?;
                         self.deliver(Delivery::Snapshot(key, Arc::new(snapshot), room)).await;
                     }

@@ -29,7 +29,9 @@ pub async fn learn(
         let scaling = feed.scaling().await?;
         card = model.update_card(|card| card.scaling = Some(scaling))?;
     }
-    let (own, folder, device) = (card.clone(), model.clone(), context.plan.devices.trainer);
+    let own = card.clone();
+    let folder = model.clone();
+    let device = context.plan.devices.trainer;
     let trainer = compute(move || Trainer::new(&own, folder, device)).await?;
     let (batches, queue) = mpsc::channel(2);
     let feed = feed.run(&card, trainer.steps_done(), batches);
@@ -45,7 +47,8 @@ async fn steps(
     mut batches: mpsc::Receiver<Batch>,
 ) -> Result<()> {
     let stage = context.progress.add("train", "steps", trainer.steps_done(), train.steps);
-    let (mut saved, mut recent_loss) = (Instant::now(), None);
+    let mut saved = Instant::now();
+    let mut recent_loss = None;
     while let Ok(Some(batch)) = context.unless_stopped(batches.recv()).await {
         let step = move |trainer: &mut Trainer| {
             let row = trainer.step(&batch.samples)?;

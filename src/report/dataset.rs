@@ -43,8 +43,10 @@ fn fields(dataset: &Dataset, records: &[Record]) -> Result<Option<[Section; 2]>>
     let Some(Record { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len()) else {
         return Ok(None);
     };
-    let (grid, mut peak) = (run.case.settings.simulation.full_grid(), None);
-    let (mut projections, mut slices) = (Vec::new(), Vec::new());
+    let grid = run.case.settings.simulation.full_grid();
+    let mut peak = None;
+    let mut projections = Vec::new();
+    let mut slices = Vec::new();
     for (index, row) in spread(snapshots, 4).iter().enumerate().rev() {
         let Some(density) = dataset.density(run, row)? else { return Ok(None) };
         let z =

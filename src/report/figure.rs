@@ -151,7 +151,8 @@ fn short() -> TickFormat {
 
 impl Chart {
     fn draw(&self) -> (Vec<Plot>, Layout) {
-        let (mut plots, mut shown) = (Vec::new(), Vec::<[f64; 4]>::new());
+        let mut plots = Vec::new();
+        let mut shown = Vec::<[f64; 4]>::new();
         // kuva's own logarithmic axis ends at 1e-10.
         let height = |y: f64| if self.y.is_log { y.log10() } else { y };
         for Curve { label, colour, is_dashed, points } in &self.curves {
@@ -161,8 +162,8 @@ impl Chart {
                 .collect_vec();
             let points =
                 points.into_iter().map(|&[x, y, low, high]| [x, height(y), height(low), height(high)]).collect_vec();
-            let (column, colour) =
-                (|index: usize| points.iter().map(move |point| point[index]), COLOURS[colour % MOST_CURVES]);
+            let column = |index: usize| points.iter().map(move |point| point[index]);
+            let colour = COLOURS[colour % MOST_CURVES];
             let mut line =
                 LinePlot::new().with_data(column(0).zip(column(1))).with_color(colour).with_stroke_width(1.8);
             if *is_dashed {
@@ -188,7 +189,8 @@ impl Chart {
             .flat_map(|point| &point[1..])
             .copied()
             .chain(self.horizontals.iter().map(|line| height(line.0)));
-        let ([left, right], [low, high]) = (range(self.x, xs), range(Axis::default(), ys));
+        let [left, right] = range(self.x, xs);
+        let [low, high] = range(Axis::default(), ys);
         let [low, high] = if self.y.is_log { [low.floor(), high.ceil()] } else { [low, high] };
         let mut layout = Layout::auto_from_plots(&plots).with_x_label(self.x.label).with_y_label(self.y.label);
         layout = layout.with_x_axis_min(left).with_x_axis_max(right).with_y_axis_min(low).with_y_axis_max(high);

@@ -51,7 +51,8 @@ pub fn write(folder: &Path, out: &Path) -> Result<PathBuf> {
     }
     let figures: Vec<_> = sections.iter().flat_map(|section| &section.figures).collect();
     let images = figures.par_iter().map(|figure| figure.png()).collect::<Result<Vec<_>>>()?;
-    let (mut commit, path) = (Commit::default(), out.join(PAGE));
+    let mut commit = Commit::default();
+    let path = out.join(PAGE);
     for (figure, image) in figures.iter().zip(&images) {
         commit.write(&out.join("report").join(format!("{}.png", figure.name)), image)?;
     }

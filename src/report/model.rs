@@ -13,7 +13,8 @@ use crate::learn::{Evaluation, Marks, Model, ModelFolder, Task};
 
 pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     let tables = folder.current_tables()?;
-    let (mut sections, evaluations) = (Vec::from_iter(training(&tables.history()?)), tables.evaluations()?);
+    let mut sections = Vec::from_iter(training(&tables.history()?));
+    let evaluations = tables.evaluations()?;
     let Some(Evaluation { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
     let model = Model::load(folder, Device::Cpu)?;
     let scored = |name: &str| scored_runs(&model, folder, name);
@@ -25,7 +26,8 @@ pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         all_marks.push(Marks::new(&model.card, &runs, &outcomes, scores));
     }
     sections.splice(..0, all_marks.iter().map(means));
-    let (marks, (dataset, runs)) = (&all_marks[0], scored(&scores[0].dataset)?);
+    let marks = &all_marks[0];
+    let (dataset, runs) = scored(&scores[0].dataset)?;
     let ranked =
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
     let ranked = ranked.collect_vec();
@@ -110,12 +112,14 @@ fn pictures(model: &Model, dataset: &Dataset, run: &Run, rank: &str, row: &Evalu
         Task::Evolution => dataset.start(run)?,
         Task::SuperResolution => train.coarsening(truth.grid.n).apply(&truth),
     };
-    let (grid, cosmology) = (truth.grid, &run.case.settings.cosmology);
+    let grid = truth.grid;
+    let cosmology = &run.case.settings.cosmology;
     let answer = model.answer(crate::learn::Question { source: &source, a: row.a, grid, cosmology });
     let residual = |cell: usize| (answer.psi[cell].norm_sqr() - truth.psi[cell].norm_sqr()).abs();
     let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.n;
     let slice = |name: &str, fields: &Snapshot<f32>| {
-        let (own, z) = (fields.grid, (z * fields.grid.n + grid.n / 2) / grid.n % fields.grid.n);
+        let own = fields.grid;
+        let z = (z * fields.grid.n + grid.n / 2) / grid.n % fields.grid.n;
         let value = |x, y| log_density(fields.psi[own.cell([x, y, z])].norm_sqr());
         Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", own.n), own, "log₁₀ ρ/ρ₀", value)
     };

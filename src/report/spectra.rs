@@ -38,7 +38,8 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
     let axion_mass = |members: &[&Record]| members[0].run.case.settings.cosmology.axion_mass_ev;
     let by_case =
         by_case.iter().sorted_by(|a, b| axion_mass(a.1).total_cmp(&axion_mass(b.1)).then(a.0.cmp(b.0))).collect_vec();
-    let (mut figures, mut lasts) = (Vec::new(), Vec::new());
+    let mut figures = Vec::new();
+    let mut lasts = Vec::new();
     let chart = |curves, verticals| Chart {
         x: Axis::WAVENUMBER,
         y: Axis::log("P(k) [(Mpc/h)³]"),
@@ -47,7 +48,8 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
         ..Chart::default()
     };
     for (index, (name, members)) in spread(&by_case, MOST_CURVES).into_iter().enumerate() {
-        let (case, means) = (&members[0].run.case, means(dataset, members)?);
+        let case = &members[0].run.case;
+        let means = means(dataset, members)?;
         let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
         let curves =
             means.iter().enumerate().flat_map(|(colour, mean)| mean.curves(format!("a = {:.4}", mean.a), colour));
@@ -106,7 +108,8 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
 
 /// Averaged over each shell's own modes, since the spectrum falls steeply across one.
 fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
-    let (grid, initial) = (case.settings.simulation.full_grid(), spectrum.power());
+    let grid = case.settings.simulation.full_grid();
+    let initial = spectrum.power();
     let shells = MOST_SHELLS.min(grid.n as i64 / 2);
     let growth = LinearGrowth::new(case.start(), a, &case.settings.cosmology).factor();
     let mut sums = vec![[0.0; 2]; shells as usize];

@@ -49,7 +49,8 @@ impl Control {
 
     /// The cheapest way to cover the time `left`: a splitting, and how many steps of it.
     pub fn divide(&self, left: f64, now: &Conditions) -> (&'static Splitting, f64) {
-        let (lambda, spacing) = (self.cosmology.lambda(), self.full.with_side(now.side).spacing());
+        let lambda = self.cosmology.lambda();
+        let spacing = self.full.with_side(now.side).spacing();
         let [low, high] = HALO_DENSITIES;
         let collapse = COLLAPSE * (low / now.max_density.clamp(low, high)).sqrt();
         let limits = [
@@ -60,7 +61,8 @@ impl Control {
         ];
         let longest = limits.into_iter().fold(f64::INFINITY, f64::min) / self.accuracy;
         let steps = |length: f64| (left / length).ceil().max(1.0);
-        let (long, short) = (steps(longest), steps(longest / (LEAPFROG_RATIO * self.accuracy)));
+        let long = steps(longest);
+        let short = steps(longest / (LEAPFROG_RATIO * self.accuracy));
         if short < long * FOURTH_ORDER.drifts.len() as f64 { (&LEAPFROG, short) } else { (&FOURTH_ORDER, long) }
     }
 

@@ -79,7 +79,8 @@ impl Flow {
 
     /// The growth since the start, the highest peak and `fastest`, in linear theory: δ ∝ D, V ∝ D, and the phase ∝ βV.
     fn linear(&self, cosmology: &Cosmology) -> impl Fn(f64) -> (f64, f64, f64) {
-        let (first_growth, first_carrier) = (cosmology.growth(self.a), cosmology.carrier(self.a));
+        let first_growth = cosmology.growth(self.a);
+        let first_carrier = cosmology.carrier(self.a);
         move |a| {
             let growth = cosmology.growth(a) / first_growth;
             (growth, self.max_contrast.min(1.0) * growth, self.fastest * growth * cosmology.carrier(a) / first_carrier)
@@ -89,7 +90,8 @@ impl Flow {
     /// The least side that resolves the run at `a`.
     fn side_needed(&self, cosmology: &Cosmology, a: f64) -> f64 {
         let (growth, peak, fastest) = self.linear(cosmology)(a);
-        let (rms, jeans) = ((self.rms_contrast * growth).min(peak / 2.0), self.jeans * (a / self.a).powf(0.25));
+        let rms = (self.rms_contrast * growth).min(peak / 2.0);
+        let jeans = self.jeans * (a / self.a).powf(0.25);
         // Infall outruns linear theory as the highest peak nears collapse, and the peak narrows. A stronger
         // contrast is less disturbed by the same error in ψ.
         fastest * (2.51 - 1.23 * rms + 0.159 * peak.powi(4)) + jeans * (0.5 + 0.876 * peak.powi(3)) + 4.1
@@ -97,9 +99,11 @@ impl Flow {
 
     pub fn forecast(&self, cosmology: Cosmology, settings: &Simulation, scale_factors: &[f64]) -> Forecast {
         let control = Control::new(cosmology, settings);
-        let (n, linear) = (control.full.n, self.linear(&cosmology));
+        let n = control.full.n;
+        let linear = self.linear(&cosmology);
         let holds = |a: f64| self.side_needed(&cosmology, a) < n as f64;
-        let (mut low, mut high) = (self.a, 1.0);
+        let mut low = self.a;
+        let mut high = 1.0;
         for _ in 0..20 {
             let middle = (low * high).sqrt();
             *if holds(middle) { &mut low } else { &mut high } = middle;
@@ -125,10 +129,8 @@ impl Flow {
             while a < target.min(end) {
                 let (growth, peak, _) = linear(a);
                 let max_density = (peak + 0.3 * peak.powi(4)).exp().min(n as f64 * 4.0).max(1.0 + self.max_contrast);
-                let (left, now) = (
-                    cosmology.tau(a, target),
-                    Conditions { a, side: side(a), max_potential: self.max_potential * growth, max_density },
-                );
+                let left = cosmology.tau(a, target);
+                let now = Conditions { a, side: side(a), max_potential: self.max_potential * growth, max_density };
                 let (splitting, count) = control.divide(left, &now);
                 // Long runs are taken in strides, over which the limits barely change.
                 let stride = (count / 100.0).ceil();

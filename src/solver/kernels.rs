@@ -49,14 +49,18 @@ impl<T: Real> Drift<T> {
     fn apply_with<S: Simd>(&self, simd: S, lines: &mut [T]) -> Tally {
         let len = self.re.len();
         let zero = Vector::<T, S>::splat(simd, T::zero());
-        let (mut varying, mut edge, mut total) = (zero, zero, zero);
+        let mut varying = zero;
+        let mut edge = zero;
+        let mut total = zero;
         let count = lines.len() / len;
         for_lanes::<T, S>(
             simd,
             len,
             #[inline(always)]
             |lanes| {
-                let (re, im, mut mass) = (lanes.load(&self.re), lanes.load(&self.im), zero);
+                let re = lanes.load(&self.re);
+                let im = lanes.load(&self.im);
+                let mut mass = zero;
                 for line in 0..count {
                     let line = &mut lines[line * len..];
                     let z = lanes.load(line);
@@ -103,10 +107,13 @@ impl<T: Real> Green<T> {
     fn apply_with<S: Simd>(&self, simd: S, first: usize, lines: &mut [Complex<T>]) -> Tally {
         let n = self.squares.len() / 2;
         let splat = |value: f64| Vector::<T, S>::splat(simd, T::of(value));
-        let (scale, one, squares) = (splat(self.scale), splat(1.0), &self.squares[..2 * n]);
+        let scale = splat(self.scale);
+        let one = splat(1.0);
+        let squares = &self.squares[..2 * n];
         let mut total = splat(0.0);
         for (column, line) in (first..).zip(lines.chunks_exact_mut(n)) {
-            let (z, y) = (column / n, column % n);
+            let z = column / n;
+            let y = column % n;
             let across = squares[2 * z] + squares[2 * y];
             let line = &mut cast_slice_mut::<_, T>(line)[..2 * n];
             let mut product = splat(0.0);

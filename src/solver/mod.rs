@@ -127,8 +127,10 @@ impl<T: Real> Solver<T> {
     pub fn on(self, device: Device) -> Self {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = device.gpu() {
-            let (Control { full, cosmology, .. }, mut solver) = (self.control, self);
-            let (psi, grid) = (solver.stepper.field(0.0).0, full.with_side(solver.state.side));
+            let Control { full, cosmology, .. } = self.control;
+            let mut solver = self;
+            let psi = solver.stepper.field(0.0).0;
+            let grid = full.with_side(solver.state.side);
             solver.stepper = Box::new(gpu::GpuStepper::new(&gpu, &psi, grid, cosmology));
             return solver;
         }
@@ -193,7 +195,8 @@ impl<T: Real> Solver<T> {
 
     /// Returns whether the last drift found the grid [crowded](Self::is_crowded).
     fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
-        let (start, mut kicked) = (self.state.a, 0.0);
+        let start = self.state.a;
+        let mut kicked = 0.0;
         let mut is_crowded = false;
         self.judged = None;
         for (kick, drift) in splitting.kicks.iter().zip(splitting.drifts) {

@@ -155,7 +155,8 @@ impl<T: Real> Stepping<T> for Stepper<T> {
     }
 
     fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
-        let (mut field, strength) = (bytemuck::zeroed_vec(self.grid.cells()), -kick / self.cosmology.lambda());
+        let mut field = bytemuck::zeroed_vec(self.grid.cells());
+        let strength = -kick / self.cosmology.lambda();
         let planes = field.par_chunks_exact_mut(self.grid.n.pow(2)).zip(self.psi.planes().zip(self.potential.planes()));
         let kicked = self.fft.planes(planes, |fft, real, (field, (psi, potential))| {
             fft.inverse_real(potential, real);

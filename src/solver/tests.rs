@@ -57,8 +57,11 @@ fn each_splitting_converges_at_its_order() {
 
 /// The error in the amplitude of one faint mode, over its first amplitude.
 fn linear_mode_error<T: Real>(mode: usize) -> f64 {
-    let (cosmology, n, end) = (Cosmology { omega_m: 1.0, ..Cosmology::default() }, 64, 0.02);
-    let (grid, k) = (Grid::new(n, 1.0), TAU * mode as f64);
+    let cosmology = Cosmology { omega_m: 1.0, ..Cosmology::default() };
+    let n = 64;
+    let end = 0.02;
+    let grid = Grid::new(n, 1.0);
+    let k = TAU * mode as f64;
     let growth = |a: f64| {
         let x = cosmology.lambda() * k * k / (H0 * a.sqrt());
         (3.0 / (x * x) - 1.0) * x.cos() + 3.0 / x * x.sin()
@@ -68,8 +71,8 @@ fn linear_mode_error<T: Real>(mode: usize) -> f64 {
         (growth(START * 1.00001) - growth(START / 1.00001)) / (2.0 * 1.00001f64.ln()) * cosmology.expansion_rate(START);
     let wave = |cell: usize| (k * grid.node(cell)[1] as f64 * grid.spacing()).cos();
     let value = |cell| {
-        let (delta, phase) =
-            (scale * growth(START) * wave(cell), scale * rate * wave(cell) / (cosmology.lambda() * k * k));
+        let delta = scale * growth(START) * wave(cell);
+        let phase = scale * rate * wave(cell) / (cosmology.lambda() * k * k);
         complex::<T>(Complex::from_polar((1.0 + delta).sqrt(), phase))
     };
     let mut solver = Solver::new((0..grid.cells()).map(value).collect(), START, cosmology, &settings(n));
@@ -84,7 +87,8 @@ fn linear_mode_error<T: Real>(mode: usize) -> f64 {
 fn a_faint_mode_follows_linear_theory_on_both_sides_of_the_jeans_scale() {
     // The Jeans wavenumber goes from 8.4 to 10.7 fundamentals.
     for mode in [1, 3, 9, 14] {
-        let (single, double) = (linear_mode_error::<f32>(mode), linear_mode_error::<f64>(mode));
+        let single = linear_mode_error::<f32>(mode);
+        let double = linear_mode_error::<f64>(mode);
         assert!(single < 5e-3 && double < 1e-3, "mode {mode}: {single:e}, {double:e}");
     }
 }
@@ -92,11 +96,14 @@ fn a_faint_mode_follows_linear_theory_on_both_sides_of_the_jeans_scale() {
 /// The ground state for ħ = m = G = 1 and ψ(0) = 1, at radii `STEP` apart, by shooting.
 fn soliton_profile() -> (Vec<f64>, f64) {
     const STEP: f64 = 1e-3;
-    let (mut low, mut high, mut profile) = (-10.0, 0.0, Vec::new());
+    let mut low = -10.0;
+    let mut high = 0.0;
+    let mut profile = Vec::new();
     for _ in 0..55 {
         // With u = rψ and w = r(V − E): u'' = 2wu/r and w'' = 4πu²/r.
         let centre = 0.5 * (low + high);
-        let (mut u, mut w) = ([0.0, STEP], [0.0, centre * STEP]);
+        let mut u = [0.0, STEP];
+        let mut w = [0.0, centre * STEP];
         profile = vec![1.0];
         loop {
             let r = STEP * profile.len() as f64;
@@ -114,7 +121,9 @@ fn soliton_profile() -> (Vec<f64>, f64) {
 
 #[test]
 fn the_soliton_is_stationary_and_turns_at_its_frequency() {
-    let (grid, cosmology, (profile, step)) = (Grid::new(96, 24.0), Cosmology::default(), soliton_profile());
+    let grid = Grid::new(96, 24.0);
+    let cosmology = Cosmology::default();
+    let (profile, step) = soliton_profile();
     let radius = |cell| grid.node(cell).map(|i| (i as f64 * grid.spacing() - 12.0).powi(2)).iter().sum::<f64>().sqrt();
     let value = |cell| Complex::from(profile.get((radius(cell) / step).round() as usize).map_or(0.0, |&value| value));
     let mut psi: Vec<Complex<f64>> = (0..grid.cells()).map(value).collect();
@@ -123,7 +132,8 @@ fn the_soliton_is_stationary_and_turns_at_its_frequency() {
     assert!((mass - 3.883).abs() < 2e-3, "{mass}");
 
     // At this scale factor our equations are the soliton's, with t = λτ.
-    let (a, dtau) = (4.0 * PI * cosmology.lambda().powi(2) * mean / cosmology.poisson(), 0.01 / cosmology.lambda());
+    let a = 4.0 * PI * cosmology.lambda().powi(2) * mean / cosmology.poisson();
+    let dtau = 0.01 / cosmology.lambda();
     let mut stepper = Stepper::from_field(&psi, 0, grid, cosmology);
     for step in 0..150 {
         stepper.kick_and_drift(a * dtau * if step == 0 { 0.5 } else { 1.0 }, dtau, 1.0);
@@ -144,9 +154,11 @@ fn the_soliton_is_stationary_and_turns_at_its_frequency() {
 fn the_growing_grid_matches_the_full_one_and_conserves_mass_and_energy() {
     let converged = Simulation { grow_grid: false, accuracy: 2.0, ..settings(48) };
     let truth = run_to(&mut solver::<f64>(&converged), 0.07).0;
-    let (mut single, mut double) = (solver::<f32>(&settings(48)), solver::<f64>(&settings(48)));
+    let mut single = solver::<f32>(&settings(48));
+    let mut double = solver::<f64>(&settings(48));
     assert_eq!(single.state().side, 16);
-    let ((low, low_checks), (high, high_checks)) = (run_to(&mut single, 0.07), run_to(&mut double, 0.07));
+    let (low, low_checks) = run_to(&mut single, 0.07);
+    let (high, high_checks) = run_to(&mut double, 0.07);
     assert!(single.state().side > 24 && !single.state().unresolved, "{:?}", single.state());
     assert!(distance(&low.psi, &truth.psi) < 5e-4 && distance(&high.psi, &truth.psi) < 2e-4);
     assert!(low_checks.mass_error < 2e-5 && high_checks.mass_error < 1e-10, "{low_checks:?} {high_checks:?}");
@@ -164,7 +176,8 @@ fn the_energy_error_shows_steps_that_are_too_long() {
 
 #[test]
 fn close_snapshots_take_one_leapfrog_step_each_and_stay_right() {
-    let (mut close, mut direct) = (solver::<f64>(&settings(32)), solver::<f64>(&settings(32)));
+    let mut close = solver::<f64>(&settings(32));
+    let mut direct = solver::<f64>(&settings(32));
     run_to(&mut close, 0.04);
     let before = close.state().steps;
     let last = (1..=50).map(|i| run_to(&mut close, 0.04 + 1e-5 * f64::from(i)).0).last().unwrap();

@@ -106,7 +106,8 @@ impl Group {
             attributes.insert("max_relative_error".into(), self.storage.rounding_error().into());
             codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
         }
-        let (n, side) = (self.grid.n as u64, Shard::chunk_side(self.grid.n) as u64);
+        let n = self.grid.n as u64;
+        let side = Shard::chunk_side(self.grid.n) as u64;
         let mut array = ArrayBuilder::new(vec![snapshots as u64, n, n, n], vec![1, n, n, n], kind, fill);
         array.subchunk_shape(vec![1, side, side, side]).bytes_to_bytes_codecs(codecs);
         array.dimension_names(Some(["time", "x", "y", "z"])).attributes(attributes);
@@ -158,7 +159,8 @@ impl Group {
         side: usize,
         read: impl Fn(Shard, &File, &mut [u8]) -> std::io::Result<Vec<u32>>,
     ) -> Result<Frame> {
-        let (mut arrays, mut checksums) = (Vec::new(), Vec::new());
+        let mut arrays = Vec::new();
+        let mut checksums = Vec::new();
         for variable in self.storage.variables() {
             let (path, shard) = self.shard(variable, snapshot);
             let file = durable::unless_absent(File::open(&path)).at(&path)?.ok_or("it is missing").at(&path)?;
@@ -220,7 +222,8 @@ mod tests {
     #[test]
     fn zarrs_and_our_reader_both_read_what_was_written() {
         for (n, mantissa_bits) in [(6, None), (40, None), (50, Some(10))] {
-            let (folder, grid) = (tempfile::tempdir().unwrap(), Grid::new(n, 1.0));
+            let folder = tempfile::tempdir().unwrap();
+            let grid = Grid::new(n, 1.0);
             let storage = Storage { mantissa_bits, ..Storage::default() };
             let psi = noise::<f32>(grid.cells(), 1);
             let snapshot = Snapshot { grid, a: 0.2, potential: psi.iter().map(|z| z.im).collect(), psi };
@@ -231,7 +234,8 @@ mod tests {
             assert_eq!(group.read(1, &checksum).unwrap(), frame);
             assert!(group.read(0, &checksum).is_err());
 
-            let (corner, cube) = ([n - 2, n / 2 - 1, 0], grid.with_side(5));
+            let corner = [n - 2, n / 2 - 1, 0];
+            let cube = grid.with_side(5);
             let whole = frame.clone().into_snapshot::<f32>(grid, 0.2);
             let crop = group.crop(1, &checksum, corner, cube.n).unwrap().into_snapshot::<f32>(cube, 0.2);
             for cell in 0..cube.cells() {

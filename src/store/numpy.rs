@@ -167,7 +167,8 @@ fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Comple
 }
 
 fn each<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)) -> io::Result<()> {
-    let (header, mut source) = (array.header().clone(), array.into_inner());
+    let header = array.header().clone();
+    let mut source = array.into_inner();
     NpyFile::with_header(header, &mut source)
         .data::<V>()
         .map_err(invalid)?

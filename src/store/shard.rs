@@ -39,7 +39,8 @@ impl Shard {
     /// Where the rows of a slab's `chunk` start within that slab.
     fn rows(self, chunk: usize) -> impl Iterator<Item = usize> {
         let side = Self::chunk_side(self.n);
-        let (y, z) = (chunk / (self.n / side) * side, chunk % (self.n / side) * side);
+        let y = chunk / (self.n / side) * side;
+        let z = chunk % (self.n / side) * side;
         (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.n + y) * self.n + z) * self.cell))
     }
 
@@ -62,7 +63,9 @@ impl Shard {
     /// Calls `sync_soon` after every [`SYNC_BYTES`].
     fn stream(self, field: &[u8], mut file: &File, sync_soon: impl Fn()) -> io::Result<Vec<u32>> {
         let (count, row, _) = self.sizes();
-        let (mut chunk, mut index, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
+        let mut chunk = Vec::new();
+        let mut index = Vec::new();
+        let mut checksums = Vec::new();
         let mut offset = 0;
         for (slab, within) in itertools::iproduct!(field.chunks_exact(field.len() / count), 0..count * count) {
             chunk.clear();
@@ -85,7 +88,8 @@ impl Shard {
 
     /// Checks every byte, and returns the chunks' checksums.
     pub fn read(self, file: &File, field: &mut [u8]) -> io::Result<Vec<u32>> {
-        let ((count, row, _), index) = (self.sizes(), self.index(file)?);
+        let (count, row, _) = self.sizes();
+        let index = self.index(file)?;
         let read_slab = |(slab, entries): (&mut [u8], &[[u64; 2]])| {
             let mut chunk = Vec::new();
             let read_chunk = |(within, &entry): (usize, &[u64; 2])| {
@@ -104,7 +108,9 @@ impl Shard {
     /// Reads and checks only the chunks of the periodic sub-cube with this `corner` and `side`.
     /// Returns the checksums that all the chunks claim.
     pub fn crop(self, file: &File, corner: [usize; 3], side: usize, cube: &mut [u8]) -> io::Result<Vec<u32>> {
-        let (count, edge, index) = (self.sizes().0, Self::chunk_side(self.n), self.index(file)?);
+        let count = self.sizes().0;
+        let edge = Self::chunk_side(self.n);
+        let index = self.index(file)?;
         // Along each axis and for each chunk: the positions in the sub-cube and in that chunk.
         let [xs, ys, zs] = corner.map(|first| {
             (0..side)
@@ -116,7 +122,8 @@ impl Shard {
         for ((x, xs), (y, ys), (z, zs)) in itertools::iproduct!(&xs, &ys, &zs) {
             self.chunk(file, index[(x * count + y) * count + z], &mut chunk)?;
             for (x, y, z) in itertools::iproduct!(xs, ys, zs) {
-                let (to, from) = ((x.0 * side + y.0) * side + z.0, (x.1 * edge + y.1) * edge + z.1);
+                let to = (x.0 * side + y.0) * side + z.0;
+                let from = (x.1 * edge + y.1) * edge + z.1;
                 cube[to * self.cell..][..self.cell].copy_from_slice(&chunk[from * self.cell..][..self.cell]);
             }
         }

@@ -41,7 +41,8 @@ pub struct Pass {
 impl Pass {
     /// The radix of each of Stockham's stages.
     fn radices(self) -> Vec<usize> {
-        let (mut rest, mut radices) = (self.n, Vec::new());
+        let mut rest = self.n;
+        let mut radices = Vec::new();
         for radix in [4, 2, 3, 5, 7] {
             while rest.is_multiple_of(radix) {
                 rest /= radix;
@@ -247,7 +248,9 @@ fn combine<F: Float>(
         im[q] = shared[at + count];
         if comptime![q > 0 && span > 1] {
             let twiddle = 2 * (j % span) * comptime![q * parts / span];
-            let (cos, sin, real) = (table[twiddle], sign * table[twiddle + 1], re[q]);
+            let cos = table[twiddle];
+            let sin = sign * table[twiddle + 1];
+            let real = re[q];
             re[q] = real * cos - im[q] * sin;
             im[q] = real * sin + im[q] * cos;
         }
@@ -272,7 +275,8 @@ fn combine<F: Float>(
                 sum_re -= im[q];
                 sum_im += re[q];
             } else {
-                let (cos, sin) = (table[2 * turn * parts], sign * table[2 * turn * parts + 1]);
+                let cos = table[2 * turn * parts];
+                let sin = sign * table[2 * turn * parts + 1];
                 sum_re += re[q] * cos - im[q] * sin;
                 sum_im += re[q] * sin + im[q] * cos;
             }
@@ -303,7 +307,8 @@ fn multiply<F: Float>(
         #[unroll]
         for axis in 0..3usize {
             let index = cell / comptime![pass.n.pow(axis as u32)] % n;
-            let (cos, sin) = (table[2 * (n + index)], table[2 * (n + index) + 1]);
+            let cos = table[2 * (n + index)];
+            let sin = table[2 * (n + index) + 1];
             // CubeCL makes a plain copy of a mutable variable into an alias, so this is a new value.
             let real = gain_re * cos - gain_im * sin;
             gain_im = gain_re * sin + gain_im * cos;
@@ -312,7 +317,8 @@ fn multiply<F: Float>(
             square += k * k;
             largest = max(largest, k);
         }
-        let (old_re, old_im) = (shared[start + slot], shared[start + slot + count]);
+        let old_re = shared[start + slot];
+        let old_im = shared[start + slot + count];
         let mut re = old_re * gain_re - old_im * gain_im;
         let mut im = old_re * gain_im + old_im * gain_re;
         if comptime![pass.power == Some(0)] {
@@ -348,7 +354,9 @@ fn reduce<F: Float>(shared: &mut Shared<[F]>, tally: &Array<F>, tallies: &mut [F
         let reach = comptime![3 * (THREADS >> level)];
         sync_cube();
         if own < reach {
-            let (first, second, third) = (shared[own + reach], shared[own + reach + 1], shared[own + reach + 2]);
+            let first = shared[own + reach];
+            let second = shared[own + reach + 1];
+            let third = shared[own + reach + 2];
             shared[own] += first;
             shared[own + 1] += second;
             shared[own + 2] = max(shared[own + 2], third);

@@ -138,7 +138,8 @@ impl Field {
     }
 
     fn launch<T: Real + Float>(&self, axis: usize, Work { load, kick, forward, gain, inverse }: Work) -> Pending {
-        let (client, n) = (&self.client, self.n);
+        let client = &self.client;
+        let n = self.n;
         // Up to 32 KiB, so that several blocks share a multiprocessor.
         let room = client.properties().hardware.max_shared_memory_size.min(32 << 10) / size_of::<T>();
         let lines = [16, 8, 4, 2].into_iter().find(|&lines| (2 * n).is_multiple_of(lines) && 4 * n * lines <= room);
@@ -163,8 +164,8 @@ impl Field {
             // SAFETY: the length is the buffer's own.
             unsafe { BufferArg::from_raw_parts(values.clone(), values.size_in_used() as usize / size_of::<T>()) }
         };
-        let (blocks, threads) =
-            (CubeCount::Static(n as u32 / 2, (2 * n / pass.lines) as u32, 1), CubeDim::new_1d(THREADS as u32));
+        let blocks = CubeCount::Static(n as u32 / 2, (2 * n / pass.lines) as u32, 1);
+        let threads = CubeDim::new_1d(THREADS as u32);
         kernel::sweep::launch::<T>(
             client,
             blocks,

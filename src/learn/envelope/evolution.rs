@@ -27,11 +27,13 @@ impl Problem for Evolution {
 
     /// The first channel is the linear δ, and the number is the phase that a unit δ has in the longest mode.
     fn prepare(&self, Question { source, a, grid: fine, cosmology }: Question, n: usize) -> (Input, Guess) {
-        let (grid, mut fft) = (fine.with_side(fine.n / self.factor), Fft3::new(fine.n / self.factor));
+        let grid = fine.with_side(fine.n / self.factor);
+        let mut fft = Fft3::new(fine.n / self.factor);
         let linear = Linear::evolve(&Symmetry::IDENTITY.sample(source, 2 * grid.n), a, cosmology);
         let [contrast, phase] = [linear.contrast, linear.phase].map(|modes| modes.resized(grid.n, Nyquist::Drop));
         // The flow's potential, whose gradient is the displacement. Lengths are in units of 5/k_J.
-        let (jeans, rate) = (cosmology.jeans_wavenumber(a), cosmology.expansion_rate(a) / cosmology.lambda());
+        let jeans = cosmology.jeans_wavenumber(a);
+        let rate = cosmology.expansion_rate(a) / cosmology.lambda();
         let flow = phase.clone().scaled(|_| 1.0 / rate);
         let mut derivative = |modes: &Modes<f32>, axes: &[usize], unit: f64| {
             let modes = axes.iter().fold(modes.clone(), |modes, &axis| modes.derivative(grid, axis));
@@ -65,7 +67,8 @@ impl Problem for Evolution {
     }
 
     fn corrections(&self, output: Tensor<5>, batch: &[&Input]) -> [Tensor<4>; 2] {
-        let (side, device) = (output.dims()[1], &output.device());
+        let side = output.dims()[1];
+        let device = &output.device();
         let [log_density, local, smooth] = [0, 1, 2].map(|part| output.clone().narrow(4, part, 1).squeeze_dim::<4>(4));
         let linear: Vec<Vec<f32>> =
             batch.iter().map(|input| input.channels.iter().step_by(INPUTS).copied().collect()).collect();

@@ -53,7 +53,9 @@ impl Envelope {
             Task::SuperResolution => Box::new(super_resolution::SuperResolution(train.downsample)),
             Task::Evolution => Box::new(evolution::Evolution { factor: train.factor }),
         };
-        let (mut builder, [from, to], c) = (Builder::new(Padding::Periodic), task.widths(), train.channels);
+        let mut builder = Builder::new(Padding::Periodic);
+        let [from, to] = task.widths();
+        let c = train.channels;
         // The path past the blocks is linear, as most of the correction is.
         let stem = builder.layer("stem", Kernel::Same, [from, c], Activation::NONE);
         let blocks = (0..train.blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), c)).collect();
@@ -120,12 +122,14 @@ impl Network for Envelope {
     /// magnitude apart; the root lets the hardest count most without drowning the rest.
     fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
         let [contrast, phase] = self.corrections(weights, &batch.iter().map(|example| &example.input).collect_vec());
-        let (side, device) = (contrast.dims()[1], &weights.device());
+        let side = contrast.dims()[1];
+        let device = &weights.device();
         let [wanted_contrast, wanted_phase, truth, weight] = [0, 1, 2, 3].map(|part| {
             let parts = batch.iter().map(|example| &example.target[part * side.pow(3)..][..side.pow(3)]);
             stack(parts, side, device).squeeze_dim::<4>(4)
         });
-        let (squares, density) = ((contrast - wanted_contrast).square(), truth.clone() + 1.0);
+        let squares = (contrast - wanted_contrast).square();
+        let density = truth.clone() + 1.0;
         let turn = phase - wanted_phase;
         // The global phase that fits best.
         let turn = turn.clone() - mean(turn.detach() * density.clone()) / mean(density.clone());
@@ -136,9 +140,11 @@ impl Network for Envelope {
     }
 
     fn answers(&self, weights: &Weights, batch: &[&Input]) -> Vec<Fields> {
-        let (corrections, device) = (self.corrections(weights, batch), &weights.device());
+        let corrections = self.corrections(weights, batch);
+        let device = &weights.device();
         let answer = |(sample, input): (usize, &&Input)| {
-            let (&Input { grid, a, .. }, n) = (*input, input.grid.n);
+            let &Input { grid, a, .. } = *input;
+            let n = input.grid.n;
             let [contrast, phase] = [0, 1].map(|part| {
                 let base = tensor(input.base[part * grid.cells()..][..grid.cells()].to_vec(), [1, n, n, n], device);
                 base + Filter::to(n).apply(corrections[part].clone().narrow(0, sample, 1))

@@ -30,14 +30,16 @@ impl Problem for SuperResolution {
 
     /// The numbers are the units of the two corrections.
     fn prepare(&self, Question { source, a, grid: fine, cosmology }: Question, n: usize) -> (Input, Guess) {
-        let (grid, mut fft) = (source.grid, Fft3::new(source.grid.n));
+        let grid = source.grid;
+        let mut fft = Fft3::new(source.grid.n);
         let samples = point_samples(source, self.coarsening(fine.n, grid.n), cosmology);
         let implied = implied_contrast(&samples.potential, grid, cosmology);
         let density: Vec<_> = samples.psi.iter().map(Complex::norm_sqr).collect();
         // ∇²V weights each alias less than the sampled density does, so their gap reveals the aliases.
         let gap: Vec<_> =
             izip!(&density, fft.inverse_real(implied)).map(|(density, delta)| density - 1.0 - delta).collect();
-        let (phase, beta) = (unwrapped(&samples, cosmology), cosmology.carrier(a) as f32);
+        let phase = unwrapped(&samples, cosmology);
+        let beta = cosmology.carrier(a) as f32;
         let envelope_phase: Vec<_> = izip!(&phase, &samples.potential).map(|(phase, v)| phase + beta * v).collect();
         let log_density: Vec<_> = density.iter().map(|density| density.max(1e-3).ln()).collect();
         // A high difference along each axis: it keeps what lies near Nyquist, and is local.
@@ -51,7 +53,8 @@ impl Problem for SuperResolution {
         let [sharp_density, sharp_phase, sharp_envelope, sharp_log] =
             [&density, &phase, &envelope_phase, &log_density].map(|field| sharpen(field, 12));
         let [curvature, inflow] = [&log_density, &envelope_phase].map(|field| sharpen(field, 2));
-        let (sharpness, churn) = (rms(&sharp_density), rms(&sharp_phase));
+        let sharpness = rms(&sharp_density);
+        let churn = rms(&sharp_phase);
         let scale = rms(&gap).hypot(0.3 * sharpness);
         // Continuity turns a δ at the coarse Nyquist wavenumber into this much phase.
         let stiffness = (cosmology.expansion_rate(a) / (cosmology.lambda() * grid.nyquist().powi(2))) as f32;
@@ -84,8 +87,10 @@ impl Problem for SuperResolution {
     }
 
     fn corrections(&self, output: Tensor<5>, batch: &[&Input]) -> [Tensor<4>; 2] {
-        let ([count, side, ..], device) = (output.dims(), &output.device());
-        let (how, doubled) = (self.coarsening(batch[0].grid.n, side), 2 * side);
+        let [count, side, ..] = output.dims();
+        let device = &output.device();
+        let how = self.coarsening(batch[0].grid.n, side);
+        let doubled = 2 * side;
         let [contrast, phase] = [0, 1].map(|part| {
             let corners = output.clone().narrow(4, 8 * part, 8).reshape([count * side, side, side, 2, 2, 2]);
             let detail = corners.permute([0, 3, 1, 4, 2, 5]).reshape([count, doubled, doubled, doubled]);

@@ -66,7 +66,8 @@ impl<const N: usize, O: Operator<N>> Backward<Flex, N> for Step<O> {
     type State = (O::Saved, Option<Node>);
 
     fn backward(self, ops: Ops<Self::State, N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let ((saved, first), gradient) = (ops.state, contiguous(gradients.consume::<Flex>(&ops.node)));
+        let (saved, first) = ops.state;
+        let gradient = contiguous(gradients.consume::<Flex>(&ops.node));
         let earlier = first.and_then(|first| gradients.remove(&first)).map(contiguous);
         let found = self.0.backward(saved, gradient, ops.parents.each_ref().map(Option::is_some), earlier);
         for (parent, gradient) in ops.parents.into_iter().zip(found).filter_map(|(parent, found)| parent.zip(found)) {

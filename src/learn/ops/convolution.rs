@@ -62,8 +62,10 @@ impl Convolution {
         bias: Tensor<3>,
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
-        let (side, [_, from, to]) = (self.kernel.side(), weights.dims());
-        let (weights, bias) = (weights.reshape([side, side, side, from, to]), Some(bias.reshape([to])));
+        let side = self.kernel.side();
+        let [_, from, to] = weights.dims();
+        let weights = weights.reshape([side, side, side, from, to]);
+        let bias = Some(bias.reshape([to]));
         let wrap = |x: Tensor<5>, axis: usize| {
             let n = x.dims()[axis];
             Tensor::cat(vec![x.clone().narrow(axis, n - 1, 1), x.clone(), x.narrow(axis, 0, 1)], axis)
@@ -74,7 +76,8 @@ impl Convolution {
             let options = ConvTransposeOptions::new([2; 3], [if wraps { 3 } else { 1 }; 3], [0; 3], [1; 3], 1);
             conv_transpose3d(input, weights.permute([3, 4, 0, 1, 2]), bias, options)
         } else {
-            let (stride, padding) = (1 + usize::from(self.kernel == Kernel::Halve), if wraps { 0 } else { side / 2 });
+            let stride = 1 + usize::from(self.kernel == Kernel::Halve);
+            let padding = if wraps { 0 } else { side / 2 };
             conv3d(
                 input,
                 weights.permute([4, 3, 0, 1, 2]),
@@ -120,11 +123,13 @@ impl Operator<4> for Winograd {
     const ACCUMULATES: bool = true;
 
     fn forward(&self, [input, weights, bias, skip]: [Buffer; 4]) -> (Buffer, Self::Saved) {
-        let (Convolution { kernel, activation, .. }, [taps, from, to]) = (self.layer, weights.shape().dims());
+        let Convolution { kernel, activation, .. } = self.layer;
+        let [taps, from, to] = weights.shape().dims();
         let shape = kernel.output(input.shape().dims(), to);
         assert!(taps == kernel.side().pow(3) && from == input.shape()[4] && bias.shape().num_elements() == to);
         assert!(!self.has_skip || skip.shape().dims() == shape);
-        let (bias, skip) = (Some(bias.storage()), self.has_skip.then(|| skip.storage()));
+        let bias = Some(bias.storage());
+        let skip = self.has_skip.then(|| skip.storage());
         let pass = Pass { bias, skip, slope: activation.0, ..self.pass(&input, &weights, shape) };
         let output = from_values(pass.run().0, shape);
         (output.clone(), (input, weights, (activation != Activation::NONE).then_some(output)))

@@ -86,7 +86,9 @@ impl Filter {
     }
 
     fn run(&self, fields: &Buffer) -> Buffer {
-        let ([count, n, ..], side, values) = (fields.shape().dims::<4>(), self.side, fields.storage::<f32>());
+        let [count, n, ..] = fields.shape().dims::<4>();
+        let side = self.side;
+        let values = fields.storage::<f32>();
         let filtered = if self.is_complex {
             let (re, im) = values.split_at(n.pow(3));
             let field: Vec<_> = re.par_iter().zip(im).map(|(&re, &im)| Complex::new(re, im)).collect();

@@ -34,7 +34,8 @@ impl Filter {
         if !fields.is_autodiff() {
             return self.run_on_gpu(fields);
         }
-        let (adjoint, output) = (Adjoint(self.adjoint(fields.dims()[1])), self.run_on_gpu(fields.clone().inner()));
+        let adjoint = Adjoint(self.adjoint(fields.dims()[1]));
+        let output = self.run_on_gpu(fields.clone().inner());
         let node = fields.try_into_primitive::<Autodiff<Cube>>().expect("it is on a GPU").node();
         let output = output.try_into_primitive::<Cube>().expect("it is on a GPU");
         Tensor::from_primitive::<Autodiff<Cube>>(
@@ -44,7 +45,8 @@ impl Filter {
 
     /// A real filter acts on the two parts of a complex field alike, so real fields go in pairs.
     fn run_on_gpu(&self, fields: Tensor<4>) -> Tensor<4> {
-        let ([count, n, ..], side) = (fields.dims(), self.side);
+        let [count, n, ..] = fields.dims();
+        let side = self.side;
         let pair = |first: usize| {
             let re = fields.clone().narrow(0, first, 1);
             let im = if first + 1 < count { fields.clone().narrow(0, first + 1, 1) } else { re.zeros_like() };

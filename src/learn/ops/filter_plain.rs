@@ -11,7 +11,8 @@ use crate::field::{Complex, Modes, signed};
 impl Filter {
     /// Each axis's transform as a product with its matrix.
     pub(super) fn plain(&self, fields: Tensor<4>) -> Tensor<4> {
-        let (n, device) = (fields.dims()[1], fields.device());
+        let n = fields.dims()[1];
+        let device = fields.device();
         let least = n.min(self.side);
         let modes = (0..least).map(|i| signed(i, least)).filter(|k| n == self.side || 2 * k != -(least as i64));
         let modes = modes.collect_vec();
@@ -33,7 +34,8 @@ impl Filter {
 
 /// Multiplies the last axis by a complex matrix, and brings the next axis last, three times.
 fn along_axes(parts: [Tensor<4>; 2], matrix: Vec<Complex<f64>>) -> [Tensor<4>; 2] {
-    let (from, device) = (parts[0].dims()[3], parts[0].device());
+    let from = parts[0].dims()[3];
+    let device = parts[0].device();
     let to = matrix.len() / from;
     let [cos, sin] = [|z: &Complex<f64>| z.re as f32, |z: &Complex<f64>| z.im as f32]
         .map(|part: fn(&Complex<f64>) -> f32| tensor(matrix.iter().map(part).collect(), [from, to], &device));

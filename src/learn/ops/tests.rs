@@ -37,7 +37,10 @@ fn through_convolution(layer: Convolution, shape: [usize; 5], to: usize, level: 
     let [weights, bias] = [noise([layer.kernel.side().pow(3), shape[4], to], 3), noise([1, 1, to], 4)]
         .map(|tensor| tensor.autodiff().require_grad());
     let convolve = |layer: Convolution, level| {
-        let (input, weights, bias, skip) = (input.clone(), weights.clone(), bias.clone(), Some(skip.clone()));
+        let input = input.clone();
+        let weights = weights.clone();
+        let bias = bias.clone();
+        let skip = Some(skip.clone());
         match level {
             Some(level) => layer.winograd(level, input, weights, bias, skip),
             None => layer.plain(input, weights, bias, skip),

@@ -18,7 +18,8 @@ impl Sequence {
     /// Each stage is a kernel and the width that it leads to, with `Same` for a whole block.
     fn new(builder: &mut Builder, name: &str, mut width: usize, stages: &[(Kernel, usize)]) -> Self {
         let stage = |(index, &(kernel, to)): (usize, &(Kernel, usize))| {
-            let (name, widths) = (format!("{name}.{index}"), [std::mem::replace(&mut width, to), to]);
+            let name = format!("{name}.{index}");
+            let widths = [std::mem::replace(&mut width, to), to];
             match kernel {
                 Kernel::Same => Stage::Block(builder.block(&name, widths)),
                 _ => Stage::Layer(builder.layer(&name, kernel, widths, Activation::NONE)),

@@ -34,7 +34,8 @@ pub struct Paper {
 
 impl Paper {
     pub fn new(train: &Train, scaling: Scaling, range: [f64; 2], gain: f32) -> Self {
-        let (builder, c) = (&mut Builder::new(Padding::Zeros), train.channels);
+        let builder = &mut Builder::new(Padding::Zeros);
+        let c = train.channels;
         let (stem, body) = match train.task {
             Task::SuperResolution => {
                 (Stem::new(builder, c, Activation::NONE), Body::super_resolution(builder, c, train.factor))
@@ -46,7 +47,8 @@ impl Paper {
 
     /// The scaled answers.
     fn forward(&self, weights: &Weights, batch: &[&Input], most_values: usize) -> Tensor<5> {
-        let (device, Input { side, grid, .. }) = (&weights.device(), batch[0]);
+        let device = &weights.device();
+        let Input { side, grid, .. } = batch[0];
         let fields = stack(batch.iter().map(|input| &input.channels[..]), *side, device);
         let embedded = stack(batch.iter().map(|input| &input.numbers[..]), 1, device);
         let run = |fields| self.body.forward(weights, self.stem.forward(weights, fields, embedded.clone()));
@@ -75,7 +77,8 @@ fn in_pieces(
     }
     let side = fields.dims()[axis];
     let piece = |first: usize| {
-        let (from, end) = (first.saturating_sub(REACH), side.min(first + core));
+        let from = first.saturating_sub(REACH);
+        let end = side.min(first + core);
         let output =
             in_pieces(fields.clone().narrow(axis, from, side.min(end + REACH) - from), axis + 1, core, factor, run);
         output.narrow(axis, factor * (first - from), factor * (end - first))
@@ -89,7 +92,8 @@ impl Network for Paper {
     }
 
     fn input(&self, Question { source, a, grid, cosmology }: Question) -> Input {
-        let (channels, side) = (self.scaling.scale(source), source.grid.n);
+        let channels = self.scaling.scale(source);
+        let side = source.grid.n;
         // PyTorch's interpolation: centred on cells, and clamped at the faces.
         let position = |i| ((i as f64 + 0.5) * side as f64 / grid.n as f64 - 0.5).clamp(0.0, side as f64 - 1.0);
         let base = if side == grid.n { channels.clone() } else { trilinear(&channels, side, grid.n, position) };
@@ -131,8 +135,10 @@ mod tests {
     }
 
     fn input(side: usize, factor: usize, a: f64) -> Input {
-        let (grid, channels) = (Grid::new(side * factor, 1.0), values(noise([side, side, side, 3], 0)));
-        let (numbers, base) = (stem::embed(a, [0.1, 0.2]), vec![0.0; 3 * grid.cells()]);
+        let grid = Grid::new(side * factor, 1.0);
+        let channels = values(noise([side, side, side, 3], 0));
+        let numbers = stem::embed(a, [0.1, 0.2]);
+        let base = vec![0.0; 3 * grid.cells()];
         Input { grid, a, cosmology: Cosmology::default(), channels, side, numbers, base }
     }
 
@@ -145,7 +151,8 @@ mod tests {
     #[test]
     fn an_answer_in_pieces_is_the_whole_answer() {
         let network = network(Train { channels: 3, factor: 2, ..Train::default() });
-        let (weights, input) = (network.layout.draw(1, &Device::flex()), input(24, 2, 0.15));
+        let weights = network.layout.draw(1, &Device::flex());
+        let input = input(24, 2, 0.15);
         let [whole, pieces] = [MOST_VALUES, 0].map(|most| values(network.forward(&weights, &[&input], most)));
         assert!(whole != pieces && gap(&pieces, &whole) < 1e-4);
     }

@@ -32,7 +32,9 @@ impl Scaling {
     /// Maps the range of some snapshots onto [−1, 1]. The two parts of ψ share that of ±|ψ|, which no
     /// global phase changes.
     pub fn fit(snapshots: impl IntoIterator<Item = Extremes>) -> Self {
-        let (mut density, mut low, mut high) = (1f32, -1e-6f32, 1e-6f32);
+        let mut density = 1f32;
+        let mut low = -1e-6f32;
+        let mut high = 1e-6f32;
         for Extremes { max_density, potential } in snapshots {
             density = density.max(max_density as f32);
             (low, high) = (low.min(potential[0] as f32), high.max(potential[1] as f32));
@@ -53,7 +55,8 @@ impl Scaling {
     /// From one sample's `[1, x, y, z, 3]`.
     pub fn unscale(&self, channels: Tensor<5>, input: &Input) -> Fields {
         let [re, im, potential] = [0, 1, 2].map(|field| {
-            let (y, half) = (channels.clone().narrow(4, field, 1).squeeze_dim::<4>(4), self.sigma[field] / 2.0);
+            let y = channels.clone().narrow(4, field, 1).squeeze_dim::<4>(4);
+            let half = self.sigma[field] / 2.0;
             (y * half + (half + self.mu[field])).sinh()
         });
         Fields { grid: input.grid, a: input.a, psi: Tensor::cat(vec![re, im], 0), potential }

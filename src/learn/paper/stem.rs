@@ -36,7 +36,8 @@ impl Stem {
     /// The condition is the same at every node, so it is folded into the taps of one channel for
     /// each sample. That channel is one in its own sample, and zero in the others and the padding.
     pub fn forward(&self, weights: &Weights, fields: Tensor<5>, embedded: Tensor<5>) -> Tensor<5> {
-        let ([batch, x, y, z, _], taps) = (fields.dims(), weights[self.conv.weight].clone());
+        let [batch, x, y, z, _] = fields.dims();
+        let taps = weights[self.conv.weight].clone();
         let code = self.out.forward(weights, self.hidden.forward(weights, embedded)).reshape([batch, CONDITION]);
         let (constants, taps) = if batch < CONDITION {
             let folded = code.unsqueeze::<3>().matmul(taps.clone().narrow(1, 3, CONDITION));

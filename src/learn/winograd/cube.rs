@@ -90,12 +90,13 @@ impl Cube<'_> {
 fn dot<S: Simd>(simd: S, factors: &[f32; 6], inputs: &[f32x16<S>; 6]) -> f32x16<S> {
     let mut sum = None;
     unrolled!(from_end < 6 => {
-        let (factor, input) = (factors[5 - from_end], inputs[5 - from_end]);
-        sum = match sum {
-            _ if factor == 0.0 => sum,
-            None => Some(input * factor),
-            Some(sum) => Some(input.mul_add(f32x16::splat(simd, factor), sum)),
-        };
-    });
+    let factor = factors[5 - from_end];
+    let input = inputs[5 - from_end];
+            sum = match sum {
+                _ if factor == 0.0 => sum,
+                None => Some(input * factor),
+                Some(sum) => Some(input.mul_add(f32x16::splat(simd, factor), sum)),
+            };
+        });
     sum.unwrap_or(Line::ZERO.load(simd))
 }

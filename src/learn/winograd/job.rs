@@ -68,7 +68,8 @@ impl Job<'_> {
     /// Returns its part of the gradient of the weights, `[taps, own channels, source channels]`.
     pub fn run<T: Tiling>(&self, target: &Target) -> Vec<f32> {
         SCRATCH.with_borrow_mut(|scratch| {
-            let (points, (depth, depth_lines, lines)) = (T::SCHEME.points().pow(3), self.sizes());
+            let points = T::SCHEME.points().pow(3);
+            let (depth, depth_lines, lines) = self.sizes();
             let block = self.tiles.len().div_ceil(self.tiles.len().div_ceil(BLOCK)).next_multiple_of(6);
             let [windows, outputs, weights, gradient] = Rows::carve(
                 scratch,
@@ -93,7 +94,8 @@ impl Job<'_> {
 
     #[inline(always)]
     fn run_with<T: Tiling, S: Simd>(&self, simd: S, mut operands: Operands, block: usize, target: &Target) -> Vec<f32> {
-        let (pass, shape) = (self.pass, self.pass.target_shape);
+        let pass = self.pass;
+        let shape = self.pass.target_shape;
         if pass.wants_target {
             self.transform_weights::<T, S>(simd, &mut operands.weights);
         }
@@ -134,14 +136,17 @@ impl Job<'_> {
 
     #[inline(always)]
     fn multiply_at<S: Simd>(&self, simd: S, operands: &mut Operands, point: usize, tiles: usize, adds: bool) {
-        let (Operands { windows, outputs, weights, gradient }, (depth, depth_lines, lines)) = (operands, self.sizes());
-        let (at_window, at_output) = (&windows.lines[point * depth_lines..], &mut outputs.lines[point * lines..]);
+        let Operands { windows, outputs, weights, gradient } = operands;
+        let (depth, depth_lines, lines) = self.sizes();
+        let at_window = &windows.lines[point * depth_lines..];
+        let at_output = &mut outputs.lines[point * lines..];
         // The next point's operands are scattered, so they are asked for while this one's are multiplied.
         let next_tiles =
             [(at_window.as_ptr(), windows.stride, depth_lines), (at_output.as_ptr(), outputs.stride, lines)];
         let mut fetched = 0;
         let mut fetch = |rows: &Rows| {
-            let (next, len) = (rows.lines.as_ptr().wrapping_add((point + 1) * rows.stride), rows.stride);
+            let next = rows.lines.as_ptr().wrapping_add((point + 1) * rows.stride);
+            let len = rows.stride;
             let mut tile = std::mem::replace(&mut fetched, tiles);
             let mut line = 0;
             #[inline(always)]
@@ -187,10 +192,14 @@ impl Job<'_> {
     /// G of the weights that lead to this job's channels.
     #[inline(always)]
     fn transform_weights<T: Tiling, S: Simd>(&self, simd: S, rows: &mut Rows) {
-        let (Pass { weights, is_backward, .. }, (depth, _, lines)) = (*self.pass, self.sizes());
-        let (taps, channels, stride) = (T::SCHEME.taps.columns, self.pass.target_shape[4], rows.stride);
+        let Pass { weights, is_backward, .. } = *self.pass;
+        let (depth, _, lines) = self.sizes();
+        let taps = T::SCHEME.taps.columns;
+        let channels = self.pass.target_shape[4];
+        let stride = rows.stride;
         for (line, first) in itertools::iproduct!(0..lines, (0..depth).step_by(RUN)) {
-            let (own, len) = (self.channels.start + line * LANES, RUN.min(depth - first));
+            let own = self.channels.start + line * LANES;
+            let len = RUN.min(depth - first);
             let lanes = LANES.min(channels - own);
             Cube { lines: &mut rows.lines[line * depth + first..], side: T::SCHEME.points(), stride, len }.expand(
                 simd,
@@ -220,8 +229,11 @@ impl Job<'_> {
     /// Gᵀ of the sums over tiles.
     #[inline(always)]
     fn collect_gradient<T: Tiling, S: Simd>(&self, simd: S, rows: &mut Rows) -> Vec<f32> {
-        let (taps, (depth, len, _), stride) = (T::SCHEME.taps.columns, self.sizes(), rows.stride);
-        let (own, together) = (self.channels.len(), RUN.div_ceil(len));
+        let taps = T::SCHEME.taps.columns;
+        let (depth, len, _) = self.sizes();
+        let stride = rows.stride;
+        let own = self.channels.len();
+        let together = RUN.div_ceil(len);
         let mut gradient = vec![0.0; taps.pow(3) * own * depth];
         for first in (0..own).step_by(together) {
             let count = together.min(own - first);

@@ -141,7 +141,8 @@ impl Pass<'_> {
 
     /// Joins the jobs' parts of the gradient, which are each `[taps, own channels, source channels]`.
     fn sum(&self, parts: &[Vec<f32>], groups: usize, width: usize) -> Vec<f32> {
-        let (taps, depth) = (self.kernel.side().pow(3), self.source_shape[4]);
+        let taps = self.kernel.side().pow(3);
+        let depth = self.source_shape[4];
         let mut gradient = vec![0.0; self.weights.len()];
         gradient.par_chunks_mut(self.weights.len() / taps).enumerate().for_each(|(tap, matrix)| {
             for (rows, parts) in matrix.chunks_mut(width * depth).zip(parts.chunks(groups)) {

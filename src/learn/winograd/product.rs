@@ -38,7 +38,8 @@ impl Product<'_> {
         assert!(self.right.last(self.depth, self.lines) < self.right.values.len());
         // Twelve registers of sums, or twenty-four on NEON.
         let most = if Vector::<f32, S>::LEN == LANES { 12 } else { 6 };
-        let (mut done, of) = (0, self.lines * self.rows.div_ceil(most));
+        let mut done = 0;
+        let of = self.lines * self.rows.div_ceil(most);
         for line in 0..self.lines {
             let mut row = 0;
             while row < self.rows {

@@ -19,7 +19,8 @@ impl Matrix {
     }
 
     pub const fn transposed(self) -> Self {
-        let (mut transposed, mut i) = (Self::zeros(self.columns, self.rows), 0);
+        let mut transposed = Self::zeros(self.columns, self.rows);
+        let mut i = 0;
         while i < MOST * MOST {
             transposed.at[i % MOST][i / MOST] = self.at[i / MOST][i % MOST];
             i += 1;
@@ -69,10 +70,12 @@ impl Scheme {
             advance,
             margin,
         };
-        let (mut row, mut phase) = (0, 0);
+        let mut row = 0;
+        let mut phase = 0;
         while phase < stride {
             let own_taps = (taps - phase).div_ceil(stride);
-            let (count, mut point) = (coarse + own_taps - 1, 0);
+            let count = coarse + own_taps - 1;
+            let mut point = 0;
             while point < count {
                 let (polynomial, norm) = vanishing(count, point);
                 let mut i = 0;
@@ -122,7 +125,9 @@ const fn power(count: usize, point: usize, n: usize, terms: usize) -> f64 {
 /// The coefficients of the monic polynomial that vanishes at every other finite point, and its
 /// value at this one.
 const fn vanishing(count: usize, point: usize) -> ([f64; MOST], f64) {
-    let (mut coefficients, mut value, mut other) = ([1.0, 0.0, 0.0, 0.0, 0.0, 0.0], 1.0, 0);
+    let mut coefficients = [1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+    let mut value = 1.0;
+    let mut other = 0;
     while other + 1 < count {
         if other != point {
             let (root, mut i) = (position(count, other), MOST);

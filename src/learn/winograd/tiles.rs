@@ -44,9 +44,11 @@ impl Footprint {
     #[inline(always)]
     fn new(shape: Shape, tile: [usize; 4], side: usize, advance: usize, margin: usize, padding: Padding) -> Self {
         let [_, x, y, z, channels] = shape;
-        let (steps, mut offsets) = ([y * z * channels, z * channels, channels], [[None; MOST]; 3]);
+        let steps = [y * z * channels, z * channels, channels];
+        let mut offsets = [[None; MOST]; 3];
         for (axis, offsets) in offsets.iter_mut().enumerate() {
-            let (n, sample) = (shape[axis + 1], if axis == 0 { tile[0] * x * steps[0] } else { 0 });
+            let n = shape[axis + 1];
+            let sample = if axis == 0 { tile[0] * x * steps[0] } else { 0 };
             for (i, offset) in offsets[..side].iter_mut().enumerate() {
                 let node = (tile[axis + 1] * advance + i).wrapping_sub(margin);
                 *offset = match padding {
@@ -121,7 +123,8 @@ fn gather<S: Simd>(
 /// Bᵀ of the window of the source that a tile reads.
 #[inline(always)]
 pub fn window<T: Tiling, S: Simd>(simd: S, pass: &Pass, tile: [usize; 4], lines: &mut [Line]) {
-    let (scheme, channels) = (&T::SCHEME, pass.source_shape[4]);
+    let scheme = &T::SCHEME;
+    let channels = pass.source_shape[4];
     let footprint =
         Footprint::new(pass.source_shape, tile, scheme.window.columns, scheme.advance, scheme.margin, pass.padding);
     let ahead = scheme.advance * channels;
@@ -154,8 +157,11 @@ pub unsafe fn scatter<T: Tiling, S: Simd>(
     lines: &mut [Line],
     target: &Target,
 ) {
-    let (footprint, mut cube) = (Footprint::of_outputs::<T>(pass.target_shape, tile), cube::<T>(lines, channels.len()));
-    let (side, len, slope) = (T::SCHEME.outputs.columns, cube.len, f32x16::splat(simd, pass.slope));
+    let footprint = Footprint::of_outputs::<T>(pass.target_shape, tile);
+    let mut cube = cube::<T>(lines, channels.len());
+    let side = T::SCHEME.outputs.columns;
+    let len = cube.len;
+    let slope = f32x16::splat(simd, pass.slope);
     let ahead = side * pass.target_shape[4] + channels.start;
     cube.reduce(
         simd,
@@ -169,7 +175,8 @@ pub unsafe fn scatter<T: Tiling, S: Simd>(
                     prefetch(skip.as_ptr(), at + ahead, len);
                 }
                 for (i, line) in row[z * len..][..len].iter().enumerate() {
-                    let (first, mut sum) = (channels.start + i * LANES, line.load(simd));
+                    let first = channels.start + i * LANES;
+                    let mut sum = line.load(simd);
                     if let Some(bias) = pass.bias {
                         sum += Line::read(simd, &bias[first..]);
                     }
