@@ -1,11 +1,5 @@
 //! Our half of `benches/store.py`: writes and reads snapshots durably, and prints the seconds of each.
 
-use std::time::Instant;
-
-use psistream::field::{Grid, Precision};
-use psistream::store::{Frame, Group, Storage, Values};
-use rand::{RngExt, SeedableRng};
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -15,25 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("run this through benches/store.py");
         return Ok(());
     };
-    let (grid, count) = (Grid::new(side.parse()?, 1.0), count.parse()?);
-    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(0);
-    let frame =
-        Frame([2, 1].map(|parts| Values::F32((0..parts * grid.cells()).map(|_| random.random()).collect())).into());
-    let group = Group { path: path.into(), grid, precision: Precision::F32, storage: Storage::default() };
-    group.create(&vec![0.1; count], serde_json::json!({}))?;
-
-    let (mut writes, mut reads, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
-    for snapshot in 0..count {
-        let began = Instant::now();
-        checksums.push(group.write(snapshot, &frame)?);
-        writes.push(began.elapsed().as_secs_f64());
-    }
-    for (snapshot, checksum) in checksums.iter().enumerate() {
-        let began = Instant::now();
-        let read = group.read(snapshot, checksum)?;
-        reads.push(began.elapsed().as_secs_f64());
-        assert!(read == frame);
-    }
+    let [writes, reads] = psistream::time_store(path.as_ref(), side.parse()?, count.parse()?)?;
     println!("{}", serde_json::json!({ "write": writes, "read": reads }));
     Ok(())
 }

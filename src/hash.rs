@@ -7,16 +7,16 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{At, Result};
 
-pub fn of(bytes: &[u8]) -> String {
+pub(crate) fn of(bytes: &[u8]) -> String {
     of_parts(&[bytes])
 }
 
 /// That of the `parts` joined.
-pub fn of_parts(parts: &[&[u8]]) -> String {
+pub(crate) fn of_parts(parts: &[&[u8]]) -> String {
     hex(&parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part)).finalize())
 }
 
-pub fn of_file(path: &Path) -> Result<String> {
+pub(crate) fn of_file(path: &Path) -> Result<String> {
     let mut file = BufReader::with_capacity(1 << 18, std::fs::File::open(path).at(path)?);
     let mut hasher = Sha256::new();
     while let block @ [_, ..] = file.fill_buf().at(path)? {

@@ -2,46 +2,123 @@
 //!
 //! ```text
 //! solver ──snapshots──▶ store (Zarr + Parquet) ──▶ augment + downsample ──batches──▶ trainer (Burn)
+//!                          ▲ a stored dataset replays into the same channel
 //! ```
 //!
-//! A module imports only from rows below its own:
+//! # The library
+//!
+//! A [`Pipeline`] is a validated pipeline file. It gives the [`Snapshot`]s of one run in memory, or it runs as
+//! a whole into an output folder. A [`Dataset`] is such a folder's runs, and a [`Model`] is the network that was
+//! trained there. The command line does nothing that these four do not.
+//!
+//! ```
+//! use psistream::{Dataset, PipelineBuilder};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let out = folder.path();
+//! let toml = "simulation = { box_mpc_h = 1.0, grid = 32, seeds = [7], scale_factors = [0.02, 0.03] }";
+//! let pipeline = PipelineBuilder::from_toml(toml).build()?;
+//!
+//! // In memory, a snapshot at a time.
+//! let last = pipeline.simulate("seed-0007")?.last().expect("the run has snapshots")?;
+//!
+//! // Into a folder, and back.
+//! pipeline.run(out)?;
+//! let stored = Dataset::open(out)?.snapshot("seed-0007", 0.03)?;
+//! assert_eq!(stored, last);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Every call blocks, and computes on rayon's global pool, so none may be made from inside that pool. Logs go to
+//! [`tracing`], with a span for each stage and each run.
+//!
+//! # The modules
+//!
+//! A module imports only from rows below its own, and no two files import each other. The tests check both.
 //!
 //! | modules | job |
 //! |---|---|
-//! | [`cli`] | verbs, progress, exit codes |
-//! | [`pipeline`] | stages and the bounded channels between them |
-//! | [`config`], [`report`] | TOML to a validated plan, and its cost; pictures and the HTML page |
-//! | [`learn`] | operators, networks, losses, replay, trainer, evaluation |
-//! | [`dataset`] | runs as a whole: commit, resume, claim, verify, import |
-//! | [`store`], [`catalog`], [`augment`] | Zarr and NumPy files; Parquet and SQL; symmetries |
-//! | [`initial`], [`solver`] | the first wavefunction; time stepping |
-//! | [`analysis`] | spectra, diagnostics, errors, the envelope and the baselines |
-//! | [`field`], [`cosmology`] | grids, transforms, downsampling and devices; background and linear spectra |
+//! | `cli` | the command line: arguments in, text out |
+//! | `api` | the public types above |
+//! | `pipeline` | the stages, and the bounded channels between them |
+//! | `config`, `report` | TOML to a validated plan and its cost; the figures and the HTML page |
+//! | `train`, `evaluate` | the sample schedule, replay, losses and optimiser; scores against the baselines |
+//! | `model` | networks, their settings and files, and prediction |
+//! | `nn` | Burn operators and their CPU kernels, with no physics |
+//! | `dataset` | runs on a store: the manifest, claims, and writing, reading, verifying and migrating |
+//! | `simulation`, `exchange` | the loop that makes one run's snapshots, with no disk; other codes' files |
+//! | `store`, `catalog`, `augment` | Zarr; Parquet and SQL; symmetries, crops and downsampling |
+//! | `initial`, `solver` | the first state; the solvers, behind one trait |
+//! | `analysis` | spectra, diagnostics and errors |
+//! | `field`, `cosmology` | grids, named fields and transforms; the clock and linear spectra |
+//! | `storage` | where output folders are kept: atomic replacement and claims |
+//! | `hash`, `memory`, `paths`, `random` | SHA-256; the limit on memory; users' paths; keyed random numbers |
+//! | `error` | the one error type |
 //!
-//! Below them all lie errors, keyed random numbers, hashes and seals, paths, durable files and the
-//! limit on memory.
+//! Four interfaces keep a new feature in one place:
+//!
+//! | to add | see |
+//! |---|---|
+//! | a stored field | the list in `field::named`, which the store, `export` and augmentation loop over |
+//! | a kind of box | `cosmology::Clock`, which gives the time axis, the units, Δτ and the weight of a kick |
+//! | a solver | `solver::Solver`, which `simulation::Simulation` drives, and the list `solver::SolverKind` |
+//! | a place for output folders | `storage::Storage` |
 
-pub mod analysis;
-pub mod augment;
-mod bundle;
-pub mod catalog;
-pub mod cli;
-pub mod config;
-pub mod cosmology;
-pub mod dataset;
-mod durable;
-pub mod error;
-pub mod field;
+// Without training or SQL, some of what the lower modules offer has no caller.
+#![cfg_attr(not(all(feature = "sql", feature = "train")), allow(dead_code, unreachable_pub, unused_imports))]
+
+#[macro_use]
+mod field;
+
+mod analysis;
+mod api;
+mod augment;
+mod catalog;
+mod cli;
+mod config;
+mod cosmology;
+mod dataset;
+mod error;
+mod evaluate;
+mod exchange;
 mod hash;
-pub mod initial;
-pub mod learn;
-pub mod memory;
+mod initial;
+mod memory;
+mod model;
+#[cfg(feature = "train")]
+mod nn;
 mod paths;
-pub mod pipeline;
+mod pipeline;
 mod random;
-pub mod report;
-mod seal;
-pub mod solver;
-pub mod store;
+mod report;
+mod simulation;
+mod solver;
+mod storage;
+mod store;
+#[cfg(feature = "train")]
+mod train;
 
+pub use api::{Dataset, Pipeline, PipelineBuilder, RunOptions, Snapshot, Snapshots};
+#[cfg(feature = "train")]
+pub use api::{InterpolationOptions, Model};
+pub use augment::DownsampleMethod;
+pub use catalog::{ColumnDescription, TableDescription, tables};
+pub use cli::command_line;
+pub use config::{BUNDLED_PIPELINES, BundledPipeline, CaseScales, Cost, RunCost, TotalCost, write_bundled_pipeline};
+pub use dataset::Verification;
+pub use error::{Error, Result};
+pub use evaluate::{MeanScores, MethodMeans};
+pub use field::{Array, Complex, Device, Devices, Values};
+pub use memory::BoundedAllocator;
+#[cfg(feature = "train")]
+pub use model::PredictOptions;
+#[cfg(feature = "train")]
+pub use pipeline::{EvaluateOptions, Evaluation, Timing};
+pub use pipeline::{JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, Summary, UnresolvedRun};
+pub use solver::MAX_GRID;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use store::time_store;
+
+/// The version of this library.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,12 +1,14 @@
+//! The `psistream` command.
+
 use mimalloc::MiMalloc;
-use psistream::memory::Bounded;
+use psistream::BoundedAllocator;
 
 // mimalloc reuses freed fields and backs them with huge pages, where the system's allocator would
 // fault each one in afresh.
 #[global_allocator]
-static ALLOCATOR: Bounded<MiMalloc> = Bounded::new(MiMalloc);
+static ALLOCATOR: BoundedAllocator<MiMalloc> = BoundedAllocator::new(MiMalloc);
 
 fn main() -> std::process::ExitCode {
     ALLOCATOR.enforce();
-    psistream::cli::main()
+    psistream::command_line()
 }

@@ -5,19 +5,20 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use indicatif::DecimalBytes;
+use rayon::prelude::*;
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::error::{Error, Result};
 
 /// The program itself, and the scratch space of its threads.
-pub const BASE_BYTES: f64 = 60e6;
+pub(crate) const BASE_BYTES: f64 = 60e6;
 /// Address space that holds no data: the program's code, and the threads' stacks.
 const UNUSED_ADDRESSES: u64 = 300 << 20;
 /// Smaller blocks are not counted, so that threads do not contend for the count.
 const LARGE_BLOCK: usize = 256 << 10;
 
 /// The machine's memory, or less where a container, a batch system or `ulimit` sets a limit.
-pub fn limit() -> u64 {
+pub(crate) fn limit() -> u64 {
     static LIMIT: LazyLock<u64> = LazyLock::new(|| {
         let of_ulimit = [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().map(|resource| {
             let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
@@ -40,7 +41,7 @@ fn physical_limit() -> Option<u64> {
 }
 
 /// Refuses `what` if it needs more bytes than [`limit`].
-pub fn check(what: &str, needed: f64, fix: &str) -> Result<()> {
+pub(crate) fn check(what: &str, needed: f64, fix: &str) -> Result<()> {
     if needed <= limit() as f64 {
         return Ok(());
     }
@@ -48,20 +49,30 @@ pub fn check(what: &str, needed: f64, fix: &str) -> Result<()> {
     Err(Error::input(format!("{what} needs about {needed} of memory, and this process may use {limit}"), fix))
 }
 
+/// Maps `items` in parallel and in order, but only `count` at a time, which bounds the memory in use.
+pub(crate) fn map_few_at_once<I: Sync, R: Send>(
+    items: &[I],
+    count: usize,
+    work: impl Fn(&I) -> R + Sync,
+) -> impl Iterator<Item = R> {
+    items.chunks(count.max(1)).flat_map(move |few| few.par_iter().map(&work).collect::<Vec<_>>())
+}
+
 /// An allocator that ends the process with a message once memory runs out, where it would otherwise
-/// abort or be killed. It catches what no [`check`] foresaw. Files are replaced whole, so none is left torn.
-pub struct Bounded<A> {
+/// abort or be killed. It catches what no estimate foresaw. Files are replaced whole, so none is left torn.
+pub struct BoundedAllocator<A> {
     inner: A,
     used: AtomicU64,
     limit: AtomicU64,
 }
 
-impl<A> Bounded<A> {
+impl<A> BoundedAllocator<A> {
+    /// Counts what `inner` allocates. There is no limit until [`Self::enforce`] is called.
     pub const fn new(inner: A) -> Self {
         Self { inner, used: AtomicU64::new(0), limit: AtomicU64::new(u64::MAX) }
     }
 
-    /// From now on, holds the process to [`limit`].
+    /// From now on, holds the process to what the machine, its container and `ulimit` allow.
     pub fn enforce(&self) {
         self.limit.store(limit().saturating_sub(BASE_BYTES as u64 / 2), Relaxed);
     }
@@ -90,7 +101,7 @@ impl<A> Bounded<A> {
 }
 
 // SAFETY: it only counts, and leaves the work to `inner`.
-unsafe impl<A: GlobalAlloc> GlobalAlloc for Bounded<A> {
+unsafe impl<A: GlobalAlloc> GlobalAlloc for BoundedAllocator<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is passed on.
         self.counted(layout.size(), || unsafe { self.inner.alloc(layout) })

@@ -1,13 +1,12 @@
 //! Paths as users give them, and as output folders record them.
 
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
 /// Refuses a URL, which would otherwise name a local folder such as `s3:`.
-pub fn check_local(path: &str) -> Result<()> {
+pub(crate) fn check_local(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref().to_string_lossy();
     let is_scheme = |scheme: &str| scheme.starts_with(char::is_alphabetic) && scheme.chars().all(char::is_alphanumeric);
     // Python's `pathlib` leaves only one of the two slashes.
     match path.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
@@ -20,25 +19,19 @@ pub fn check_local(path: &str) -> Result<()> {
 }
 
 /// Absolute and without links, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(crate) fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect()
 }
 
 /// The way to `path` from `folder`. It says nothing of where both lie, and holds when they move together.
-pub fn relative(path: &Path, folder: &Path) -> PathBuf {
+pub(crate) fn relative(path: &Path, folder: &Path) -> PathBuf {
     let way = pathdiff::diff_paths(resolved(path), resolved(folder)).unwrap_or_else(|| path.into());
     if way == Path::new("") { ".".into() } else { way }
 }
 
 /// The last part of a folder's path, even if that is given as `.`.
-pub fn name(folder: &Path) -> String {
+pub(crate) fn name(folder: &Path) -> String {
     resolved(folder).file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-pub fn is_writable(folder: &Path) -> bool {
-    // SAFETY: the string ends in a zero, and outlives the call.
-    CString::new(folder.as_os_str().as_bytes())
-        .is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::W_OK) } == 0)
 }

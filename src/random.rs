@@ -5,7 +5,7 @@ use rand_pcg::Pcg64Mcg;
 
 /// A generator that depends on `key` alone. PCG's output is the same in every version and on
 /// every platform.
-pub fn keyed(key: &[u64]) -> Pcg64Mcg {
+pub(crate) fn keyed(key: &[u64]) -> Pcg64Mcg {
     let state = key.iter().fold(0, |state, part| Pcg64Mcg::seed_from_u64(state).next_u64() ^ part);
     Pcg64Mcg::seed_from_u64(state)
 }

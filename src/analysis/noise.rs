@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Shell;
+use super::density::Shell;
 
 /// A shell is right to 10% above this many times the share of the field that a smaller grid may have dropped,
 const TRUNCATION_MARGIN: f64 = 20.0;
@@ -22,7 +22,7 @@ const LINEAR_VARIANCE: f64 = 1e-4;
 
 /// What a run has done that leaves noise in its spectrum.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Noise {
+pub(crate) struct NoiseFloor {
     /// The largest edge mass, over the mass in non-constant modes, that a smaller grid was allowed.
     pub truncation: f64,
     /// ε² over the variance of δ at the start.
@@ -31,16 +31,16 @@ pub struct Noise {
     pub cells: f64,
 }
 
-impl Default for Noise {
+impl Default for NoiseFloor {
     /// For a field whose past is not known: that of a run at the default accuracy.
     fn default() -> Self {
         Self { truncation: 1e-8, rounding: 0.0, cells: 1.0 }
     }
 }
 
-impl Noise {
+impl NoiseFloor {
     /// For each shell, whether its power is right to 10% after so many `steps`.
-    pub fn converged(&self, spectrum: &[Shell], box_size: f64, steps: u64) -> Vec<bool> {
+    pub(crate) fn converged(&self, spectrum: &[Shell], box_size: f64, steps: u64) -> Vec<bool> {
         let variance = |shell: &Shell| shell.power * shell.modes as f64 / box_size.powi(3);
         let total: f64 = spectrum.iter().map(variance).sum();
         let rounding = ROUNDING_MARGIN * self.rounding * (1.0 + steps as f64 / ROUNDING_STEPS);

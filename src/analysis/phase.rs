@@ -6,33 +6,35 @@
 use std::f32::consts::TAU;
 
 use itertools::izip;
+use rayon::prelude::*;
 
-use crate::cosmology::Cosmology;
-use crate::field::{Complex, Fft3, Snapshot};
+use crate::cosmology::{Clock, Cosmology};
+use crate::field::{Complex, Fft3, Snapshot, simd};
 
 /// The phase that the density implies: −βV in linear theory, and beyond it the inflow
 /// (3/2)(ρ^⅔ − 1) of spherical collapse (Bernardeau 1992) in place of δ.
-pub fn expected(density: &[f32], snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
-    let beta = cosmology.carrier(snapshot.a);
-    let mut fft = Fft3::new(snapshot.grid.n);
+pub(crate) fn phase_from_density(density: &[f32], snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
+    let beta = cosmology.carrier(snapshot.time);
+    let mut fft = Fft3::new(snapshot.grid.side);
     let excess: Vec<_> =
         density.iter().map(|&density| 1.5 * (density.cbrt().powi(2) - 1.0) - (density - 1.0)).collect();
     let modes = fft.forward_real(&excess).inverse_laplacian(snapshot.grid, -beta * cosmology.poisson());
-    izip!(fft.inverse_real(modes), &snapshot.potential).map(|(phase, v)| phase - beta as f32 * v).collect()
+    izip!(fft.inverse_real(modes), snapshot.potential()).map(|(phase, v)| phase - beta as f32 * v).collect()
 }
 
 /// arg ψ of point samples, with whole turns added to make it smooth.
-pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
+pub(crate) fn unwrapped_phase(snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
     let grid = snapshot.grid;
-    let mut fft = Fft3::new(snapshot.grid.n);
-    let mut phase = expected(&snapshot.psi.iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
-    let angles: Vec<_> = snapshot.psi.iter().map(|z| z.arg()).collect();
+    let mut fft = Fft3::new(snapshot.grid.side);
+    let mut phase =
+        phase_from_density(&snapshot.psi().iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
+    let angles: Vec<_> = snapshot.psi().iter().map(|z| z.arg()).collect();
     let rest = |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
     // The field whose differences best fit the wrapped ones (Ghiglia & Romero 1994).
     let turns = rest(&phase);
     let mut divergence = vec![0.0; grid.cells()];
-    for step in [1, grid.n, grid.n * grid.n] {
-        for (turns, divergence) in izip!(turns.chunks(step * grid.n), divergence.chunks_mut(step * grid.n)) {
+    for step in [1, grid.side, grid.side * grid.side] {
+        for (turns, divergence) in izip!(turns.chunks(step * grid.side), divergence.chunks_mut(step * grid.side)) {
             for (cell, next) in (step..turns.len()).chain(0..step).enumerate() {
                 let turn = wrap(turns[next] - turns[cell]);
                 divergence[cell] += turn;
@@ -41,7 +43,7 @@ pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
         }
     }
     let second: Vec<_> =
-        (0..=grid.n / 2).map(|k| 2.0 * (std::f64::consts::TAU * k as f64 / grid.n as f64).cos() - 2.0).collect();
+        (0..=grid.side / 2).map(|k| 2.0 * (std::f64::consts::TAU * k as f64 / grid.side as f64).cos() - 2.0).collect();
     let fitted = fft.forward_real(&divergence).scaled(|mode| match mode {
         [0, 0, 0] => 0.0,
         _ => mode.iter().map(|k| second[k.unsigned_abs() as usize]).sum::<f64>().recip(),
@@ -54,7 +56,20 @@ pub fn unwrapped(snapshot: &Snapshot<f32>, cosmology: &Cosmology) -> Vec<f32> {
     izip!(phase, turns).map(|(phase, turn)| phase + global + wrap(turn - global)).collect()
 }
 
-/// Into ±π.
+/// ψ = √(1 + δ)·exp(iθ).
+pub(crate) fn polar_wave(contrast: &[f32], phase: &[f32]) -> Vec<Complex<f32>> {
+    let mut psi: Vec<Complex<f32>> =
+        contrast.par_iter().with_min_len(1 << 14).map(|&delta| amplitude(delta).into()).collect();
+    simd::rotate(&mut psi, phase, 1.0);
+    psi
+}
+
+/// |ψ| for a contrast that may have been estimated below −1.
+pub(crate) fn amplitude(contrast: f32) -> f32 {
+    (1.0 + contrast).max(0.0).sqrt()
+}
+
+/// Wraps an angle into ±π.
 fn wrap(angle: f32) -> f32 {
     angle - TAU * (angle / TAU + 0.5f32.copysign(angle)) as i32 as f32
 }
@@ -73,8 +88,8 @@ mod tests {
         };
         let potential: Vec<_> = wave(0).map(|wave| 30.0 * wave / cosmology.carrier(0.1) as f32).collect();
         let phase: Vec<_> = izip!(wave(0), wave(2)).map(|(bulk, rest)| 2.0 - 30.0 * bulk + 6.0 * rest).collect();
-        let psi = phase.iter().map(|&phase| Complex::cis(phase)).collect();
-        let found = unwrapped(&Snapshot { grid, a: 0.1, psi, potential }, &cosmology);
+        let psi: Vec<_> = phase.iter().map(|&phase| Complex::cis(phase)).collect();
+        let found = unwrapped_phase(&Snapshot::wave(grid, 0.1, psi, potential), &cosmology);
         assert!(izip!(found, phase).all(|(found, phase)| (found - phase).abs() < 1e-4));
     }
 }

@@ -3,12 +3,12 @@
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::{Gravity, Shell};
+use super::density::{DensityStatistics, Shell};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Modes, Real, Snapshot, sum_cells, widen};
+use crate::field::{Complex, Modes, Snapshot, sum_cells, widen};
 
 #[derive(Clone, Debug)]
-pub struct Scores {
+pub(crate) struct Scores {
     /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
     pub density_error: f64,
     /// ‖ψ·exp(iφ) − ψ_true‖ / ‖ψ_true‖, at the best global phase φ.
@@ -22,7 +22,7 @@ pub struct Scores {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct ShellScore {
+pub(crate) struct ShellScore {
     pub k: f64,
     pub power_ratio: f64,
     /// r(k) = P_cross / √(P·P_true).
@@ -30,25 +30,26 @@ pub struct ShellScore {
 }
 
 /// A snapshot that estimates are scored against.
-pub struct Truth<'a, T> {
-    snapshot: &'a Snapshot<T>,
+pub(crate) struct Scorer<'a> {
+    snapshot: &'a Snapshot,
     cosmology: &'a Cosmology,
     spectrum: Vec<Shell>,
     /// Of −δ.
-    opposite: Modes<T>,
+    opposite: Modes<f32>,
 }
 
-impl<'a, T: Real> Truth<'a, T> {
-    pub fn new(snapshot: &'a Snapshot<T>, cosmology: &'a Cosmology) -> Self {
-        let (gravity, modes) = Gravity::of(&snapshot.psi, snapshot.grid, cosmology);
-        Self { snapshot, cosmology, spectrum: gravity.spectrum, opposite: modes.scaled(|_| -1.0) }
+impl<'a> Scorer<'a> {
+    pub(crate) fn new(snapshot: &'a Snapshot, cosmology: &'a Cosmology) -> Self {
+        let (statistics, modes) = DensityStatistics::of(snapshot.psi(), snapshot.grid, cosmology);
+        Self { snapshot, cosmology, spectrum: statistics.spectrum, opposite: modes.scaled(|_| -1.0) }
     }
 
-    pub fn score(&self, psi: &[Complex<T>]) -> Scores {
+    pub(crate) fn score(&self, psi: &[Complex<f32>]) -> Scores {
         let grid = self.snapshot.grid;
+        let true_psi = self.snapshot.psi();
         let [gap, contrast, mass, true_mass, re, im] = sum_cells(grid, |cell| {
             let psi = widen(psi[cell]);
-            let truth = widen(self.snapshot.psi[cell]);
+            let truth = widen(true_psi[cell]);
             let density = psi.norm_sqr();
             let true_density = truth.norm_sqr();
             let overlap = psi.conj() * truth;
@@ -57,14 +58,14 @@ impl<'a, T: Real> Truth<'a, T> {
             [gap * gap, contrast * contrast, density, true_density, overlap.re, overlap.im]
         });
         let peak = self.spectrum.iter().map(|shell| shell.power).fold(0.0, f64::max);
-        let (gravity, modes) = Gravity::of(psi, grid, self.cosmology);
-        let differences = super::gravity::shells(&modes.plus(&self.opposite), grid).0;
+        let (statistics, modes) = DensityStatistics::of(psi, grid, self.cosmology);
+        let differences = super::density::shells(&modes.plus(&self.opposite), grid).0;
         let score = |(own, truth, difference): (&Shell, &Shell, Shell)| ShellScore {
             k: truth.k,
             power_ratio: own.power / truth.power,
             correlation: (own.power + truth.power - difference.power) / (2.0 * (own.power * truth.power).sqrt()),
         };
-        let shells = izip!(&gravity.spectrum, &self.spectrum, differences);
+        let shells = izip!(&statistics.spectrum, &self.spectrum, differences);
         let shells: Vec<_> = shells.filter(|(_, truth, _)| truth.power > 1e-6 * peak).map(score).collect();
         Scores {
             density_error: (gap / contrast).sqrt(),
@@ -78,7 +79,7 @@ impl<'a, T: Real> Truth<'a, T> {
 
 /// The share of the cells in each tenth of a decade of |ψ|², from 10⁻⁴ to 10⁴, with the bin's
 /// middle. The end bins take what lies beyond, and empty ones are left out.
-pub fn density_pdf(psi: &[Complex<f32>]) -> Vec<(f64, f64)> {
+pub(crate) fn density_pdf(psi: &[Complex<f32>]) -> Vec<(f64, f64)> {
     const BINS: usize = 80;
     let count = |part: &[Complex<f32>]| {
         let mut counts = [0; BINS];

@@ -1,98 +1,67 @@
-//! Exact symmetries of the equations.
+//! What is done to a snapshot to make a training sample of it: a crop, a symmetry and downsampling.
 
-use rand::seq::SliceRandom;
-use rand::{Rng, RngExt};
-use rayon::prelude::*;
+mod downsample;
+mod symmetry;
 
-use crate::field::{Complex, Real, Snapshot, complex};
+use rand::Rng;
 
-/// One of the cube's 48 symmetries, a periodic shift and a global phase. Conjugation is not among
-/// them, since it reverses time.
+use crate::field::Snapshot;
+pub use downsample::DownsampleMethod;
+pub(crate) use downsample::Downsampling;
+use symmetry::Symmetry;
+
+/// The crop and the symmetry of one sample.
 #[derive(Clone, Copy, Debug)]
-pub struct Symmetry {
-    axes: [usize; 3],
-    mirrored: [bool; 3],
-    shift: [usize; 3],
-    phase: f64,
+pub(crate) struct Augmentation {
+    /// The sub-cube to read from the store. The methods below take a snapshot of only that part.
+    pub crop: Option<Crop>,
+    symmetry: Symmetry,
 }
 
-impl Symmetry {
-    pub const IDENTITY: Self = Self { axes: [0, 1, 2], mirrored: [false; 3], shift: [0; 3], phase: 0.0 };
+/// A sub-cube of the periodic box, which may wrap around its faces.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Crop {
+    pub corner: [usize; 3],
+    pub side: usize,
+}
 
-    pub fn draw(random: &mut impl Rng, n: usize) -> Self {
-        let mut axes = [0, 1, 2];
-        axes.shuffle(random);
-        Self {
-            axes,
-            mirrored: random.random(),
-            shift: std::array::from_fn(|_| random.random_range(0..n)),
-            phase: random.random_range(0.0..std::f64::consts::TAU),
+impl Augmentation {
+    /// Changes nothing, except that a crop takes the sub-cube at the origin.
+    pub(crate) fn none(crop_side: Option<usize>) -> Self {
+        Self::new(Symmetry::IDENTITY, crop_side)
+    }
+
+    /// A random one for snapshots of this `side`. Without symmetries, a crop still lies at a random place.
+    pub(crate) fn draw(random: &mut impl Rng, side: usize, uses_symmetries: bool, crop_side: Option<usize>) -> Self {
+        let symmetry = Symmetry::draw(random, side);
+        match (uses_symmetries, crop_side) {
+            (true, _) => Self::new(symmetry, crop_side),
+            (false, Some(_)) => Self::new(symmetry.only_shift(), crop_side),
+            (false, None) => Self::none(None),
         }
     }
 
-    pub fn only_shift(self) -> Self {
-        Self { shift: self.shift, ..Self::IDENTITY }
+    fn new(symmetry: Symmetry, crop_side: Option<usize>) -> Self {
+        let Some(side) = crop_side else { return Self { crop: None, symmetry } };
+        let (corner, symmetry) = symmetry.split(side);
+        Self { crop: Some(Crop { corner, side }), symmetry }
     }
 
-    /// The shift, as the corner of a sub-cube of side `n`, and the rest, which maps that sub-cube
-    /// onto itself without wrapping.
-    pub fn split(self, n: usize) -> ([usize; 3], Self) {
-        (self.shift, Self { shift: self.mirrored.map(|mirrored| if mirrored { n - 1 } else { 0 }), ..self })
+    /// Augments `snapshot`, and keeps evenly spaced nodes on a grid of this `side`.
+    pub(crate) fn apply(&self, snapshot: &Snapshot, side: usize) -> Snapshot {
+        self.symmetry.apply(snapshot, side)
     }
 
-    /// Transforms `fine` and keeps so many nodes on a `side`. Only those are read.
-    pub fn sample<T: Real>(&self, fine: &Snapshot<T>, side: usize) -> Snapshot<T> {
-        let n = fine.grid.n;
-        let grid = fine.grid.with_side(side);
-        let [xs, ys, zs]: [Vec<_>; 3] = [0, 1, 2].map(|axis| {
-            let step = n.pow(2 - self.axes[axis] as u32);
-            let source = move |i| (if self.mirrored[axis] { n - i } else { i } + self.shift[axis]) % n * step;
-            (0..n).step_by(n / side).map(source).collect()
-        });
-        let turn: Complex<T> = complex(Complex::cis(self.phase));
-        let mut psi = bytemuck::zeroed_vec(grid.cells());
-        let mut potential = bytemuck::zeroed_vec(grid.cells());
-        let planes = psi.par_chunks_mut(side * side).zip(potential.par_chunks_mut(side * side));
-        planes.zip(xs).with_min_len(16).for_each(|((psi, potential), x)| {
-            for (row, y) in ys.iter().enumerate() {
-                for (to, z) in (row * side..).zip(&zs) {
-                    (psi[to], potential[to]) = (fine.psi[x + y + z] * turn, fine.potential[x + y + z]);
-                }
-            }
-        });
-        Snapshot { grid, a: fine.a, psi, potential }
+    /// The symmetry comes first, so that its shift also moves the coarse grid against the field.
+    pub(crate) fn apply_and_downsample(&self, snapshot: &Snapshot, downsampling: Downsampling) -> Snapshot {
+        match downsampling.method {
+            DownsampleMethod::Sample => self.apply(snapshot, downsampling.coarse),
+            _ => downsampling.apply(&self.apply(snapshot, downsampling.fine)),
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::analysis::{Gravity, normalise};
-    use crate::cosmology::Cosmology;
-    use crate::field::Grid;
-    use crate::field::testing::{distance, noise};
-    use crate::solver::{Simulation, Solver};
-
-    #[test]
-    fn every_symmetry_commutes_with_the_solver_and_with_sampling() {
-        let grid = Grid::new(12, 1.0);
-        let cosmology = Cosmology::default();
-        let mut psi = noise::<f64>(grid.cells(), 0);
-        normalise(&mut psi, grid);
-        let start = Snapshot { grid, a: 0.01, potential: Gravity::with_potential(&psi, grid, &cosmology).1, psi };
-        let evolve = |start: &Snapshot<f64>| {
-            let settings = Simulation { steps: Some(1), ..Simulation::new(1.0, 12, Vec::new()) };
-            let mut solver = Solver::new(start.psi.clone(), start.a, cosmology, &settings);
-            solver.step_towards(0.012);
-            solver.snapshot().0
-        };
-        for seed in 0..30 {
-            let symmetry = Symmetry::draw(&mut crate::random::keyed(&[seed]), grid.n);
-            let moved = symmetry.sample(&start, 12);
-            let first = Symmetry::IDENTITY.sample(&evolve(&moved), 6);
-            let second = symmetry.sample(&evolve(&start), 6);
-            assert!(distance(&moved.psi, &start.psi) > 0.1 && distance(&first.psi, &second.psi) < 1e-12);
-            assert!(first.potential.iter().zip(&second.potential).all(|(a, b)| (a - b).abs() < 1e-12));
-        }
-    }
+/// Keeps evenly spaced nodes of `snapshot`, on a grid of this `side`.
+pub(crate) fn subsample(snapshot: &Snapshot, side: usize) -> Snapshot {
+    Symmetry::IDENTITY.apply(snapshot, side)
 }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::Row;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Status {
+pub(crate) enum Status {
     Partial,
     Complete,
     Unresolved,
 }
 
 impl Status {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Partial => "partial",
             Self::Complete => "complete",
@@ -21,14 +21,14 @@ impl Status {
         }
     }
 
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         [Self::Partial, Self::Complete, Self::Unresolved].into_iter().find(|status| status.name() == name)
     }
 }
 
 /// One run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct RunRow {
+pub(crate) struct RunRow {
     pub run_id: String,
     /// The sweep values or case that the run belongs to; empty without a sweep.
     pub case_name: String,
@@ -66,7 +66,7 @@ pub struct RunRow {
 
 /// One committed snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SnapshotRow {
+pub(crate) struct SnapshotRow {
     pub run_id: String,
     /// The index along the Zarr group's time axis.
     pub snapshot: i64,
@@ -91,7 +91,7 @@ pub struct SnapshotRow {
 
 /// One shell of a snapshot's density power spectrum.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SpectrumRow {
+pub(crate) struct SpectrumRow {
     pub run_id: String,
     pub snapshot: i64,
     /// The mean wavenumber of the shell, in h/Mpc.
@@ -104,7 +104,7 @@ pub struct SpectrumRow {
 
 /// One optimiser step.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct TrainingRow {
+pub(crate) struct TrainingRow {
     /// From 1.
     pub step: i64,
     /// For an envelope network, the mean square root of the density and ψ errors. For the paper's, the
@@ -125,7 +125,7 @@ pub struct TrainingRow {
 
 /// One method on one held-out snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct EvaluationRow {
+pub(crate) struct EvaluationRow {
     /// model; prior, which is the model before training; or a baseline.
     pub method: String,
     /// Empty for the runs that the model was made with; otherwise the scored folder, relative to the model's.
@@ -152,14 +152,14 @@ pub struct EvaluationRow {
 
 impl EvaluationRow {
     /// The id that the run has in its own dataset.
-    pub fn bare_run_id(&self) -> &str {
+    pub(crate) fn bare_run_id(&self) -> &str {
         self.run_id.rsplit('/').next().unwrap_or_default()
     }
 }
 
 /// One method in one shell of a held-out snapshot, where P_true is above 10⁻⁶ of its peak.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct EvaluationSpectrumRow {
+pub(crate) struct EvaluationSpectrumRow {
     pub method: String,
     /// As in `evaluation`. Null in format 1.
     pub dataset: Option<String>,
@@ -175,7 +175,7 @@ pub struct EvaluationSpectrumRow {
 
 /// One bin of one method's density distribution on a held-out snapshot. Empty bins have no row.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct EvaluationPdfRow {
+pub(crate) struct EvaluationPdfRow {
     /// As in `evaluation`, or truth.
     pub method: String,
     /// As in `evaluation`. Null in format 1.

@@ -1,20 +1,20 @@
 //! A table's files as a DataFusion table.
 //!
-//! DataFusion's own reader makes several asynchronous requests for each file, which is most of a
-//! query's time when files are many and small. This one reads each whole and checks it, so it also
-//! never sees half of a file that a live run is replacing.
+//! Each file is read whole and checked, so a query never sees half of a file that a live run is replacing. A
+//! filter on `run_id` skips the files of other runs without opening them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
-use arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use itertools::Itertools;
 
@@ -25,13 +25,13 @@ const BATCH_ROWS: usize = 1024;
 
 /// A whole table, or the files that one thread reads of it and the columns that it takes.
 #[derive(Debug)]
-pub struct Files {
+pub(crate) struct TableScan {
     pub files: Vec<TableFile>,
     pub schema: SchemaRef,
 }
 
 #[async_trait::async_trait]
-impl TableProvider for Files {
+impl TableProvider for TableScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -40,20 +40,34 @@ impl TableProvider for Files {
         TableType::Base
     }
 
+    /// DataFusion still applies each filter to the rows that are read.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match run_ids(filter) {
+            Some(_) => TableProviderFilterPushDown::Inexact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
         session: &dyn Session,
         projection: Option<&[usize]>,
-        _: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema =
             projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
-        let count = self.files.len();
-        let threads = session.config().target_partitions().min(count.div_ceil(64)).max(1);
+        let allowed = filters.iter().filter_map(run_ids).collect_vec();
+        let may_match =
+            |file: &&TableFile| file.run_id.as_deref().is_none_or(|id| allowed.iter().all(|ids| ids.contains(id)));
+        let files = self.files.iter().filter(may_match).collect_vec();
+        let count = files.len();
+        let threads = session.config().target_partitions().min(count).max(1);
         let share = |thread: usize| -> Arc<dyn PartitionStream> {
-            let files = self.files[thread * count / threads..(thread + 1) * count / threads].to_vec();
-            Arc::new(Files { files, schema: schema.clone() })
+            let files =
+                files[thread * count / threads..(thread + 1) * count / threads].iter().copied().cloned().collect();
+            Arc::new(TableScan { files, schema: schema.clone() })
         };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema.clone(),
@@ -66,7 +80,27 @@ impl TableProvider for Files {
     }
 }
 
-impl PartitionStream for Files {
+/// The only runs whose rows can pass `filter`, or `None` if it does not name them.
+fn run_ids(filter: &Expr) -> Option<HashSet<&str>> {
+    fn literal(value: &Expr) -> Option<&str> {
+        value.as_literal()?.try_as_str()?
+    }
+    let is_run_id = |value: &Expr| value.try_as_col().is_some_and(|column| column.name == "run_id");
+    match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_run_id(left) => {
+            Some([literal(right)?].into())
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            let mut ids = run_ids(left)?;
+            ids.extend(run_ids(right)?);
+            Some(ids)
+        }
+        Expr::InList(test) if is_run_id(&test.expr) && !test.negated => test.list.iter().map(literal).collect(),
+        _ => None,
+    }
+}
+
+impl PartitionStream for TableScan {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -88,8 +122,17 @@ impl PartitionStream for Files {
                     break;
                 }
             }
-            (rows > 0).then(|| Ok(concat_batches(&schema, &batches)?))
+            // Joining the batches of a large file would only copy them.
+            let joined = || Ok(if rows >= 4 * BATCH_ROWS { batches } else { vec![concat_batches(&schema, &batches)?] });
+            (rows > 0).then(joined)
         });
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+        let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2);
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            // A query that has enough rows closes the channel.
+            let _ = batches.flatten_ok().try_for_each(|batch| sender.blocking_send(batch));
+            Ok(())
+        });
+        stream.build()
     }
 }

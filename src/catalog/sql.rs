@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow_array::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -10,13 +10,33 @@ use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use futures::StreamExt;
 use itertools::Itertools;
 
-use super::scan::Files;
+use super::scan::TableScan;
 use super::{TableFile, tables};
 use crate::error::{Error, Result};
 
+/// DataFusion recurses once for each term of a long `a OR b OR …`.
+const STACK_BYTES: usize = 128 << 20;
+
 /// Hands `take` the result a batch at a time, and at least one, so that an empty result still names its
 /// columns. Joins, sorts and groups may hold `memory` bytes between them.
-pub async fn query(
+pub(crate) fn query(
+    files: Vec<TableFile>,
+    sql: &str,
+    memory: usize,
+    take: impl FnMut(RecordBatch) -> Result<()> + Send,
+) -> Result<()> {
+    let run = || {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        runtime.worker_threads(rayon::current_num_threads()).thread_stack_size(STACK_BYTES).enable_all();
+        runtime.build().map_err(Error::failed)?.block_on(execute(files, sql, memory, take))
+    };
+    std::thread::scope(|scope| {
+        let planner = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
+        planner.map_err(Error::failed)?.join().map_err(|_| Error::bug())?
+    })
+}
+
+async fn execute(
     files: Vec<TableFile>,
     sql: &str,
     memory: usize,
@@ -29,7 +49,7 @@ pub async fn query(
     let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(explain)?);
     let mut by_table = files.into_iter().into_group_map_by(|file| file.table);
     for table in tables() {
-        let files = Files { files: by_table.remove(table.name).unwrap_or_default(), schema: table.schema.into() };
+        let files = TableScan { files: by_table.remove(table.name).unwrap_or_default(), schema: table.schema.into() };
         context.register_table(table.name, Arc::new(files)).map_err(explain)?;
     }
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
-use crate::field::{Device, Devices, Downsample};
-use crate::pipeline::Shard;
+use super::logging::LogFormat;
+use crate::{Device, Devices, DownsampleMethod, JobShard, PipelineBuilder};
 
 /// Fuzzy dark matter simulations, streamed into Zarr datasets and neural networks.
 #[derive(Parser)]
@@ -18,27 +18,33 @@ Example:
 
 Exit codes: 0 done, 1 failed, 2 bad input, 3 some run stopped unresolved."
 )]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     pub verb: Verb,
     /// Threads to compute on [default: every core that this process may use]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub threads: Option<u16>,
+    /// Log each snapshot, commit and stage, or with -vv each step; RUST_LOG can choose more finely
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// How logs, progress and errors are written to stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
-pub enum Verb {
+pub(crate) enum Verb {
     /// Simulate, store and train as a pipeline file says; running it again resumes
     #[command(after_help = examples(&["run quickstart.toml", "run ensemble.toml --set simulation.grid=256 --shard 0/4 --out out/large"]))]
     Run {
         #[command(flatten)]
-        pipeline: PipelineFile,
+        pipeline: PipelineArguments,
         /// The output folder [default: out/<the file's stem>]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         /// Make only share I of N of the runs, counted from 0; all shares use one folder
         #[arg(long, value_name = "I/N", value_parser = shard)]
-        shard: Option<Shard>,
+        shard: Option<JobShard>,
         #[command(flatten)]
         devices: DeviceFlags,
     },
@@ -46,7 +52,7 @@ pub enum Verb {
     #[command(after_help = examples(&["plan ensemble.toml --set simulation.grid=256"]))]
     Plan {
         #[command(flatten)]
-        pipeline: PipelineFile,
+        pipeline: PipelineArguments,
         /// Print every run's figures as JSON
         #[arg(long)]
         json: bool,
@@ -70,6 +76,7 @@ pub enum Verb {
     #[command(after_help = examples(&["verify out/ensemble"]))]
     Verify { folder: PathBuf },
     /// Score a model and the baselines on every snapshot that it has not seen
+    #[cfg(feature = "train")]
     #[command(after_help = examples(&["evaluate out/quickstart", "evaluate out/quickstart --dataset out/other-seeds"]))]
     Evaluate {
         /// The output folder of a pipeline with [train], or a model's own folder
@@ -84,9 +91,10 @@ pub enum Verb {
         devices: DeviceFlags,
     },
     /// Super-resolve or evolve one field; without a model, interpolate it
+    #[cfg(feature = "train")]
     #[command(allow_missing_positional = true)]
     #[command(after_help = examples(&["predict out/quickstart coarse.npz --a 0.055 --out fine.npz", "predict out/quickstart out/quickstart --run seed-0001 --a 0.055 --out fine.npz", "predict coarse.npz --factor 4 --out fine.npz"]))]
-    Predict(Predict),
+    Predict(PredictArguments),
     /// Write report.html, with pictures of the dataset and the model
     #[command(after_help = examples(&["report out/quickstart"]))]
     Report {
@@ -121,20 +129,8 @@ pub enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
-impl Arguments {
-    /// Refuses a URL wherever a path is expected.
-    pub fn parse_checked() -> crate::error::Result<Self> {
-        let mut matches = Self::command().get_matches();
-        if let Some((_, flags)) = matches.subcommand() {
-            let paths = flags.ids().filter_map(|id| flags.try_get_one::<PathBuf>(id.as_str()).ok().flatten());
-            paths.into_iter().try_for_each(|path| crate::paths::check_local(&path.to_string_lossy()))?;
-        }
-        Ok(Self::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
-    }
-}
-
 #[derive(Args)]
-pub struct PipelineFile {
+pub(crate) struct PipelineArguments {
     #[arg(value_name = "PIPELINE.toml")]
     pub file: PathBuf,
     /// Override a setting, as in --set simulation.grid=64; may be repeated
@@ -145,8 +141,16 @@ pub struct PipelineFile {
     pub case: Vec<String>,
 }
 
+impl PipelineArguments {
+    pub(crate) fn builder(&self) -> PipelineBuilder {
+        let builder = self.set.iter().fold(PipelineBuilder::from_file(&self.file), PipelineBuilder::set);
+        self.case.iter().fold(builder, PipelineBuilder::case)
+    }
+}
+
+#[cfg(feature = "train")]
 #[derive(Args)]
-pub struct Predict {
+pub(crate) struct PredictArguments {
     /// The output folder of a pipeline, or a model's own folder [default: untrained interpolation]
     pub folder: Option<PathBuf>,
     /// An .npz with psi and potential, or a dataset's folder
@@ -167,7 +171,7 @@ pub struct Predict {
     pub factor: Option<u8>,
     /// Without a model: how the input was made: sample, mean or spectral [default: sample]
     #[arg(long, value_parser = downsample)]
-    pub downsample: Option<Downsample>,
+    pub downsample: Option<DownsampleMethod>,
     /// Allow an input that is outside the training set, unresolved or inconsistent
     #[arg(long)]
     pub extrapolate: bool,
@@ -204,7 +208,7 @@ impl ValueEnum for Device {
 
 #[cfg(feature = "sql")]
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     Table,
     Csv,
     Json,
@@ -214,11 +218,9 @@ fn examples(commands: &[&str]) -> String {
     commands.iter().fold("Examples:".into(), |text, command| format!("{text}\n  psistream {command}"))
 }
 
-fn shard(text: &str) -> Result<Shard, String> {
-    match text.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
-        Some((Ok(index), Ok(count))) if index < count => Ok(Shard { index, count }),
-        _ => Err("expected I/N with I from 0 to N − 1, such as 0/4".into()),
-    }
+fn shard(text: &str) -> Result<JobShard, String> {
+    let parse = |(index, count): (&str, &str)| JobShard::new(index.parse().ok()?, count.parse().ok()?).ok();
+    text.split_once('/').and_then(parse).ok_or_else(|| "expected I/N with I from 0 to N − 1, such as 0/4".into())
 }
 
 fn label(text: &str) -> Result<(String, f64), String> {
@@ -226,6 +228,6 @@ fn label(text: &str) -> Result<(String, f64), String> {
     parsed.ok_or_else(|| "expected a name and a number, such as box_mpc_h=1".into())
 }
 
-fn downsample(text: &str) -> serde_json::Result<Downsample> {
+fn downsample(text: &str) -> serde_json::Result<DownsampleMethod> {
     serde_json::from_value(text.into())
 }

@@ -1,7 +1,10 @@
-//! The command line. Results go to stdout; progress, logs and errors go to stderr.
+//! The command line, on top of the public API. Results go to stdout; progress, logs and errors go to stderr.
 
 mod arguments;
-mod display;
+mod logging;
+#[cfg(feature = "train")]
+mod predict;
+mod progress;
 #[cfg(feature = "sql")]
 mod query;
 mod signals;
@@ -12,18 +15,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
-use crate::config::{self, Cost, Plan};
-use crate::dataset::{self, Dataset};
-use crate::error::{Error, Result};
-use crate::field::Devices;
-use crate::learn::Request;
-use crate::pipeline::{self, Shard, Summary};
-use arguments::{Arguments, PipelineFile, Verb};
-use display::Display;
-use signals::Supervisor;
+use crate::{
+    BUNDLED_PIPELINES, Dataset, Devices, Error, JobShard, Monitor, Result, RunOptions, write_bundled_pipeline,
+};
+use arguments::{Arguments, PipelineArguments, Verb};
+use progress::ProgressDisplay;
 
 #[derive(Clone, Copy)]
 enum Exit {
@@ -33,10 +32,12 @@ enum Exit {
     Unresolved = 3,
 }
 
-pub fn main() -> ExitCode {
-    let display = Display::start_logging();
-    let exit = Arguments::parse_checked().and_then(|arguments| dispatch(arguments, &display)).unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {error}");
+/// The whole of the `psistream` command. It sets up the process's logs, signals and thread pool.
+pub fn command_line() -> ExitCode {
+    let arguments = Arguments::parse();
+    let display = logging::start(arguments.verbose, arguments.log_format);
+    let exit = dispatch(arguments, &display).unwrap_or_else(|error| {
+        logging::error(&error);
         match error {
             Error::Setting { .. } | Error::Input { .. } => Exit::BadInput,
             Error::File { .. } | Error::Failed(_) | Error::Stopped => Exit::Failed,
@@ -45,121 +46,91 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn failed(error: impl ToString) -> Error {
-    Error::Failed(error.to_string())
-}
-
 /// A reader that has seen enough, such as `head`, is no failure.
 fn print(text: impl AsRef<[u8]>) -> Result<Exit> {
     match std::io::stdout().write_all(text.as_ref()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(failed(error)),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::failed(error)),
         _ => Ok(Exit::Done),
     }
 }
 
-fn dispatch(Arguments { verb, threads }: Arguments, display: &Display) -> Result<Exit> {
-    rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).into()).build_global().map_err(failed)?;
+fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDisplay) -> Result<Exit> {
+    rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).into()).build_global().map_err(Error::failed)?;
     match verb {
         Verb::Run { pipeline, out, shard, devices } => run(&pipeline, out, shard, devices.into(), display),
         Verb::Plan { pipeline, json } => {
-            let plan = Plan::load(&pipeline.file, &pipeline.set, &pipeline.case)?;
-            let cost = rayon::scope(|_| Cost::of(&plan)).map_err(|error| plan.locate(error))?;
-            print(if json { serde_json::to_string_pretty(&cost).map_err(failed)? + "\n" } else { text::cost(&cost) })
+            let cost = pipeline.builder().build()?.cost()?;
+            print(if json {
+                serde_json::to_string_pretty(&cost).map_err(Error::failed)? + "\n"
+            } else {
+                text::cost(&cost)
+            })
         }
-        Verb::Init { name: None } => {
-            print(config::BUNDLED.iter().map(|bundled| format!("{:30}{}\n", bundled.name, bundled.summary())).join(""))
-        }
+        Verb::Init { name: None } => print(
+            BUNDLED_PIPELINES.iter().map(|bundled| format!("{:30}{}\n", bundled.name, bundled.summary())).join(""),
+        ),
         Verb::Init { name: Some(name) } => {
-            let files = config::init(&name)?;
-            print(format!(
-                "Wrote {}\nNext: psistream run {name}.toml\n",
-                files.iter().map(|file| file.display()).join(" and ")
-            ))
+            let files = write_bundled_pipeline(&name)?.iter().map(|file| file.display()).join(" and ");
+            print(format!("Wrote {files}\nNext: psistream run {name}.toml\n"))
         }
         #[cfg(feature = "sql")]
-        Verb::Query { folder, sql, format, memory_mib } => {
-            query::answer(&Dataset::at(&folder), sql, format, memory_mib)
-        }
+        Verb::Query { folder, sql, format, memory_mib } => query::run(&Dataset::open(folder)?, sql, format, memory_mib),
         Verb::Verify { folder } => {
-            let verdict = pipeline::verify(&Dataset::at(&folder))?;
-            print(text::verdict(&verdict))?;
-            Ok(if verdict.findings.is_empty() { Exit::Done } else { Exit::Failed })
+            let verification = Dataset::open(folder)?.verify()?;
+            print(text::verification(&verification))?;
+            Ok(if verification.findings.is_empty() { Exit::Done } else { Exit::Failed })
         }
+        #[cfg(feature = "train")]
         Verb::Evaluate { folder, dataset, extrapolate, devices } => {
-            let work = async |progress, stop| {
-                pipeline::evaluate(&folder, dataset.as_deref(), extrapolate, devices.into(), &progress, stop).await
-            };
-            print(text::evaluation(&Supervisor::start(display)?.run(work)?))
+            let monitor = signals::stopping_monitor()?;
+            let options = crate::EvaluateOptions { dataset, extrapolate, devices: devices.into(), monitor };
+            print(text::evaluation(&display.show(&options.monitor, || crate::Model::evaluate(folder, &options))?))
         }
-        Verb::Predict(flags) => {
-            let request = Request {
-                folder: flags.folder.as_deref(),
-                input: &flags.input,
-                run: flags.run.as_deref(),
-                a: flags.a,
-                labels: flags.set.into_iter().collect(),
-                factor: flags.factor.map(usize::from),
-                downsample: flags.downsample,
-                extrapolates: flags.extrapolate,
-                device: flags.device,
-                out: &flags.out,
-            };
-            print(text::prediction(&rayon::scope(|_| request.answer())?, &flags.out))
-        }
-        Verb::Report { folder, out } => report(&Supervisor::start(display)?, &folder, out.as_deref()),
+        #[cfg(feature = "train")]
+        Verb::Predict(arguments) => predict::run(arguments),
+        Verb::Report { folder, out } => report(&folder, out.as_deref(), &signals::stopping_monitor()?),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "psistream", &mut script);
             print(script)
         }
         Verb::Export { folder, run, a, out } => {
-            let a = dataset::export(&Dataset::at(&folder), &run, a, &out)?;
-            print(format!("Wrote {run} at a = {a} to {}\n", out.display()))
+            let snapshot = Dataset::open(folder)?.snapshot(&run, a)?;
+            snapshot.save_npz(&out)?;
+            print(format!("Wrote {run} at a = {} to {}\n", snapshot.time(), out.display()))
         }
         Verb::Import { manifest, out } => {
             let began = Instant::now();
-            let (import, manifest) = config::load_import(&manifest)?;
-            let dataset = Dataset::at(&out);
-            let (runs, outcomes): (Vec<_>, Vec<_>) = import.write(&manifest, &dataset)?.into_iter().unzip();
-            print(text::summary(&Summary::new(&runs, &outcomes, &dataset, None), began.elapsed()))
+            print(text::summary(&Dataset::import(manifest, out)?, began.elapsed()))
         }
     }
 }
 
 fn run(
-    file: &PipelineFile,
+    arguments: &PipelineArguments,
     out: Option<PathBuf>,
-    shard: Option<Shard>,
+    shard: Option<JobShard>,
     devices: Devices,
-    display: &Display,
+    display: &ProgressDisplay,
 ) -> Result<Exit> {
     let began = Instant::now();
-    let mut plan = Plan::load(&file.file, &file.set, &file.case)?;
-    plan.devices = devices;
-    // Other shards may still be at work.
-    let simulates = !plan.runs.is_empty();
-    let reports = plan.reports && shard.is_none();
-    let out = out.unwrap_or_else(|| Path::new("out").join(file.file.file_stem().unwrap_or_default()));
-    let supervisor = Supervisor::start(display)?;
-    let summary = supervisor.run(async |progress, stop| pipeline::run(plan, &out, shard, progress, stop).await)?;
+    let pipeline = arguments.builder().devices(devices).build()?;
+    let out = out.unwrap_or_else(|| Path::new("out").join(arguments.file.file_stem().unwrap_or_default()));
+    // The summary is printed before the report is drawn.
+    let options = RunOptions { shard, skip_report: true, monitor: signals::stopping_monitor()? };
+    let summary = display.show(&options.monitor, || pipeline.run_with(&out, &options))?;
     print(text::summary(&summary, began.elapsed()))?;
-    if reports {
-        report(&supervisor, &out, None)?;
+    if pipeline.has_report() && shard.is_none() {
+        report(&out, None, &options.monitor)?;
     }
-    if simulates && summary.stopped_unresolved {
-        tracing::warn!("{}", text::unresolved(&summary));
+    // A dataset that is only trained from may have unresolved runs.
+    if summary.stopped_unresolved && !pipeline.run_ids().is_empty() {
+        logging::error(text::unresolved(&summary));
         return Ok(Exit::Unresolved);
     }
     Ok(Exit::Done)
 }
 
-fn report(supervisor: &Supervisor, folder: &Path, out: Option<&Path>) -> Result<Exit> {
-    let page = supervisor.run(async |_, stop| pipeline::report(folder, out, stop).await)?;
-    print(format!("Report   {}\n", page.display()))
-}
-
-fn runtime() -> tokio::runtime::Builder {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(rayon::current_num_threads()).enable_all();
-    builder
+fn report(folder: &Path, out: Option<&Path>, monitor: &Monitor) -> Result<Exit> {
+    print(format!("Report   {}\n", Dataset::open(folder)?.report(out, monitor)?.display()))
 }

@@ -8,10 +8,8 @@ use arrow::error::ArrowError;
 use arrow::json::writer::JsonArray;
 
 use super::arguments::Format;
-use super::{Exit, failed, print, runtime};
-use crate::catalog::{self, sql};
-use crate::dataset::Dataset;
-use crate::error::{Error, Result};
+use super::{Exit, print};
+use crate::{ColumnDescription, Dataset, Error, Result, TableDescription, tables};
 
 /// A table is laid out whole, at several times the size of its values. The other formats are streamed.
 const MAX_TABLE_CELLS: usize = 2_000_000;
@@ -38,18 +36,12 @@ enum Printer {
     Json(arrow::json::Writer<BufWriter<Output>, JsonArray>),
 }
 
-pub fn answer(dataset: &Dataset, sql: Option<String>, format: Format, memory_mib: u32) -> Result<Exit> {
-    let Some(sql) = sql else { return dataset.manifest().and_then(|_| print(tables())) };
-    let files = crate::pipeline::table_files(dataset)?;
-    let memory = (u64::from(memory_mib) << 20).min(crate::memory::limit() / 2) as usize;
-    // DataFusion recurses once for each term of a long `a OR b OR …`.
-    let runtime = runtime().thread_stack_size(128 << 20).build().map_err(failed)?;
-    let work = async move {
-        let mut printer = Printer::new(format);
-        sql::query(files, &sql, memory, |batch| printer.add(batch)).await?;
-        printer.finish().map_err(failed)
-    };
-    runtime.block_on(runtime.spawn(work)).map_err(failed)?.map(|()| Exit::Done)
+pub(crate) fn run(dataset: &Dataset, sql: Option<String>, format: Format, memory_mib: u32) -> Result<Exit> {
+    let Some(sql) = sql else { return print(list_tables()) };
+    let mut printer = Printer::new(format);
+    dataset.query(&sql, u64::from(memory_mib) << 20, |batch| printer.add(batch))?;
+    printer.finish().map_err(Error::failed)?;
+    Ok(Exit::Done)
 }
 
 impl Printer {
@@ -64,8 +56,8 @@ impl Printer {
 
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         match self {
-            Self::Csv(writer) => writer.write(&batch).map_err(failed),
-            Self::Json(writer) => writer.write(&batch).map_err(failed),
+            Self::Csv(writer) => writer.write(&batch).map_err(Error::failed),
+            Self::Json(writer) => writer.write(&batch).map_err(Error::failed),
             Self::Table(batches) => {
                 batches.push(batch);
                 if batches.iter().map(|batch| batch.num_rows() * batch.num_columns()).sum::<usize>() <= MAX_TABLE_CELLS
@@ -93,19 +85,12 @@ impl Printer {
     }
 }
 
-fn tables() -> String {
+fn list_tables() -> String {
     let mut text = String::new();
-    for table in catalog::tables() {
-        let description = table.description.as_value();
-        let meaning = |node: &serde_json::Value| node["description"].as_str().unwrap_or_default().to_string();
-        let _ = writeln!(text, "{}: {}", table.name, meaning(description));
-        for field in table.schema.fields() {
-            let line = format!(
-                "  {:19}{:9}{}",
-                field.name(),
-                field.data_type().to_string(),
-                meaning(&description["properties"][field.name()])
-            );
+    for TableDescription { name, row, columns, .. } in tables() {
+        let _ = writeln!(text, "{name}: {row}");
+        for ColumnDescription { name, data_type, description, .. } in columns {
+            let line = format!("  {name:19}{data_type:9}{}", description.unwrap_or_default());
             let _ = writeln!(text, "{}", line.trim_end());
         }
     }

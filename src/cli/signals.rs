@@ -1,46 +1,29 @@
-//! Runs a command's stages, and turns a signal into a request to stop.
+//! Turns a signal into a request to stop.
 
 use futures::future::select_all;
-use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use super::display::Display;
-use super::{Exit, failed, runtime};
-use crate::error::Result;
-use crate::pipeline::Progress;
+use super::Exit;
+use crate::{Error, Monitor, Result};
 
-/// A handler cannot be taken back, so one of these lasts until the command ends.
-pub struct Supervisor<'a> {
-    runtime: Runtime,
-    stop: CancellationToken,
-    display: &'a Display,
-}
-
-impl<'a> Supervisor<'a> {
-    pub fn start(display: &'a Display) -> Result<Self> {
-        let runtime = runtime().build().map_err(failed)?;
-        let stop = CancellationToken::new();
-        let hangup = (!ignores_hangup()).then_some(SignalKind::hangup());
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-        let mut signals =
-            runtime.block_on(async { kinds.map(signal).collect::<Result<Vec<_>, _>>() }).map_err(failed)?;
-        let stopper = stop.clone();
-        runtime.spawn(async move {
-            select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-            stopper.cancel();
-            tracing::info!("stopping; a second Ctrl-C ends at once, and loses nothing that is committed");
-            signals[0].recv().await;
-            std::process::exit(Exit::Failed as i32);
-        });
-        Ok(Self { runtime, stop, display })
-    }
-
-    /// Runs `work` to its end, and draws its progress.
-    pub fn run<T>(&self, work: impl AsyncFnOnce(Progress, CancellationToken) -> Result<T>) -> Result<T> {
-        let progress = Progress::default();
-        self.runtime.block_on(self.display.showing(&progress, work(progress.clone(), self.stop.clone())))
-    }
+/// A monitor that the first signal stops. A handler cannot be taken back, so it lasts until the command ends.
+pub(crate) fn stopping_monitor() -> Result<Monitor> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(Error::failed)?;
+    let hangup = (!ignores_hangup()).then_some(SignalKind::hangup());
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let mut signals =
+        runtime.block_on(async { kinds.map(signal).collect::<Result<Vec<_>, _>>() }).map_err(Error::failed)?;
+    let monitor = Monitor::default();
+    let to_stop = monitor.clone();
+    let listen = async move {
+        select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        to_stop.stop();
+        tracing::info!("stopping; a second Ctrl-C ends at once, and loses nothing that is committed");
+        signals[0].recv().await;
+        std::process::exit(Exit::Failed as i32);
+    };
+    std::thread::spawn(move || runtime.block_on(listen));
+    Ok(monitor)
 }
 
 /// As under `nohup`, where the job is meant to outlive its terminal.

@@ -1,23 +1,23 @@
 //! What each verb prints.
 
-use std::path::Path;
 use std::time::Duration;
 
 use indicatif::DecimalBytes;
 use itertools::Itertools;
 
-use crate::config::{CaseScales, Cost, RunCost};
-use crate::dataset::Verdict;
-use crate::learn::{Marks, MethodMeans, Prediction};
-use crate::pipeline::{Advice, Evaluated, Presence, Race, Rerun, Summary};
-use crate::solver::MAX_GRID;
+use crate::{
+    CaseScales, Cost, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, Summary, UnresolvedRun,
+    Verification,
+};
+#[cfg(feature = "train")]
+use crate::{Evaluation, Timing};
 
 /// Lists longer than this are cut short.
 const SHOWN: usize = 20;
 /// A run is known to be resolved only at the ends of its steps, so advice to end sooner leaves a margin.
 const EARLIER: f64 = 0.95;
 
-pub fn duration(time: Duration) -> String {
+pub(crate) fn duration(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{:.2} s", time.as_secs_f64()),
         1..10 => format!("{:.1} s", time.as_secs_f64()),
@@ -45,9 +45,10 @@ fn grid_needed(side: usize) -> String {
     }
 }
 
-pub fn summary(summary: &Summary, elapsed: Duration) -> String {
-    let Summary { folder, runs, snapshots, bytes, reruns, .. } = summary;
-    let resolved = if reruns.is_empty() { "all resolved".into() } else { format!("{} unresolved", reruns.len()) };
+pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
+    let Summary { folder, runs, snapshots, bytes, unresolved, .. } = summary;
+    let resolved =
+        if unresolved.is_empty() { "all resolved".into() } else { format!("{} unresolved", unresolved.len()) };
     let size = if *bytes > 0 || *snapshots == 0 { DecimalBytes(*bytes as u64).to_string() } else { "not kept".into() };
     let mut lines = vec![
         format!("Finished in {}", duration(elapsed)),
@@ -60,28 +61,30 @@ pub fn summary(summary: &Summary, elapsed: Duration) -> String {
     ];
     if let Some((weights, scores)) = &summary.model {
         lines.push(format!("Model    {}", weights.display()));
-        lines.extend(Some(marks(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())));
+        lines.extend(
+            Some(mean_scores(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())),
+        );
     }
-    if !reruns.is_empty() {
+    if !unresolved.is_empty() {
         lines.push(
             "\nRuns resolved. Those that fail have the most power, so average only where all are present.".into(),
         );
-        let line = |Presence { case, from, to, present, of }: &_| {
+        let line = |ResolvedCount { case, from, to, resolved, total }: &_| {
             let span = if from == to { format!("{from}") } else { format!("{from} to {to}") };
-            format!("  a = {span}: {present} of {of} ({}%) {case}", 100 * present / of).trim_end().to_string()
+            format!("  a = {span}: {resolved} of {total} ({}%) {case}", 100 * resolved / total).trim_end().to_string()
         };
-        lines.extend(abridged(summary.presence.iter().map(line), ""));
+        lines.extend(abridged(summary.resolved_counts.iter().map(line), ""));
         lines.push("To rerun on a finer grid:".into());
-        let line = |Rerun { run, resolved_until, grid }: &_| {
-            format!("  {}: resolved until a = {resolved_until:.4}; {}", run.id, grid_needed(*grid))
+        let line = |UnresolvedRun { run_id, resolved_until, grid }: &_| {
+            format!("  {run_id}: resolved until a = {resolved_until:.4}; {}", grid_needed(*grid))
         };
-        lines.extend(abridged(reruns.iter().map(line), ", whose status in the runs table is 'unresolved'"));
+        lines.extend(abridged(unresolved.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
     lines.join("\n") + "\n"
 }
 
-fn marks(marks: &Marks) -> String {
-    let Marks { dataset, runs, snapshots, methods, left_out } = marks;
+fn mean_scores(mean_scores: &MeanScores) -> String {
+    let MeanScores { dataset, runs, snapshots, methods, left_out } = mean_scores;
     let mut lines = Vec::new();
     if !methods.is_empty() {
         let place = if dataset.is_empty() {
@@ -103,13 +106,14 @@ fn marks(marks: &Marks) -> String {
         let left_out = count(*left_out, "snapshot");
         lines.push(format!("No mean includes the {left_out} at scale factors that some held-out run did not reach."));
     }
-    lines.extend(marks.shortcoming());
+    lines.extend(mean_scores.baseline_warning());
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-pub fn evaluation(Evaluated { marks: scores, race, is_saved }: &Evaluated) -> String {
-    let mut lines = vec![marks(scores).trim_end().to_string()];
-    if let Some(Race { run_id, a, model, solver }) = race {
+#[cfg(feature = "train")]
+pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &Evaluation) -> String {
+    let mut lines = vec![mean_scores(scores).trim_end().to_string()];
+    if let Some(Timing { run_id, a, model, solver }) = timing {
         let solver =
             solver.map_or("cannot repeat this run".into(), |seconds| format!("takes {seconds:.3} s from the seed"));
         lines.push(format!("For {run_id} at a = {a}, the model takes {model:.3} s and the solver {solver}."));
@@ -120,15 +124,9 @@ pub fn evaluation(Evaluated { marks: scores, race, is_saved }: &Evaluated) -> St
     lines.join("\n") + "\n"
 }
 
-pub fn prediction(Prediction { is_trained, side, a, shortcoming }: &Prediction, out: &Path) -> String {
-    let method = if *is_trained { "the model" } else { "the untrained prior, since there is no model" };
-    let shortcoming = shortcoming.as_ref().map_or(String::new(), |sentence| format!("{sentence}\n"));
-    format!("Wrote {side}³ at a = {a} to {}, from {method}\n{shortcoming}", out.display())
-}
-
-pub fn unresolved(Summary { reruns, advice, .. }: &Summary) -> String {
-    let fix = |Advice { case, seeds, grid, resolved_until, is_from_file }: &Advice| {
-        let name = case.as_ref().map(|case| &case.name).filter(|name| !name.is_empty());
+pub(crate) fn unresolved(Summary { unresolved, advice, .. }: &Summary) -> String {
+    let fix = |RerunAdvice { case, seeds, grid, resolved_until, is_from_file }: &RerunAdvice| {
+        let name = case.as_ref().filter(|name| !name.is_empty());
         let end = (EARLIER * resolved_until * 1e4).floor() / 1e4;
         let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
         let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
@@ -150,13 +148,13 @@ pub fn unresolved(Summary { reruns, advice, .. }: &Summary) -> String {
         format!("  fix: run into a new --out with {}{or_earlier}", flags.iter().flatten().join(" "))
     };
     format!(
-        "error: {} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
-        count(reruns.len(), "run"),
+        "{} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
+        count(unresolved.len(), "run"),
         abridged(advice.iter().map(fix), " cases").join("\n")
     )
 }
 
-pub fn verdict(Verdict { runs, sound_snapshots, unfinished, findings }: &Verdict) -> String {
+pub(crate) fn verification(Verification { runs, sound_snapshots, unfinished, findings }: &Verification) -> String {
     let mut lines = findings.clone();
     lines.push(format!("{} in {} passed their checksums", count(*sound_snapshots, "snapshot"), count(*runs, "run")));
     if !unfinished.is_empty() {
@@ -172,7 +170,7 @@ pub fn verdict(Verdict { runs, sound_snapshots, unfinished, findings }: &Verdict
     lines.join("\n") + "\n"
 }
 
-pub fn cost(cost: &Cost) -> String {
+pub(crate) fn cost(cost: &Cost) -> String {
     let time = |seconds: f64| duration(Duration::from_secs_f64(seconds.min(1e15)));
     let size = |bytes: u64| DecimalBytes(bytes).to_string();
     let scales = |case: &CaseScales| {

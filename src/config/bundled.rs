@@ -4,21 +4,24 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use crate::durable::{self, Commit};
 use crate::error::{Error, Result};
+use crate::storage::Location;
 
-pub struct Bundled {
+/// An example pipeline that the library carries.
+pub struct BundledPipeline {
+    /// The stem of its file, such as `quickstart`.
     pub name: &'static str,
     text: &'static str,
 }
 
 macro_rules! bundle {
     ($($name:literal)*) => {
-        &[$(Bundled { name: $name, text: include_str!(concat!("../../pipelines/", $name, ".toml")) }),*]
+        &[$(BundledPipeline { name: $name, text: include_str!(concat!("../../pipelines/", $name, ".toml")) }),*]
     };
 }
 
-pub const BUNDLED: &[Bundled] = bundle! {
+/// Every example pipeline.
+pub const BUNDLED_PIPELINES: &[BundledPipeline] = bundle! {
     "quickstart" "ensemble" "from-disk" "mass-sweep" "super-resolution" "evolution" "paper-task"
     "paper-super-resolution-data" "paper-super-resolution-sp" "paper-super-resolution-kdk"
     "paper-super-resolution-small" "paper-evolution-one" "paper-evolution-many" "paper-evolution-small"
@@ -29,17 +32,17 @@ const TABLE: (&str, &str) = (
     include_str!("../../data/axioncamb_m2.5e-22_matterpower_z127.dat"),
 );
 
-impl Bundled {
+impl BundledPipeline {
     /// The file's first line.
     pub fn summary(&self) -> &'static str {
         self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
     }
 }
 
-/// Writes a pipeline, and the table that it needs, into the current folder. Returns their paths.
-pub fn init(name: &str) -> Result<Vec<PathBuf>> {
-    let Some(bundled) = BUNDLED.iter().find(|bundled| bundled.name == name) else {
-        let names = BUNDLED.iter().map(|bundled| bundled.name).join(", ");
+/// Writes a bundled pipeline, and the table that it needs, into the current folder. Returns their paths.
+pub fn write_bundled_pipeline(name: &str) -> Result<Vec<PathBuf>> {
+    let Some(bundled) = BUNDLED_PIPELINES.iter().find(|bundled| bundled.name == name) else {
+        let names = BUNDLED_PIPELINES.iter().map(|bundled| bundled.name).join(", ");
         return Err(Error::input(format!("no bundled pipeline is called {name:?}"), format!("use one of {names}")));
     };
     // In the repository, pipelines lie one folder below `data` and `out`.
@@ -47,10 +50,11 @@ pub fn init(name: &str) -> Result<Vec<PathBuf>> {
     if bundled.text.contains(TABLE.0) {
         files.push((TABLE.0.into(), TABLE.1.into()));
     }
-    let mut commit = Commit::default();
+    let mut transaction = Location::new(".").begin();
     for (path, text) in &files {
-        match durable::read(path)? {
-            None => commit.write(path, text.as_bytes())?,
+        let file = Location::new(path);
+        match file.read()? {
+            None => transaction.write(&file, text.as_bytes())?,
             Some(held) if held == text.as_bytes() => {}
             Some(_) => {
                 return Err(Error::input(
@@ -60,6 +64,6 @@ pub fn init(name: &str) -> Result<Vec<PathBuf>> {
             }
         }
     }
-    commit.finish()?;
+    transaction.finish()?;
     Ok(files.into_iter().map(|(path, _)| path).collect())
 }

@@ -1,21 +1,21 @@
 //! What `psistream plan` foresees of each run and of the whole.
 
-use std::time::Instant;
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::Plan;
-use super::resources::{disk, memory, run_memory};
-use crate::cosmology::{Cosmology, half_mode_wavenumber};
-use crate::dataset::{Case, Dataset, Run, Settings};
+use super::resources::{disk, job_memory, run_memory};
+use crate::cosmology::half_mode_wavenumber;
+use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::field::{Complex, Precision, Real};
 use crate::initial::Method;
-use crate::learn::step_seconds;
 use crate::memory::BASE_BYTES;
-use crate::solver::{Forecast, Simulation, Solver, side_to_reach};
+use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
+use crate::solver::Forecast;
+use crate::storage::Location;
 
 /// Assumed, since a plan writes nothing: durable bytes a second, and seconds for each file.
 const DISK_RATE: f64 = 700e6;
@@ -23,116 +23,127 @@ const FILE_SECONDS: f64 = 5e-4;
 /// What a start from particles adds, in steps on the full grid.
 const PARTICLE_WORK: f64 = 11.0;
 /// The most runs that are forecast from their own seed.
-const PROBES: usize = 400;
+const MAX_FORECASTS: usize = 400;
 
-#[derive(Serialize)]
+/// What a pipeline should cost, and how far its grid should hold. `psistream plan` prints it.
+#[derive(Debug, Serialize)]
 pub struct Cost {
+    /// The scales of each case.
     pub cases: Vec<CaseScales>,
+    /// The cost of each run.
     pub runs: Vec<RunCost>,
-    pub total: Total,
+    /// The cost of the whole.
+    pub total: TotalCost,
 }
 
-/// Wavenumbers are in h/Mpc.
-#[derive(Serialize)]
+/// The scales that matter in one case. Wavenumbers are in h/Mpc.
+#[derive(Debug, Serialize)]
 pub struct CaseScales {
+    /// The case's name, which is empty without a sweep.
     pub name: String,
+    /// The σ8 of its spectrum, where that is known.
     pub sigma8: Option<f64>,
+    /// The longest mode of the box.
     pub k_fundamental: f64,
+    /// The shortest mode of the grid.
     pub k_nyquist: f64,
+    /// Where the fuzzy cutoff halves the transfer function.
     pub k_half_mode: f64,
+    /// The Jeans wavenumber at the start.
     pub k_jeans_start: f64,
+    /// The Jeans wavenumber at the last snapshot.
     pub k_jeans_end: f64,
 }
 
-#[derive(Serialize)]
+/// What one run should cost.
+#[derive(Debug, Serialize)]
 pub struct RunCost {
+    /// The run's id.
     pub run_id: String,
+    /// Its seed.
     pub seed: u64,
+    /// Its kick–drift pairs.
     pub steps: u64,
-    /// With every thread to itself.
+    /// Its wall time, with every thread to itself.
     pub seconds: f64,
+    /// Its peak memory.
     pub memory_bytes: u64,
+    /// The size of its files.
     pub disk_bytes: u64,
+    /// The number of its files.
     pub files: u64,
     /// The scale factor up to which the grid should hold.
     pub resolved_until: f64,
+    /// Whether that comes before the last snapshot.
     pub stops_unresolved: bool,
     /// False if the figures are those of another seed of the same case, as in a very large plan.
     pub from_own_seed: bool,
 }
 
-#[derive(Serialize)]
-pub struct Total {
+/// What a whole pipeline should cost.
+#[derive(Debug, Serialize)]
+pub struct TotalCost {
+    /// The number of runs.
     pub runs: usize,
+    /// The threads that the times are for.
     pub threads: usize,
+    /// The wall time, with that of training.
     pub seconds: f64,
+    /// The wall time of training, if there is any.
     pub training_seconds: Option<f64>,
+    /// The peak memory.
     pub memory_bytes: u64,
+    /// The size of the runs' files.
     pub disk_bytes: u64,
+    /// The number of the runs' files.
     pub files: u64,
     /// A grid that should hold every run to its last snapshot. It may be over the limit.
     pub grid_needed: usize,
 }
 
-/// Seconds for each cell of a step, timed here on a small grid.
-fn cell_seconds<T: Real>() -> f64 {
-    let settings = Simulation { steps: Some(1000), ..Simulation::new(1.0, 64, Vec::new()) };
-    let cells = settings.full_grid().cells();
-    let mut solver = Solver::new(vec![Complex::from(T::one()); cells], 0.1, Cosmology::default(), &settings);
-    let mut step = |_| {
-        let began = Instant::now();
-        solver.step_towards(0.2);
-        began.elapsed().as_secs_f64()
-    };
-    (0..21).map(&mut step).sorted_by(f64::total_cmp).nth(10).unwrap_or_default() / cells as f64
-}
-
 impl Cost {
-    pub fn of(plan: &Plan) -> Result<Self> {
+    pub(crate) fn of(plan: &Plan) -> Result<Self> {
         let by_case = plan.runs.iter().into_group_map_by(|run| &run.case.name);
-        let precisions = plan.runs.iter().map(|run| run.case.settings.simulation.precision).sorted().dedup();
-        let speed = |precision| {
-            (precision, if precision == Precision::F32 { cell_seconds::<f32>() } else { cell_seconds::<f64>() })
-        };
-        let speeds: std::collections::BTreeMap<_, _> = precisions.map(speed).collect();
+        let solver_of = |case: &Case| (case.settings.simulation.solver, case.settings.simulation.precision);
+        let solvers = plan.manifest.cases.iter().map(|entry| solver_of(&entry.case)).sorted().dedup();
+        let speed = |(kind, precision)| Ok(((kind, precision), seconds_per_cell(kind, precision)?));
+        let speeds = solvers.map(speed).collect::<Result<BTreeMap<_, _>>>()?;
         let mut runs = Vec::new();
         let mut grid_needed = 0;
         for members in plan.manifest.cases.iter().map(|entry| &by_case[&entry.case.name]) {
             let case = &members[0].case;
-            let Settings { cosmology, simulation, .. } = &case.settings;
-            let probes = (PROBES * 200 / case.scale_factors.len().max(200) / by_case.len()).clamp(1, members.len());
-            let end = case.scale_factors[case.scale_factors.len() - 1];
-            let forecast = |run: &&Run| {
-                let flow = plan.source(run).flow(run)?;
-                let forecast = flow.forecast(*cosmology, simulation, &case.scale_factors);
-                let finer = || side_to_reach(Some(&flow), cosmology, simulation.grid, forecast.resolved_until, end);
-                let side = if forecast.resolved_until < end { finer() } else { simulation.grid };
-                Ok((forecast, side))
-            };
-            let forecasts = members[..probes].par_iter().map(forecast).collect::<Result<Vec<_>>>()?;
+            let initial = plan.initial_conditions(case);
+            let count = (MAX_FORECASTS * 200 / case.times.len().max(200) / by_case.len()).clamp(1, members.len());
+            let forecasts =
+                members[..count].par_iter().map(|run| run.forecast(&initial)).collect::<Result<Vec<_>>>()?;
             let cost = |(index, run): (usize, &&Run)| {
-                RunCost::new(run, &forecasts[index % probes].0, speeds[&simulation.precision], index < probes)
+                RunCost::new(run, &forecasts[index % count], speeds[&solver_of(case)], index < count)
             };
             runs.extend(members.iter().enumerate().map(cost));
-            grid_needed = forecasts.iter().map(|(_, side)| *side).fold(grid_needed, usize::max);
+            grid_needed = forecasts.iter().map(|forecast| forecast.side_needed).fold(grid_needed, usize::max);
         }
 
         let stored = plan
             .train
             .as_ref()
             .and_then(|train| train.dataset.as_ref())
-            .map(|path| Dataset::at(path).manifest())
+            .map(|path| Dataset::new(Location::new(path)).manifest())
             .transpose()?;
         let all = stored.map_or_else(|| plan.runs.clone(), |manifest| manifest.runs());
-        let training = plan.train.as_ref().zip(all.first());
-        let training_seconds =
-            training.map(|(train, run)| train.steps as f64 * step_seconds(train, run.case.settings.simulation.grid));
-        let total = Total {
+        #[cfg(feature = "train")]
+        let training_seconds = plan
+            .train
+            .as_ref()
+            .zip(all.first())
+            .map(|(train, run)| train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side));
+        #[cfg(not(feature = "train"))]
+        let training_seconds = None;
+        let total = TotalCost {
             runs: runs.len(),
             threads: rayon::current_num_threads(),
             seconds: runs.iter().map(|run| run.seconds).chain(training_seconds).sum(),
             training_seconds,
-            memory_bytes: memory(plan, &plan.runs, &all) as u64,
+            memory_bytes: job_memory(plan, &plan.runs, &all) as u64,
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
             files: runs.iter().map(|run| run.files).sum(),
             grid_needed,
@@ -144,12 +155,12 @@ impl Cost {
 impl RunCost {
     fn new(run: &Run, forecast: &Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
         let case = &run.case;
-        let grid = run.case.settings.simulation.full_grid();
+        let grid = run.case.grid();
         let (bytes, files) = disk(case, forecast.snapshots);
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
         let work = forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 };
         // A grid that outgrows the caches costs more for each cell.
-        let computing = work * grid.cells() as f64 * cell_seconds * (grid.n as f64 / 64.0).powf(0.3).clamp(1.0, 1.8);
+        let computing = work * grid.cells() as f64 * cell_seconds * (grid.side as f64 / 64.0).powf(0.3).clamp(1.0, 1.8);
         let writing = bytes / DISK_RATE + files as f64 * FILE_SECONDS;
         Self {
             run_id: run.id.clone(),
@@ -160,7 +171,7 @@ impl RunCost {
             disk_bytes: bytes as u64,
             files,
             resolved_until: forecast.resolved_until,
-            stops_unresolved: case.scale_factors.last() > Some(&forecast.resolved_until),
+            stops_unresolved: case.times.last() > Some(&forecast.resolved_until),
             from_own_seed,
         }
     }
@@ -168,7 +179,7 @@ impl RunCost {
 
 impl CaseScales {
     fn new(case: &Case) -> Self {
-        let Settings { cosmology, simulation, .. } = &case.settings;
+        let CaseSettings { cosmology, simulation, .. } = &case.settings;
         let grid = simulation.full_grid();
         Self {
             name: case.name.clone(),
@@ -177,7 +188,7 @@ impl CaseScales {
             k_nyquist: grid.nyquist(),
             k_half_mode: half_mode_wavenumber(cosmology),
             k_jeans_start: cosmology.jeans_wavenumber(case.start()),
-            k_jeans_end: cosmology.jeans_wavenumber(case.scale_factors[case.scale_factors.len() - 1]),
+            k_jeans_end: cosmology.jeans_wavenumber(case.end()),
         }
     }
 }

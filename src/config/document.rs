@@ -10,15 +10,16 @@ use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use crate::dataset::{Dataset, RECORD};
+use crate::dataset::{Dataset, PIPELINE_RECORD};
 use crate::error::{At, Error, Result};
-use crate::seal::{self, Seal};
+use crate::storage::checksum::Checksum;
+use crate::storage::{Location, checksum};
 
 const MAX_BYTES: u64 = 64 << 20;
 
 /// A value for a dotted key, from `--set`, a sweep or a case.
 #[derive(Clone)]
-pub struct Setting {
+pub(crate) struct Setting {
     pub key: String,
     pub value: Value,
     /// The dotted key under which the file holds it.
@@ -26,7 +27,7 @@ pub struct Setting {
 }
 
 #[derive(Clone)]
-pub struct Document {
+pub(crate) struct Document {
     path: PathBuf,
     text: String,
     pub table: Table,
@@ -37,7 +38,8 @@ pub struct Document {
 impl Document {
     const LISTS: [&str; 2] = ["sweep", "case"];
 
-    pub fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
+    pub(crate) fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
+        crate::paths::check_local(path)?;
         let mut bytes = Vec::new();
         let name = path.display();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
@@ -53,12 +55,17 @@ impl Document {
                 "give a TOML file",
             ));
         }
-        let is_record = path.ends_with(RECORD) && Dataset::at(&path.with_file_name("")).has_manifest();
-        if seal::check(&bytes) == Seal::Broken && is_record {
+        let is_record =
+            path.ends_with(PIPELINE_RECORD) && Dataset::new(Location::new(path.with_file_name(""))).has_manifest();
+        if checksum::check(&bytes) == Checksum::Invalid && is_record {
             let fix = "run the original pipeline, which writes it again; if you edited it, remove its last line";
             return Err(Error::input(format!("{name} has changed since psistream wrote it"), fix));
         }
-        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        Self::new::<T>(path, encoding_rs::UTF_8.decode(&bytes).0.into_owned(), overrides)
+    }
+
+    /// Errors name the `text` as `path`, and the paths in it are relative to that file's folder.
+    pub(crate) fn new<T: JsonSchema>(path: &Path, text: String, overrides: &[String]) -> Result<Self> {
         let table = text.parse().map_err(|error: toml::de::Error| {
             let place = quote(path, &text, error.span().map_or(0, |span| span.start));
             Error::input(
@@ -89,16 +96,16 @@ impl Document {
     }
 
     /// Whether `--set` gave that dotted key.
-    pub fn overrides(&self, key: &str) -> bool {
+    pub(crate) fn overrides(&self, key: &str) -> bool {
         self.overridden.iter().any(|set| set == key)
     }
 
-    pub fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.table.contains_key(key)
     }
 
     /// The document as a `T`, with `settings` in place of its own.
-    pub fn parse<T: DeserializeOwned>(&self, settings: &[Setting]) -> Result<T> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, settings: &[Setting]) -> Result<T> {
         // A variant has no use for the lists that it came from, and they may be long.
         let wanted = self.table.iter().filter(|(key, _)| settings.is_empty() || !Self::LISTS.contains(&key.as_str()));
         let mut table: Table = wanted.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -115,7 +122,7 @@ impl Document {
     }
 
     /// Takes `settings` out of `resolved` again, so that one case's do not become every case's.
-    pub fn restore(&self, resolved: &mut Table, settings: &[Setting]) {
+    pub(crate) fn restore(&self, resolved: &mut Table, settings: &[Setting]) {
         resolved.extend(Self::LISTS.into_iter().filter_map(|key| Some((key.into(), self.table.get(key)?.clone()))));
         for (table, key) in settings.iter().filter_map(|setting| setting.key.split('.').next_tuple()) {
             let Some(Value::Table(resolved)) = resolved.get_mut(table) else { continue };
@@ -149,7 +156,7 @@ impl Document {
     }
 
     /// Turns an error about a setting into one that shows where the setting is.
-    pub fn locate(&self, error: Error) -> Error {
+    pub(crate) fn locate(&self, error: Error) -> Error {
         let Error::Setting { key, problem, fix } = error else { return error };
         let within = |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
         let root = DeTable::parse(&self.text).map(|root| DeValue::Table(root.into_inner()));
@@ -226,7 +233,7 @@ fn anchored(path: &str, folder: &Path) -> Result<PathBuf> {
 }
 
 /// Replaces each setting that is a path.
-pub fn map_paths(table: &mut Table, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
+pub(crate) fn map_paths(table: &mut Table, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
     table.iter_mut().try_for_each(|(key, value)| map_paths_under(key, value, new))
 }
 

@@ -3,7 +3,9 @@
 mod bundled;
 mod cost;
 mod document;
+mod import;
 mod resources;
+#[cfg(test)]
 mod schemas;
 mod sweep;
 
@@ -13,19 +15,21 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::cosmology::Cosmology;
-use crate::dataset::{Case, Entry, Import, Labels, Manifest, Run, SPECTRUM_REVISION, Settings, Source, copy_path};
+use crate::cosmology::{Cosmology, Spectrum};
+use crate::dataset::{CaseRuns, Manifest, copy_path};
 use crate::error::{Error, Result};
+use crate::exchange::{Labels, numpy};
 use crate::field::Devices;
-use crate::initial::Initial;
-use crate::learn::{Schedule, Train};
-use crate::solver::Simulation;
-use crate::store::{Storage, numpy};
-pub use bundled::{BUNDLED, init};
-pub use cost::{CaseScales, Cost, RunCost};
+use crate::initial::{InitialConditions, InitialSettings};
+use crate::model::TrainSettings;
+use crate::simulation::{Case, CaseSettings, Run};
+use crate::solver::SimulationSettings;
+use crate::store::StoreSettings;
+pub use bundled::{BUNDLED_PIPELINES, BundledPipeline, write_bundled_pipeline};
+pub use cost::{CaseScales, Cost, RunCost, TotalCost};
 use document::Document;
-pub use resources::{check_fits, queue_bytes, side_by_side};
-pub use schemas::schemas;
+use import::ImportSettings;
+pub(crate) use resources::{check_fits, concurrency, queue_bytes, run_memory};
 use sweep::Variant;
 
 /// More would not fit in one manifest, or in most file systems' quotas.
@@ -34,16 +38,17 @@ const MAX_RUNS: usize = 1_000_000;
 /// A psistream pipeline.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Pipeline {
+#[schemars(title = "Pipeline")]
+struct PipelineFile {
     /// The version that wrote this file, in an output folder's copy. It is not read.
     psistream_version: Option<String>,
     #[serde(default)]
     cosmology: Cosmology,
-    simulation: Option<Simulation>,
+    simulation: Option<SimulationSettings>,
     #[serde(default)]
-    initial: Initial,
+    initial: InitialSettings,
     #[serde(default)]
-    store: Storage,
+    store: StoreSettings,
     /// Every combination is run, as in `"cosmology.axion_mass_ev" = [1.5e-22, 2.5e-22]`.
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
@@ -52,7 +57,7 @@ struct Pipeline {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<BTreeMap<String, serde_json::Value>>")]
     case: Vec<toml::Table>,
-    train: Option<Train>,
+    train: Option<TrainSettings>,
     report: Option<Report>,
 }
 
@@ -61,16 +66,29 @@ struct Pipeline {
 #[serde(deny_unknown_fields)]
 struct Report {}
 
+/// What a case starts from, as the pipeline file gives it.
+enum CaseStart {
+    Spectrum(Spectrum),
+    File(PathBuf),
+}
+
+/// Where a pipeline's TOML is.
+#[derive(Clone, Debug)]
+pub(crate) enum PipelineSource {
+    File(PathBuf),
+    Text(String),
+}
+
 /// All that a pipeline file asks for.
-pub struct Plan {
+pub(crate) struct Plan {
     /// The runs to simulate; none when training from a dataset.
     pub manifest: Manifest,
     pub runs: Vec<Run>,
-    /// By the name of the case, for forecasts.
-    sources: HashMap<String, Source>,
+    /// By the name of the case.
+    starts: HashMap<String, CaseStart>,
     /// Where each input file is, by the path of its copy in the output folder.
     pub inputs: BTreeMap<PathBuf, PathBuf>,
-    pub train: Option<Train>,
+    pub train: Option<TrainSettings>,
     pub reports: bool,
     /// From the command line, and not from the file.
     pub devices: Devices,
@@ -83,14 +101,17 @@ pub struct Plan {
 impl Plan {
     /// `overrides` are `table.key=value`, with paths relative to the current folder.
     /// Unless `cases` is empty, only those are run.
-    pub fn load(path: &Path, overrides: &[String], cases: &[String]) -> Result<Self> {
-        let document = Document::read::<Pipeline>(path, overrides)?;
+    pub(crate) fn load(source: PipelineSource, overrides: &[String], cases: &[String]) -> Result<Self> {
+        let document = match source {
+            PipelineSource::File(path) => Document::read::<PipelineFile>(&path, overrides),
+            PipelineSource::Text(text) => Document::new::<PipelineFile>(Path::new("<text>"), text, overrides),
+        }?;
         Self::resolve(document.clone(), cases).map_err(|error| document.locate(error))
     }
 
     fn resolve(document: Document, cases: &[String]) -> Result<Self> {
         let mut entries = Vec::new();
-        let mut sources = HashMap::new();
+        let mut starts = HashMap::new();
         let mut first = None;
         let mut count = 0;
         let mut inputs = BTreeMap::new();
@@ -99,14 +120,15 @@ impl Plan {
             variants = sweep::select(variants, cases, &document)?;
         }
         for variant in &variants {
-            let mut pipeline: Pipeline = document.parse(&variant.settings).map_err(|error| variant.blame(error))?;
-            if let Some((entry, source)) = pipeline.case(variant, &mut inputs).map_err(|error| variant.blame(error))? {
+            let mut pipeline: PipelineFile =
+                document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
+            if let Some((entry, start)) = pipeline.case(variant, &mut inputs).map_err(|error| variant.locate(error))? {
                 count += entry.runs.len();
                 if count > MAX_RUNS {
                     let problem = format!("the seeds and the sweep make more than {MAX_RUNS} runs");
                     return Err(Error::setting("simulation.seeds", problem, "divide the ensemble between pipelines"));
                 }
-                sources.insert(entry.case.name.clone(), source);
+                starts.insert(entry.case.name.clone(), start);
                 entries.push(entry);
             }
             first.get_or_insert((pipeline, variant));
@@ -117,10 +139,14 @@ impl Plan {
         let runs = manifest.runs();
         pipeline.check_purpose(&document)?;
         if let Some(train) = &mut pipeline.train {
+            if !cfg!(feature = "train") {
+                return Err(without_training());
+            }
             train.validate()?;
-            train.learning_rate = Some(train.peak_rate());
+            train.learning_rate = Some(train.peak_learning_rate());
+            #[cfg(feature = "train")]
             if train.dataset.is_none() {
-                Schedule::new(train, &runs)?;
+                crate::train::SampleSchedule::new(train, &runs)?;
             }
         }
         pipeline.psistream_version = Some(crate::VERSION.into());
@@ -131,11 +157,11 @@ impl Plan {
             record.insert("case".into(), variants.iter().map(Variant::to_case).collect::<Vec<_>>().into());
         }
         record.retain(|key, _| !runs.is_empty() || !matches!(key, "cosmology" | "initial"));
-        let Pipeline { train, store, report, .. } = pipeline;
+        let PipelineFile { train, store, report, .. } = pipeline;
         Ok(Self {
             manifest,
             runs,
-            sources,
+            starts,
             inputs,
             train,
             reports: report.is_some(),
@@ -146,12 +172,16 @@ impl Plan {
         })
     }
 
-    fn source(&self, run: &Run) -> &Source {
-        &self.sources[&run.case.name]
+    /// What the runs of one of its cases start from, straight from the user's files.
+    pub(crate) fn initial_conditions(&self, case: &Case) -> InitialConditions {
+        match &self.starts[&case.name] {
+            CaseStart::Spectrum(spectrum) => InitialConditions::Spectrum(case.tabulate(spectrum)),
+            CaseStart::File(path) => numpy::initial_conditions(path.clone()),
+        }
     }
 
     /// The file with every setting resolved, as it is kept in `output`. It names the copies of its inputs there.
-    pub fn record(&self, output: &Path) -> Result<String> {
+    pub(crate) fn record(&self, output: &Path) -> Result<String> {
         let copies: HashMap<_, _> = self.inputs.iter().map(|(copy, original)| (original.as_path(), copy)).collect();
         let mut record = self.record.clone();
         document::map_paths(&mut record, &|path| {
@@ -162,12 +192,12 @@ impl Plan {
     }
 
     /// Adds the line of the setting that an error blames.
-    pub fn locate(&self, error: Error) -> Error {
+    pub(crate) fn locate(&self, error: Error) -> Error {
         self.document.locate(error)
     }
 }
 
-impl Pipeline {
+impl PipelineFile {
     fn check_purpose(&self, document: &Document) -> Result<()> {
         let from_disk = self.train.as_ref().is_some_and(|train| train.dataset.is_some());
         let unused =
@@ -186,36 +216,36 @@ impl Pipeline {
     }
 
     /// Adds the case's input file to `inputs`.
-    fn case(&mut self, variant: &Variant, inputs: &mut BTreeMap<PathBuf, PathBuf>) -> Result<Option<(Entry, Source)>> {
+    fn case(
+        &mut self,
+        variant: &Variant,
+        inputs: &mut BTreeMap<PathBuf, PathBuf>,
+    ) -> Result<Option<(CaseRuns, CaseStart)>> {
         self.store.validate(self.simulation.as_ref().map(|simulation| simulation.precision).unwrap_or_default())?;
         let Self { cosmology, simulation: Some(simulation), initial, store, .. } = &*self else { return Ok(None) };
         cosmology.validate()?;
         initial.validate()?;
         simulation.validate(initial.scale_factor())?;
         let seeds = simulation.seeds()?;
+        let settings = CaseSettings {
+            cosmology: *cosmology,
+            // A run's record must not change when seeds are added beside it.
+            simulation: SimulationSettings { seeds: None, ..simulation.clone() },
+            initial: Some(initial.clone()),
+            store: store.clone(),
+        };
         let mut case = Case {
             name: variant.name.clone(),
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
-            scale_factors: simulation.scale_factors(initial.scale_factor())?,
-            settings: Settings {
-                cosmology: *cosmology,
-                // A run's record must not change when seeds are added beside it.
-                simulation: Simulation { seeds: None, ..simulation.clone() },
-                initial: Some(initial.clone()),
-                store: store.clone(),
-            },
-            sigma8: None,
-            input_sha256: None,
-            spectrum_revision: SPECTRUM_REVISION,
-            id: None,
+            ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
-        let (source, file_seed) = match &initial.file {
+        let (start, file_seed) = match &initial.file {
             Some(file) => {
                 let labels = check_wavefunction(file, &case, &seeds)?;
                 case.sigma8 = labels.get("sigma8");
                 case.settings.cosmology = labels.shaping(*cosmology);
                 case.settings.cosmology.validate()?;
-                (Source::File(file.clone()), labels.seed)
+                (CaseStart::File(file.clone()), labels.seed)
             }
             None if seeds.is_empty() => {
                 let fix = "add `seeds = { from = 0, count = 16 }`, or a list";
@@ -224,35 +254,43 @@ impl Pipeline {
             None => {
                 let spectrum = initial.checked_spectrum(*cosmology, simulation.full_grid())?;
                 case.sigma8 = cosmology.sigma8.or_else(|| spectrum.sigma8());
-                (Source::for_forecast(&spectrum, &case), None)
+                (CaseStart::Spectrum(spectrum), None)
             }
         };
-        if let Some(original) = case.settings.initial.as_mut().and_then(Initial::input_mut) {
+        if let Some(original) = case.settings.initial.as_mut().and_then(InitialSettings::input_mut) {
             let hash = crate::hash::of_file(original)?;
             let copy = copy_path(initial, &hash).expect("a file that was read has a name");
             inputs.insert(copy.clone(), std::mem::replace(original, copy));
             case.input_sha256 = Some(hash);
         }
         let runs = if seeds.is_empty() { vec![case.file_run_key(file_seed)] } else { case.run_keys(&seeds) };
-        Ok(Some((Entry { runs, case: case.with_id() }, source)))
+        Ok(Some((CaseRuns { runs, case: case.with_id() }, start)))
     }
+}
+
+pub(crate) fn without_training() -> Error {
+    Error::setting(
+        "train",
+        "this psistream was built without training",
+        "build it with `--features train`, or remove the table",
+    )
 }
 
 /// The labels of `initial.file`, if it suits the case.
 fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels> {
     const KEY: &str = "initial.file";
-    let Settings { cosmology, simulation, .. } = &case.settings;
+    let CaseSettings { cosmology, simulation, .. } = &case.settings;
     if seeds.len() > 1 {
         let problem = "a wavefunction from a file makes one run";
         return Err(Error::setting("simulation.seeds", problem, "remove `seeds`, or `initial.file`"));
     }
-    let n = numpy::inspect(file).map_err(|error| error.blaming(KEY))?.n;
-    if n != simulation.grid {
-        let problem = format!("{} holds {n}³ values, but `simulation.grid` is {}", file.display(), simulation.grid);
-        return Err(Error::setting(KEY, problem, format!("set `grid = {n}`, or give another file")));
+    let side = numpy::inspect(file).map_err(|error| error.in_setting(KEY))?.side;
+    if side != simulation.grid {
+        let problem = format!("{} holds {side}³ values, but `simulation.grid` is {}", file.display(), simulation.grid);
+        return Err(Error::setting(KEY, problem, format!("set `grid = {side}`, or give another file")));
     }
     let labels = Labels::read_agreeing(file, case.start(), simulation.box_mpc_h, cosmology, seeds.first().copied())
-        .map_err(|error| error.blaming(KEY))?;
+        .map_err(|error| error.in_setting(KEY))?;
     if labels.is_unresolved {
         let problem = format!("{} was exported after its run became unresolved", file.display());
         return Err(Error::setting(KEY, problem, "give an earlier snapshot, or one from a finer grid"));
@@ -261,10 +299,10 @@ fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels>
 }
 
 /// Reads and checks the manifest of `psistream import`.
-pub fn load_import(path: &Path) -> Result<(Import, Manifest)> {
-    let document = Document::read::<Import>(path, &[])?;
+pub(crate) fn load_import(path: &Path) -> Result<(ImportSettings, Manifest)> {
+    let document = Document::read::<ImportSettings>(path, &[])?;
     let load = || {
-        let import: Import = document.parse(&[])?;
+        let import: ImportSettings = document.parse(&[])?;
         let manifest = import.manifest()?;
         Ok((import, manifest))
     };

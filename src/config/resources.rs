@@ -4,79 +4,70 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use super::Plan;
-use crate::dataset::{Case, Dataset, Outcome, Run, Settings};
-use crate::error::{At, Error, Result};
+use crate::dataset::{Dataset, RunOutcome};
+use crate::error::{Error, Result};
 use crate::field::{Device, Precision, Snapshot};
 use crate::initial::Method;
-use crate::learn::Lesson;
 use crate::memory::BASE_BYTES;
-use crate::store::Field;
+use crate::simulation::{Case, CaseSettings, Run};
 
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
 
 /// How many runs are solved at once. A GPU has at least two, so that it steps one while the other's
 /// snapshot is copied and measured.
-pub fn side_by_side(runs: &[Run], device: Device) -> usize {
-    let on_cores = runs.iter().map(|run| run.case.settings.simulation.full_grid().side_by_side()).min().unwrap_or(1);
+pub(crate) fn concurrency(runs: &[Run], device: Device) -> usize {
+    let on_cores = runs.iter().map(|run| run.case.grid().concurrency()).min().unwrap_or(1);
     on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
 }
 
 /// Room for snapshots on their way to the store and the trainer: one for each solver, and at least
 /// two where they are small, so that one can be made while the other is written.
-pub fn queue_bytes(runs: &[Run], device: Device) -> usize {
-    let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(0);
-    (largest * side_by_side(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
+pub(crate) fn queue_bytes(runs: &[Run], device: Device) -> usize {
+    let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(0);
+    (largest * concurrency(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
 }
 
-/// One run's peak memory. The solver holds ψ and V̂, and a snapshot or an estimate of the grid's error
-/// somewhat more again. An estimate may come while an earlier snapshot is still being written.
-pub(super) fn run_memory(case: &Case) -> f64 {
-    let Settings { simulation, initial, store, .. } = &case.settings;
-    let extra = store.fields.iter().map(|field| match field {
-        Field::Psi | Field::Potential => 0,
-        Field::Density => 1,
-        Field::Velocity => 4,
-    });
+/// One run's peak memory.
+pub(crate) fn run_memory(case: &Case) -> f64 {
+    let CaseSettings { simulation, initial, store, .. } = &case.settings;
+    let extra = store.fields.iter().map(|field| field.spec().extra_reals);
     let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-    let own = if case.scale_factors.len() > 1 { 10 } else { 8 };
+    let own = case.solver().reals_per_cell(&case.solver_setup());
     let reals = (own + extra.sum::<usize>()).max(if is_particles { 12 } else { 0 });
     (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
 }
 
-pub(super) fn memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
-    let solvers = side_by_side(simulated, plan.devices.solver) as f64
+pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
+    let solvers = concurrency(simulated, plan.devices.solver) as f64
         * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
-    let snapshots = all.iter().map(|run| run.case.scale_factors.len() as f64).sum::<f64>();
+    let snapshots = all.iter().map(|run| run.case.times.len() as f64).sum::<f64>();
     let training = plan.train.as_ref().zip(all.first()).map_or(0.0, |(train, run)| {
-        let grid = run.case.settings.simulation.full_grid();
-        let kept = if train.crop.is_some() {
-            0
-        } else {
-            Snapshot::<f32>::bytes(grid.with_side(Lesson::kept_side(train, grid.n)))
-        };
-        let network = if plan.devices.trainer == Device::Cpu { train.memory(grid.n) } else { 0.0 };
+        let grid = run.case.grid();
+        let kept =
+            if train.crop.is_some() { 0 } else { Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side))) };
+        let network = if plan.devices.trainer == Device::Cpu { train.memory(grid.side) } else { 0.0 };
         network + (snapshots * kept as f64).min((train.replay_mib << 20).max(kept) as f64)
     });
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
 }
 
 /// The bytes and the files of a run with so many `snapshots`.
-pub(super) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
-    let Settings { simulation, store, .. } = &case.settings;
+pub(crate) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
+    let CaseSettings { simulation, store, .. } = &case.settings;
     let kept = usize::from(store.keep_snapshots);
-    let files = 4 + kept * (9 + store.variables().count() * (1 + snapshots));
+    let files = 4 + kept * (9 + store.arrays().count() * (1 + snapshots));
     // Rounded values compress to about their mantissa, sign and exponent.
     let share = store
         .mantissa_bits
         .map_or(1.0, |bits| (f64::from(bits + 9) / (8 * simulation.precision.bytes()) as f64).min(1.0));
-    let snapshot = (kept * case.frame_bytes()) as f64 * share + 8.0 * simulation.grid as f64;
+    let snapshot = (kept * case.snapshot_bytes()) as f64 * share + 8.0 * simulation.grid as f64;
     (snapshots as f64 * snapshot + files as f64 * BLOCK_BYTES, files as u64)
 }
 
 /// Refuses a job that the devices, this machine's memory or the output's disk cannot hold.
-pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], output: &Dataset) -> Result<()> {
-    for Settings { simulation, .. } in plan.manifest.cases.iter().map(|entry| &entry.case.settings) {
+pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcome>], output: &Dataset) -> Result<()> {
+    for CaseSettings { simulation, .. } in plan.manifest.cases.iter().map(|entry| &entry.case.settings) {
         plan.devices.solver.check(simulation.grid, simulation.precision)?;
     }
     if let Some(run) = runs.first().filter(|_| plan.train.is_some()) {
@@ -89,11 +80,9 @@ pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], outpu
         .map(|(run, _)| run.clone())
         .collect_vec();
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
-    crate::memory::check("this job", memory(plan, &to_do, runs), fix)?;
-    let folder = std::path::absolute(&output.path).at(&output.path)?;
-    let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
-    let free = fs4::available_space(existing).at(existing)? as f64;
-    let whole = |run: &Run| disk(&run.case, run.case.scale_factors.len()).0;
+    crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)?;
+    let free = output.root.free_bytes()? as f64;
+    let whole = |run: &Run| disk(&run.case, run.case.times.len()).0;
     if to_do.iter().map(whole).sum::<f64>() > free {
         // Only now is it worth counting what begun runs have already written.
         let left = |run: &Run| {
@@ -107,7 +96,7 @@ pub fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<Outcome>], outpu
         let needed: f64 = to_do.iter().map(left).sum();
         if needed > free {
             let [needed, free] = [needed, free].map(|bytes| DecimalBytes(bytes as u64));
-            let problem = format!("this job needs about {needed} of disk, and {} has {free} free", existing.display());
+            let problem = format!("this job needs about {needed} of disk, and {} has {free} free", output.root);
             return Err(Error::input(
                 problem,
                 "free some space, give another --out, or store less: fewer snapshots, or `store.mantissa_bits`",

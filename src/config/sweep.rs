@@ -13,7 +13,7 @@ const MAX_VARIANTS: usize = 10_000;
 
 /// One listed case with one value of each swept key.
 #[derive(Clone, Default)]
-pub struct Variant {
+pub(crate) struct Variant {
     /// It depends on these settings alone, so adding values renames nothing.
     pub name: String,
     pub settings: Vec<Setting>,
@@ -26,13 +26,13 @@ impl Variant {
     }
 
     /// As a `[[case]]` would give it.
-    pub fn to_case(&self) -> Value {
+    pub(crate) fn to_case(&self) -> Value {
         let settings = self.settings.iter().map(|setting| (setting.key.clone(), setting.value.clone()));
         Value::Table(settings.chain([("name".into(), self.name.clone().into())]).collect())
     }
 
     /// Points an error about one of this variant's settings at the sweep or case that made it.
-    pub fn blame(&self, error: Error) -> Error {
+    pub(crate) fn locate(&self, error: Error) -> Error {
         let Error::Setting { key, problem, fix } = error else { return error };
         let made = self.settings.iter().rfind(|setting| format!("{key}.").starts_with(&format!("{}.", setting.key)));
         Error::Setting {
@@ -44,7 +44,7 @@ impl Variant {
 }
 
 /// The variants with these `names`, as `--case` picks them. What `--set` gives then holds for them too.
-pub fn select(mut variants: Vec<Variant>, names: &[String], document: &Document) -> Result<Vec<Variant>> {
+pub(crate) fn select(mut variants: Vec<Variant>, names: &[String], document: &Document) -> Result<Vec<Variant>> {
     if let Some(name) =
         names.iter().find(|name| name.is_empty() || variants.iter().all(|variant| variant.name != **name))
     {
@@ -59,7 +59,7 @@ pub fn select(mut variants: Vec<Variant>, names: &[String], document: &Document)
     Ok(variants)
 }
 
-pub fn variants(document: &Document) -> Result<Vec<Variant>> {
+pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     let mut axes = Vec::new();
     for (key, form) in [("case", "array"), ("sweep", "table")] {
         if document.table.get(key).is_some_and(|value| value.type_str() != form) {

@@ -6,7 +6,7 @@ use super::Cosmology;
 const THETA: f64 = 2.7255 / 2.7;
 
 /// Cold matter without baryon wiggles: Eisenstein & Hu (1998), equations 26 to 31.
-pub fn cold_transfer(cosmology: &Cosmology, k: f64) -> f64 {
+pub(crate) fn cold_transfer(cosmology: &Cosmology, k: f64) -> f64 {
     let Cosmology { omega_m, omega_b, h, .. } = *cosmology;
     let matter = omega_m * h * h;
     let baryons = omega_b * h * h;
@@ -20,7 +20,7 @@ pub fn cold_transfer(cosmology: &Cosmology, k: f64) -> f64 {
 }
 
 /// Fuzzy over cold matter: Passaglia & Hu (2022), whose fit takes k in 1/Mpc.
-pub fn fuzzy_cutoff(cosmology: &Cosmology, k: f64) -> f64 {
+pub(crate) fn fuzzy_cutoff(cosmology: &Cosmology, k: f64) -> f64 {
     let m22 = cosmology.m22();
     let a = 2.22 * m22.powf(1.0 / 25.0 - m22.ln() / 1000.0);
     let b = 0.16 * m22.powf(-1.0 / 20.0);
@@ -29,7 +29,7 @@ pub fn fuzzy_cutoff(cosmology: &Cosmology, k: f64) -> f64 {
 }
 
 /// The wavenumber at which the fuzzy cutoff has halved the transfer function.
-pub fn half_mode_wavenumber(cosmology: &Cosmology) -> f64 {
+pub(crate) fn half_mode_wavenumber(cosmology: &Cosmology) -> f64 {
     let mut k = cosmology.m22().sqrt();
     for step in [1.05, 1.0005] {
         while fuzzy_cutoff(cosmology, k * step) > 0.5 {

@@ -9,24 +9,24 @@ use crate::error::{Error, Result};
 
 /// Boltzmann codes write well under a megabyte.
 const MAX_BYTES: u64 = 32 << 20;
-pub const KEY: &str = "initial.spectrum.file";
+pub(crate) const KEY: &str = "initial.spectrum.file";
 
 #[derive(Debug, Default)]
-pub struct Columns {
+pub(crate) struct Columns {
     /// The lines above the first row.
     pub header: Vec<String>,
     pub rows: Vec<Row>,
 }
 
 #[derive(Debug)]
-pub struct Row {
+pub(crate) struct Row {
     pub line: usize,
     /// NaN in a column of text.
     pub values: Vec<f64>,
 }
 
 impl Columns {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if let Err(cause) = read {
@@ -40,7 +40,7 @@ impl Columns {
         Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
     }
 
-    pub fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let lines = || (1..).zip(text.lines().flat_map(|line| line.split('\r')));
         let are_numbers = |cells: &[&str]| cells.iter().map(|cell| starts_like_a_number(cell)).collect_vec();
         // Titles start with a word, and so do rows whose first column is text. Most lines are rows.
@@ -90,22 +90,22 @@ impl Columns {
     }
 
     /// Whether a column holds the rows' own numbers, from 0 or 1.
-    pub fn counts_rows(&self, column: usize) -> bool {
+    pub(crate) fn counts_rows(&self, column: usize) -> bool {
         let first = self.rows[0].values[column];
         (first == 0.0 || first == 1.0)
             && (0..).zip(&self.rows).all(|(index, row)| row.values[column] == first + f64::from(index))
     }
 
-    pub fn is_text(&self, column: usize) -> bool {
+    pub(crate) fn is_text(&self, column: usize) -> bool {
         self.rows[0].values[column].is_nan()
     }
 
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.rows[0].values.len()
     }
 }
 
-pub fn refuse(line: usize, problem: impl std::fmt::Display, fix: &str) -> Error {
+pub(crate) fn refuse(line: usize, problem: impl std::fmt::Display, fix: &str) -> Error {
     Error::setting(KEY, format!("line {line} of the table: {problem}"), fix)
 }
 

@@ -19,7 +19,7 @@ macro_rules! regex {
 }
 
 #[derive(Debug, Default)]
-pub struct Header {
+pub(crate) struct Header {
     /// Each one that it gives as the table's.
     pub redshifts: Vec<f64>,
     /// Whether its title says that the spectrum is not the linear one.
@@ -34,7 +34,7 @@ pub struct Header {
 }
 
 #[derive(Clone, Debug)]
-pub struct Name {
+pub(crate) struct Name {
     pub text: String,
     pub quantity: Option<Quantity>,
     pub logarithm: Option<Logarithm>,
@@ -43,7 +43,7 @@ pub struct Name {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Quantity {
+pub(crate) enum Quantity {
     Wavenumber,
     Power,
     /// Δ² = k³P/2π².
@@ -58,26 +58,26 @@ pub enum Quantity {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Logarithm {
+pub(crate) enum Logarithm {
     Decimal,
     Natural,
     Unstated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Length {
+pub(crate) struct Length {
     mpc: f64,
     is_over_h: bool,
 }
 
 impl Length {
-    pub fn in_mpc_h(self, h: f64) -> f64 {
+    pub(crate) fn in_mpc_h(self, h: f64) -> f64 {
         if self.is_over_h { self.mpc } else { self.mpc * h }
     }
 }
 
 impl Header {
-    pub fn of(table: &Columns) -> Result<Self> {
+    pub(crate) fn of(table: &Columns) -> Result<Self> {
         let lines = table.header.iter().map(|line| plain(line)).collect_vec();
         let names = Self::names_of(table);
         let numbered = lines.iter().map(|line| regex!(r"(^|[\s#,;])\d+:[a-z-]").find_iter(line).count()).max();
@@ -98,11 +98,11 @@ impl Header {
         })
     }
 
-    pub fn names_of(table: &Columns) -> Vec<Name> {
+    pub(crate) fn names_of(table: &Columns) -> Vec<Name> {
         table.header.iter().rev().find_map(|line| names(&plain(line), table)).unwrap_or_default()
     }
 
-    pub fn quantity(&self, column: usize) -> Option<Quantity> {
+    pub(crate) fn quantity(&self, column: usize) -> Option<Quantity> {
         self.names.get(column)?.quantity
     }
 }

@@ -1,8 +1,10 @@
-//! The flat ΛCDM background, and the linear spectrum of its fuzzy matter.
+//! The background that a box evolves in, and the linear spectrum of its matter.
 //!
+//! Solvers and stores see the background as a [`Clock`]. [`Cosmology`] is the clock of a flat ΛCDM universe.
 //! Lengths are comoving Mpc/h and velocities km/s, so that H₀ = 100.
 
 mod builtin;
+mod clock;
 mod columns;
 mod growth;
 mod header;
@@ -14,19 +16,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, check_range};
-pub use builtin::half_mode_wavenumber;
-pub use growth::LinearGrowth;
-pub use spectrum::{Spectrum, interpolate};
-pub use table::{Layout, TableSettings};
+pub(crate) use builtin::half_mode_wavenumber;
+pub(crate) use clock::{Axes, AxisLabel, Clock};
+pub(crate) use growth::LinearGrowth;
+pub(crate) use spectrum::{Spectrum, interpolate};
+pub(crate) use table::TableSettings;
 
-pub const H0: f64 = 100.0;
+pub(crate) const H0: f64 = 100.0;
 /// ħ / (10⁻²² eV/c²), in Mpc·km/s.
 const HBAR_OVER_M22: f64 = 1.91715e-2;
 
 /// A flat universe whose matter is one fuzzy field.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cosmology {
+pub(crate) struct Cosmology {
     /// The density of all matter, as in `omega_m = 0.27`.
     pub omega_m: f64,
     /// The density of baryons, which only shapes the built-in spectrum, as in `omega_b = 0.045`.
@@ -49,7 +52,7 @@ impl Default for Cosmology {
 }
 
 impl Cosmology {
-    pub fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         check_range("cosmology.omega_m", self.omega_m, 0.01..=1.0, "give Ωm as a fraction, such as 0.27")?;
         let fix = "baryons are part of omega_m; give Ωb as a fraction, such as 0.045";
         check_range("cosmology.omega_b", self.omega_b, 0.0..=self.omega_m, fix)?;
@@ -63,46 +66,80 @@ impl Cosmology {
     }
 
     /// The mass in units of 10⁻²² eV.
-    pub fn m22(&self) -> f64 {
+    pub(crate) fn m22(&self) -> f64 {
         self.axion_mass_ev / 1e-22
     }
 
-    /// λ = ħ/m, in (Mpc/h)·km/s.
-    pub fn lambda(&self) -> f64 {
-        HBAR_OVER_M22 * self.h / self.m22()
-    }
-
-    /// ∇²V / δ = (3/2) Ωm H₀².
-    pub fn poisson(&self) -> f64 {
-        1.5 * self.omega_m * H0 * H0
-    }
-
-    pub fn hubble(&self, a: f64) -> f64 {
+    pub(crate) fn hubble(&self, a: f64) -> f64 {
         H0 * (self.omega_m / a.powi(3) + 1.0 - self.omega_m).sqrt()
     }
 
     /// Ωm at `a`.
-    pub fn matter_share(&self, a: f64) -> f64 {
+    pub(crate) fn matter_share(&self, a: f64) -> f64 {
         self.omega_m / a.powi(3) * (H0 / self.hubble(a)).powi(2)
     }
 
-    /// d ln a / dτ = a²H, with τ the super-comoving time.
-    pub fn expansion_rate(&self, a: f64) -> f64 {
-        a * a * self.hubble(a)
+    /// The cold growth factor D, equal to `a` at early times.
+    pub(crate) fn growth(&self, a: f64) -> f64 {
+        // D = (5/2) Ωm (H/H₀) ∫ (H₀/xH)³ dx; with x = a·u² the integrand is smooth at zero.
+        let integrand = |u: f64| 2.0 * a * u * (H0 / (a * u * u * self.hubble(a * u * u))).powi(3);
+        2.5 * self.omega_m * self.hubble(a) / H0 * integrate(integrand, 16)
     }
 
-    /// The super-comoving time from `a0` to `a1`.
-    pub fn tau(&self, a0: f64, a1: f64) -> f64 {
+    /// f = d ln D / d ln a.
+    pub(crate) fn growth_rate(&self, a: f64) -> f64 {
+        self.matter_share(a) * (2.5 * a / self.growth(a) - 1.5)
+    }
+
+    /// The wavenumber above which quantum pressure stops growth, in h/Mpc.
+    pub(crate) fn jeans_wavenumber(&self, a: f64) -> f64 {
+        (6.0 * self.omega_m * a).powf(0.25) * (H0 / self.hbar_over_m()).sqrt()
+    }
+
+    /// θ̂/δ̂ of the growing mode, by k². Continuity asks for a²H·f(k)/(λk²), with f(k) = f/(1 + (k/k_J)⁴).
+    pub(crate) fn growing_phase(&self, a: f64) -> impl Fn(f64) -> f64 + use<> {
+        let rate = self.dlna_dtau(a) * self.growth_rate(a) / self.hbar_over_m();
+        let jeans = self.jeans_wavenumber(a).powi(2);
+        move |k2| if k2 > 0.0 { rate / (k2 * (1.0 + (k2 / jeans).powi(2))) } else { 0.0 }
+    }
+
+    /// β, such that linear theory gives ψ the phase −βV.
+    pub(crate) fn carrier(&self, a: f64) -> f64 {
+        self.dlna_dtau(a) * self.growth_rate(a) / (self.hbar_over_m() * self.poisson())
+    }
+}
+
+/// The time is the scale factor a, and τ is the super-comoving time, with dτ = dt/a².
+impl Clock for Cosmology {
+    fn axes(&self) -> Axes {
+        Axes {
+            time: AxisLabel { name: "a", units: "1", long_name: "scale factor" },
+            length_units: "Mpc/h",
+            position_name: "comoving position",
+        }
+    }
+
+    /// In (Mpc/h)·km/s.
+    fn hbar_over_m(&self) -> f64 {
+        HBAR_OVER_M22 * self.h / self.m22()
+    }
+
+    /// (3/2) Ωm H₀².
+    fn poisson(&self) -> f64 {
+        1.5 * self.omega_m * H0 * H0
+    }
+
+    fn tau(&self, a0: f64, a1: f64) -> f64 {
         let span = ((a1 - a0) / a0).ln_1p();
         let panels = 1 + (span.abs() / 0.2) as usize;
-        span * integrate(|u| 1.0 / self.expansion_rate(a0 * (span * u).exp()), panels)
+        span * integrate(|u| 1.0 / self.dlna_dtau(a0 * (span * u).exp()), panels)
     }
 
-    /// The scale factor a super-comoving time `dtau` after `a`, by Newton's method in ln a.
-    pub fn advance(&self, a: f64, dtau: f64) -> f64 {
+    /// By Newton's method in ln a.
+    fn advance(&self, a: f64, dtau: f64) -> f64 {
         let mut end = a;
         for _ in 0..50 {
-            let correction = (dtau - self.tau(a, end)) * self.expansion_rate(end);
+            let correction = (dtau - self.tau(a, end)) * self.dlna_dtau(end);
             end *= correction.exp();
             if correction.abs() < 1e-9 {
                 break;
@@ -111,33 +148,17 @@ impl Cosmology {
         end
     }
 
-    /// The cold growth factor D, equal to `a` at early times.
-    pub fn growth(&self, a: f64) -> f64 {
-        // D = (5/2) Ωm (H/H₀) ∫ (H₀/xH)³ dx; with x = a·u² the integrand is smooth at zero.
-        let integrand = |u: f64| 2.0 * a * u * (H0 / (a * u * u * self.hubble(a * u * u))).powi(3);
-        2.5 * self.omega_m * self.hubble(a) / H0 * integrate(integrand, 16)
+    fn scale_factor(&self, a: f64) -> f64 {
+        a
     }
 
-    /// f = d ln D / d ln a.
-    pub fn growth_rate(&self, a: f64) -> f64 {
-        self.matter_share(a) * (2.5 * a / self.growth(a) - 1.5)
+    /// a²H.
+    fn dlna_dtau(&self, a: f64) -> f64 {
+        a * a * self.hubble(a)
     }
 
-    /// The wavenumber above which quantum pressure stops growth, in h/Mpc.
-    pub fn jeans_wavenumber(&self, a: f64) -> f64 {
-        (6.0 * self.omega_m * a).powf(0.25) * (H0 / self.lambda()).sqrt()
-    }
-
-    /// θ̂/δ̂ of the growing mode, by k². Continuity asks for a²H·f(k)/(λk²), with f(k) = f/(1 + (k/k_J)⁴).
-    pub fn growing_phase(&self, a: f64) -> impl Fn(f64) -> f64 + use<> {
-        let rate = self.expansion_rate(a) * self.growth_rate(a) / self.lambda();
-        let jeans = self.jeans_wavenumber(a).powi(2);
-        move |k2| if k2 > 0.0 { rate / (k2 * (1.0 + (k2 / jeans).powi(2))) } else { 0.0 }
-    }
-
-    /// β, such that linear theory gives ψ the phase −βV.
-    pub fn carrier(&self, a: f64) -> f64 {
-        self.expansion_rate(a) * self.growth_rate(a) / (self.lambda() * self.poisson())
+    fn tau_to_expand(&self, a: f64, dlna: f64) -> f64 {
+        self.tau(a, a * dlna.exp())
     }
 }
 

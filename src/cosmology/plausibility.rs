@@ -3,10 +3,11 @@
 
 use itertools::Itertools;
 
+use super::Cosmology;
+use super::builtin::half_mode_wavenumber;
 use super::columns::KEY;
-use super::spectrum::{DEFAULT_SIGMA8, interpolate};
-use super::table::LAYOUT;
-use super::{Cosmology, Spectrum, TableSettings, half_mode_wavenumber};
+use super::spectrum::{DEFAULT_SIGMA8, Spectrum, interpolate};
+use super::table::{LAYOUT, TableSettings};
 use crate::error::{Error, Result};
 
 /// Simulation suites span 0.6 to 1.
@@ -21,7 +22,7 @@ const OR_ALLOW: &str = "or set `allow_unusual = true` in `initial.spectrum` if y
 
 impl Spectrum {
     /// Refuses a table that does not suit its settings, for a box with modes from `low` to `high`.
-    pub fn check(&self, settings: &TableSettings, low: f64, high: f64) -> Result<()> {
+    pub(crate) fn check(&self, settings: &TableSettings, low: f64, high: f64) -> Result<()> {
         let Some(table) = self.table.as_ref().filter(|_| !settings.allow_unusual) else {
             return self.check_covers(low, high);
         };

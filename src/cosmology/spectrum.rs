@@ -3,8 +3,10 @@
 use std::f64::consts::PI;
 
 use super::columns::{Columns, KEY};
+use super::growth::LinearGrowth;
 use super::header::Header;
-use super::{Cosmology, Layout, LinearGrowth, TableSettings, builtin, integrate};
+use super::table::{TableLayout, TableSettings};
+use super::{Cosmology, builtin, integrate};
 use crate::error::{Error, Result};
 
 pub(super) const DEFAULT_SIGMA8: f64 = 0.8;
@@ -16,7 +18,7 @@ const ROUNDING: f64 = 1e-5;
 const GROWTH_NODES: usize = 64;
 
 #[derive(Clone, Debug)]
-pub struct Spectrum {
+pub(crate) struct Spectrum {
     pub(super) cosmology: Cosmology,
     /// `(ln k, ln P)` with k rising; `None` for the built-in fit.
     pub(super) table: Option<Vec<(f64, f64)>>,
@@ -28,7 +30,7 @@ pub struct Spectrum {
 }
 
 impl Spectrum {
-    pub fn builtin(cosmology: Cosmology) -> Result<Self> {
+    pub(crate) fn builtin(cosmology: Cosmology) -> Result<Self> {
         Self::fit(cosmology, true).normalised()
     }
 
@@ -37,7 +39,7 @@ impl Spectrum {
         Self { cosmology, table: None, table_a: None, fuzzy_cutoff, amplitude: 1.0 }
     }
 
-    pub fn from_table(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
+    pub(crate) fn from_table(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
         let table = Columns::read(&settings.file)?;
         let spectrum =
             match Header::of(&table).and_then(|header| Self::from_columns(cosmology, settings, &table, &header)) {
@@ -50,13 +52,14 @@ impl Spectrum {
     }
 
     /// As datasets of format 1 took it: in Mpc/h whatever its header says, and growing as cold matter does.
-    pub fn from_table_of_format_1(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
+    pub(crate) fn from_table_of_format_1(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
         Self::ignoring_header(cosmology, settings, &Columns::read(&settings.file)?)
     }
 
     /// But for where CLASS says that its total is.
     fn ignoring_header(cosmology: Cosmology, settings: &TableSettings, table: &Columns) -> Result<Self> {
-        let names = if settings.layout == Some(Layout::ClassTransfer) { Header::names_of(table) } else { Vec::new() };
+        let names =
+            if settings.layout == Some(TableLayout::ClassTransfer) { Header::names_of(table) } else { Vec::new() };
         Self::from_columns(cosmology, settings, table, &Header { names, ..Header::default() })
     }
 
@@ -84,7 +87,7 @@ impl Spectrum {
     }
 
     /// P(k) in (Mpc/h)³ for a run that starts at `a`. Zero outside a table.
-    pub fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
+    pub(crate) fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
         let cold = self.cosmology.growth(a) / self.cosmology.growth(1.0);
         let jeans = self.cosmology.jeans_wavenumber(a);
         let corrections = self.table_a.filter(|&table_a| table_a != a).map(|table_a| {
@@ -112,7 +115,7 @@ impl Spectrum {
     }
 
     /// The RMS contrast today in spheres of 8 Mpc/h, if a table covers the scales that set it.
-    pub fn sigma8(&self) -> Option<f64> {
+    pub(crate) fn sigma8(&self) -> Option<f64> {
         self.check_covers(1e-2, 2.0).ok()?;
         let low = 1e-4;
         let span = 1e6f64.ln();
@@ -151,7 +154,7 @@ impl Spectrum {
 }
 
 /// Linearly, between rows `(x, y)` of rising x; `None` outside them.
-pub fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
+pub(crate) fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
     let above = table.partition_point(|row| row.0 < x).max(1).min(table.len().checked_sub(1)?);
     let &(x0, y0) = table.get(above.checked_sub(1)?)?;
     let &(x1, y1) = table.get(above)?;
@@ -166,7 +169,7 @@ mod tests {
     const AXIONCAMB: Cosmology =
         Cosmology { omega_m: 0.27, omega_b: 0.0224 / 0.49, h: 0.7, axion_mass_ev: 2.5e-22, sigma8: None, n_s: 0.9655 };
 
-    fn table(name: &str, redshift: f64, layout: Layout, cosmology: Cosmology) -> Spectrum {
+    fn table(name: &str, redshift: f64, layout: TableLayout, cosmology: Cosmology) -> Spectrum {
         let file = format!("{}/data/axioncamb_m2.5e-22_{name}.dat", env!("CARGO_MANIFEST_DIR")).into();
         Spectrum::from_table(
             cosmology,
@@ -189,14 +192,14 @@ mod tests {
 
     #[test]
     fn sigma8_is_the_one_that_axioncamb_reports() {
-        let sigma8 = table("matterpower_z0", 0.0, Layout::Power, AXIONCAMB).sigma8().unwrap();
+        let sigma8 = table("matterpower_z0", 0.0, TableLayout::Power, AXIONCAMB).sigma8().unwrap();
         assert!((sigma8 - 0.8021).abs() < 1e-3, "{sigma8}");
     }
 
     #[test]
     fn the_builtin_spectrum_is_within_12_percent_of_axioncamb() {
         let builtin = Spectrum::builtin(Cosmology { sigma8: Some(0.8021), ..AXIONCAMB }).unwrap();
-        let worst = worst_ratio(&builtin, &table("matterpower_z0", 0.0, Layout::Power, AXIONCAMB), 1.1e-4, 12.0);
+        let worst = worst_ratio(&builtin, &table("matterpower_z0", 0.0, TableLayout::Power, AXIONCAMB), 1.1e-4, 12.0);
         assert!(worst < 0.12, "{worst}");
     }
 
@@ -204,8 +207,9 @@ mod tests {
     fn a_transfer_table_gives_the_spectrum_of_its_power_table() {
         let cosmology = Cosmology { sigma8: Some(0.8), ..AXIONCAMB };
         // Past k = 11 the two tables sample the first zero of T differently.
-        let transfer = table("transfer_z127", 127.0, Layout::AxioncambTransfer, cosmology);
-        let worst = worst_ratio(&transfer, &table("matterpower_z127", 127.0, Layout::Power, cosmology), 1e-3, 11.0);
+        let transfer = table("transfer_z127", 127.0, TableLayout::AxioncambTransfer, cosmology);
+        let worst =
+            worst_ratio(&transfer, &table("matterpower_z127", 127.0, TableLayout::Power, cosmology), 1e-3, 11.0);
         assert!(worst < 0.01, "{worst}");
     }
 }

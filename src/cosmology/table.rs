@@ -18,13 +18,13 @@ const COLUMN: &str = "initial.spectrum.column";
 /// A linear spectrum in a text file. k is in h/Mpc, unless the header says otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct TableSettings {
+pub(crate) struct TableSettings {
     /// The table's path, relative to the pipeline file, as in `file = "pk.dat"`.
     pub file: PathBuf,
     /// The redshift that the table was computed for, as in `redshift = 127`.
     pub redshift: f64,
     /// What the columns hold, as in `layout = "camb-transfer"`. Left out: k and P(k).
-    pub layout: Option<Layout>,
+    pub layout: Option<TableLayout>,
     /// The column to read, counted from 1, where the layout does not settle it, as in `column = 6`.
     pub column: Option<usize>,
     /// Whether to apply the fuzzy cutoff, for a table of cold matter, as in `fuzzy_cutoff = true`.
@@ -37,7 +37,7 @@ pub struct TableSettings {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Layout {
+pub(crate) enum TableLayout {
     /// k, and P(k) in (Mpc/h)³.
     Power,
     /// log₁₀ k and log₁₀ P(k).
@@ -51,13 +51,13 @@ pub enum Layout {
 }
 
 impl TableSettings {
-    fn layout(&self) -> Layout {
-        self.layout.unwrap_or(Layout::Power)
+    fn layout(&self) -> TableLayout {
+        self.layout.unwrap_or(TableLayout::Power)
     }
 
     /// Whether the table gives only a shape, which σ8 must scale.
-    pub fn is_transfer(&self) -> bool {
-        !matches!(self.layout(), Layout::Power | Layout::Log10Power)
+    pub(crate) fn is_transfer(&self) -> bool {
+        !matches!(self.layout(), TableLayout::Power | TableLayout::Log10Power)
     }
 
     /// `(k, P)` in Mpc/h, with k rising. For a transfer table, P is `k^n_s·T²`.
@@ -76,12 +76,12 @@ impl TableSettings {
             let k = to_wavenumber(row.values[columns[0]]) / k_unit;
             let value = to_value(row.values[columns[1]]);
             let power = match self.layout() {
-                Layout::CambTransfer | Layout::AxioncambTransfer => k.powf(cosmology.n_s) * value * value,
-                Layout::ClassTransfer => k.powf(cosmology.n_s - 4.0) * value * value,
+                TableLayout::CambTransfer | TableLayout::AxioncambTransfer => k.powf(cosmology.n_s) * value * value,
+                TableLayout::ClassTransfer => k.powf(cosmology.n_s - 4.0) * value * value,
                 _ if header.quantity(columns[1]) == Some(Quantity::DimensionlessPower) => {
                     2.0 * PI * PI * value / k.powi(3)
                 }
-                Layout::Power | Layout::Log10Power => value * power_unit.powi(3),
+                TableLayout::Power | TableLayout::Log10Power => value * power_unit.powi(3),
             };
             if !(k > 0.0 && k.is_finite() && power >= 0.0 && power.is_finite()) {
                 let problem = format!("expected k > 0 and a finite P ≥ 0, found k = {k:?} and P = {power:?}");
@@ -126,7 +126,7 @@ impl TableSettings {
     /// What undoes the logarithm of a column, if it has one.
     fn decoding(&self, header: &Header, column: usize) -> Result<fn(f64) -> f64> {
         let name = header.names.get(column);
-        match (name.and_then(|name| name.logarithm), self.layout() == Layout::Log10Power) {
+        match (name.and_then(|name| name.logarithm), self.layout() == TableLayout::Log10Power) {
             (None, false) => Ok(|x| x),
             (Some(Logarithm::Natural), false) => Ok(f64::exp),
             (Some(Logarithm::Decimal), _) | (None | Some(Logarithm::Unstated), true) => Ok(|x| 10f64.powf(x)),
@@ -180,7 +180,7 @@ impl TableSettings {
         let mismatch =
             |fix: &str| Err(Error::setting(LAYOUT, format!("the table's {width} columns do not fit the layout"), fix));
         let is_class = table.header.iter().any(|line| line.contains(":d_tot"));
-        if is_class && self.layout() != Layout::ClassTransfer {
+        if is_class && self.layout() != TableLayout::ClassTransfer {
             return mismatch("its header is CLASS's; try \"class-transfer\"");
         }
         if let Some(&total) = others.iter().find(|&&column| header.quantity(column) == Some(Quantity::TotalTransfer)) {
@@ -191,7 +191,7 @@ impl TableSettings {
         let largest = table.rows.iter().map(|row| &row.values).min_by(|a, b| a[wavenumber].total_cmp(&b[wavenumber]));
         let is_camb = largest.filter(|_| width >= 8).map(|row| (row[others[6]] / row[others[5]] - 1.0).abs() < 0.5);
         match self.layout() {
-            Layout::ClassTransfer => {
+            TableLayout::ClassTransfer => {
                 let problem = match header.stale_width {
                     Some(named) => format!("the header names {named} columns, but the rows have {}", table.width()),
                     None => "no header says which column is d_tot".into(),
@@ -202,9 +202,9 @@ impl TableSettings {
                     "set `column` to that of the total density contrast, counted from 1",
                 ))
             }
-            Layout::CambTransfer if width == 2 => Ok(others[0]),
-            Layout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(others[5]),
-            Layout::CambTransfer => {
+            TableLayout::CambTransfer if width == 2 => Ok(others[0]),
+            TableLayout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(others[5]),
+            TableLayout::CambTransfer => {
                 mismatch("CAMB writes 7 or more transfer functions; try \"axioncamb-transfer\", or set `column`")
             }
             _ if width == 9 && is_camb == Some(false) => Ok(others[7]),

@@ -7,34 +7,35 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Case, Dataset, FORMAT_VERSION, Run, RunKey};
-use crate::durable;
+use super::{Dataset, FORMAT_VERSION};
 use crate::error::{At, Error, Result};
 use crate::initial::Realization;
-use crate::seal::{self, Seal};
+use crate::simulation::{Case, Run, RunKey};
+use crate::storage::checksum;
+use crate::storage::checksum::Checksum;
 
 const FILE: &str = "dataset.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Manifest {
+pub(crate) struct Manifest {
     pub psistream_format: u32,
-    pub cases: Vec<Entry>,
+    pub cases: Vec<CaseRuns>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub(crate) struct CaseRuns {
     pub case: Case,
     pub runs: Vec<RunKey>,
 }
 
 impl Manifest {
-    pub fn new(cases: Vec<Entry>) -> Self {
+    pub(crate) fn new(cases: Vec<CaseRuns>) -> Self {
         Self { psistream_format: FORMAT_VERSION, cases }
     }
 
     /// A dataset may come from someone else, so its settings are checked, and so are its ids, which become paths.
     fn validate(&self) -> Result<(), String> {
-        for Entry { case, runs } in &self.cases {
+        for CaseRuns { case, runs } in &self.cases {
             case.validate().map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
             if let Some(id) = runs.iter().map(|run| &run.id).chain(&case.id).find(|id| !is_plain_name(id)) {
                 return Err(format!("{id:?} is no id"));
@@ -44,8 +45,8 @@ impl Manifest {
     }
 
     /// By seed and then by id, however the pipeline file listed them.
-    pub fn runs(&self) -> Vec<Run> {
-        let of_case = |entry: &Entry| {
+    pub(crate) fn runs(&self) -> Vec<Run> {
+        let of_case = |entry: &CaseRuns| {
             let case = Arc::new(entry.case.clone());
             let run = |key: &RunKey| Run {
                 id: key.id.clone(),
@@ -60,16 +61,16 @@ impl Manifest {
     }
 
     /// Those that `planned` lists, as this manifest has them.
-    pub fn runs_of(&self, planned: &Self) -> Vec<Run> {
+    pub(crate) fn runs_of(&self, planned: &Self) -> Vec<Run> {
         let listed: HashSet<_> = planned.cases.iter().flat_map(|entry| &entry.runs).map(|run| &run.id).collect();
         self.runs().into_iter().filter(|run| listed.contains(&run.id)).collect()
     }
 
     /// Refuses cases that could not be compared with each other.
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let mut physics = HashMap::new();
         let mut tables = HashMap::new();
-        for Entry { case, .. } in &self.cases {
+        for CaseRuns { case, .. } in &self.cases {
             let Some(initial) = &case.settings.initial else { continue };
             if let Some(twin) = physics.insert(format!("{:?}", case.physics()), &case.name) {
                 let problem = format!(
@@ -116,7 +117,7 @@ impl Manifest {
     }
 
     /// Adds seeds and cases. Anything else that differs is an error that names it.
-    pub(super) fn extend(&mut self, planned: &Self) -> Result<(), String> {
+    pub(crate) fn extend(&mut self, planned: &Self) -> Result<(), String> {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
         for entry in &planned.cases {
@@ -142,7 +143,7 @@ impl Manifest {
     }
 }
 
-impl Entry {
+impl CaseRuns {
     /// The seed decides the split, so a run has one, and so has the universe in a file.
     fn check_seeds(&self, planned: &Self) -> Result<(), String> {
         if self.case.is_drawn() {
@@ -174,43 +175,43 @@ fn compare(held: BTreeMap<String, Value>, planned: BTreeMap<String, Value>, swep
 
 impl Dataset {
     /// `None` if the folder has none.
-    pub fn try_manifest(&self) -> Result<Option<Manifest>> {
+    pub(crate) fn try_manifest(&self) -> Result<Option<Manifest>> {
         #[derive(Deserialize)]
         struct Version {
             psistream_format: u32,
         }
-        let path = self.path.join(FILE);
-        let Some(bytes) = durable::read(&path)? else { return Ok(None) };
+        let path = self.root.join(FILE);
+        let Some(bytes) = path.read()? else { return Ok(None) };
         let format = serde_json::from_slice(&bytes).ok().map(|version: Version| version.psistream_format);
-        if format.is_none() && seal::check(&bytes) == Seal::Absent {
-            let problem = format!("{} is damaged, or not psistream's", path.display());
+        if format.is_none() && checksum::check(&bytes) == Checksum::Absent {
+            let problem = format!("{path} is damaged, or not psistream's");
             return Err(Error::input(problem, "restore it, or use another folder"));
         }
-        let read = seal::parse_json(&bytes, format, FORMAT_VERSION, &path);
+        let read = checksum::parse_json(&bytes, format, FORMAT_VERSION, path.path());
         let fix = "restore it; or move it elsewhere and repeat each command that made the folder, which keep the runs \
                    unless version 0.1.0 made them";
         read.and_then(|manifest: Manifest| manifest.validate().at(&path).map(|()| Some(manifest)))
             .map_err(|error| error.with_fix(fix))
     }
 
-    pub(super) fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
-        durable::update(&self.path.join(FILE), &seal::seal(seal::json(manifest).to_string()))
+    pub(crate) fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.root.join(FILE).write_if_changed(&checksum::fill_in(checksum::json(manifest).to_string()))
     }
 
-    pub fn has_manifest(&self) -> bool {
-        self.path.join(FILE).exists()
+    pub(crate) fn has_manifest(&self) -> bool {
+        self.root.join(FILE).exists()
     }
 
-    pub fn manifest(&self) -> Result<Manifest> {
+    pub(crate) fn manifest(&self) -> Result<Manifest> {
         self.try_manifest()?.ok_or_else(|| {
-            let problem = format!("{} is not a psistream folder: it has no {FILE}", self.path.display());
+            let problem = format!("{} is not a psistream folder: it has no {FILE}", self.root);
             Error::input(problem, "give the output folder of `psistream run` or `psistream import`")
         })
     }
 }
 
 /// Whether `name` is safe as a file name on any system, and in a shell.
-pub fn is_plain_name(name: &str) -> bool {
+pub(crate) fn is_plain_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._+-".contains(c);
     name.len() <= 200 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed)
 }

@@ -1,33 +1,34 @@
 //! Datasets of format 1. Every command reads them as they are, and `run` and `import` bring them up to date.
 //!
-//! Format 2 adds an id for each case, the spectrum that it starts from, seals on the manifest and the
+//! Format 2 adds an id for each case, the spectrum that it starts from, checksums on the manifest and the
 //! tables, and nullable columns. No snapshot and no value in a table changes.
 
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Case, Dataset, Entry, FORMAT_VERSION, Manifest, Run, SPECTRUM_REVISION};
+use super::manifest::{CaseRuns, Manifest};
+use super::{Dataset, FORMAT_VERSION};
 use crate::catalog::{FOREIGN, Row, RunRow, SnapshotRow, SpectrumRow};
-use crate::durable;
 use crate::error::{At, Result};
+use crate::simulation::{Case, Run, SPECTRUM_REVISION};
 
 impl Dataset {
     /// A case with no id can only be told from another by the settings in each run's row.
-    pub(super) fn check_settings_of_format_1(&self, run: &Run) -> Result<()> {
+    pub(crate) fn check_settings_of_format_1(&self, run: &Run) -> Result<()> {
         if run.case.id.is_some() {
             return Ok(());
         }
         let file = self.table::<RunRow>(run);
         let Some(RunRow { settings, input_sha256, .. }) = file.read()?.pop() else { return Ok(()) };
         let own =
-            Case { settings: serde_json::from_str(&settings).at(&file.path)?, input_sha256, ..(*run.case).clone() };
-        let is_own = own.physics() == run.case.physics() && own.lists(&run.case.scale_factors);
-        if is_own { Ok(()) } else { Err(FOREIGN).at(&file.path) }
+            Case { settings: serde_json::from_str(&settings).at(&file.location)?, input_sha256, ..(*run.case).clone() };
+        let is_own = own.physics() == run.case.physics() && own.lists(&run.case.times);
+        if is_own { Ok(()) } else { Err(FOREIGN).at(&file.location) }
     }
 
     /// Moves each case with no id to today's revision of the spectrum, where that changes nothing.
-    pub(super) fn review_revisions(&self, manifest: &mut Manifest) {
-        for Entry { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
+    pub(crate) fn review_revisions(&self, manifest: &mut Manifest) {
+        for CaseRuns { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             let revised = Case { spectrum_revision: SPECTRUM_REVISION, ..case.clone() };
             let has_table = case.settings.initial.as_ref().is_some_and(|initial| initial.spectrum.is_some());
             let is_same = || Some(self.derive_spectrum(case).ok()?.is_close_to(&self.derive_spectrum(&revised).ok()?));
@@ -38,13 +39,13 @@ impl Dataset {
     }
 
     /// Each step can be repeated, and the manifest is written last, so a crash leaves a folder of format 1.
-    pub(super) fn migrate(&self, manifest: &mut Manifest) -> Result<()> {
+    pub(crate) fn migrate(&self, manifest: &mut Manifest) -> Result<()> {
         if manifest.psistream_format == FORMAT_VERSION {
             return Ok(());
         }
-        tracing::info!("bringing {} from format 1 to format {FORMAT_VERSION}", self.path.display());
+        tracing::info!("bringing {} from format 1 to format {FORMAT_VERSION}", self.root);
         let before = manifest.runs();
-        for Entry { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
+        for CaseRuns { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             *case = case.clone().with_id();
             if case.is_drawn() {
                 self.keep_spectrum(case)?;
@@ -58,7 +59,7 @@ impl Dataset {
     /// What is damaged or foreign is left as it is, for `verify` to name.
     fn migrate_run(&self, old: &Run, new: &Run) -> Result<()> {
         // A file that cannot be read just now is neither, and stops the migration.
-        self.tables(old).iter().try_for_each(|file| durable::read(&file.path).map(drop))?;
+        self.tables(old).iter().try_for_each(|file| file.location.read().map(drop))?;
         if old.case.id.is_some() || self.check_settings_of_format_1(old).is_err() {
             return Ok(());
         }
@@ -70,7 +71,7 @@ impl Dataset {
 
     fn rewrite<R: Row + Serialize>(&self, old: &Run, new: &Run) -> Result<()> {
         match self.rows::<R>(old) {
-            Ok(rows) if self.table::<R>(old).path.exists() => self.table::<R>(new).write(rows),
+            Ok(rows) if self.table::<R>(old).location.exists() => self.table::<R>(new).write(rows),
             _ => Ok(()),
         }
     }

@@ -1,24 +1,20 @@
-//! An output folder's runs as a whole.
+//! Runs on a store: an output folder's manifest, its claims, and the writing, reading and checking of its runs.
 //!
-//! A [`Case`] is one set of settings, and a [`Run`] is one seed of it. The manifest lists every run
-//! that the folder should hold, and the catalog says how far each has come. A snapshot is
-//! *committed* once its row is in `snapshots`, which happens only after its shards are durable.
+//! The [`Manifest`] lists every run that the folder should hold, and the catalog says how far each has come.
+//! [`RunWriter`] commits snapshots. One is *committed* once its row is in the `snapshots` table, which happens
+//! only after its shards are durable.
 
-mod adopt;
-mod case;
-mod claim;
-mod exchange;
-mod labels;
+mod claims;
+mod create;
+mod inputs;
 mod manifest;
 mod migrate;
-mod producer;
+mod reader;
 mod reading;
 mod restart;
-mod source;
 mod verify;
 mod writer;
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
@@ -26,43 +22,42 @@ use serde::Deserialize;
 
 use crate::catalog::{Catalog, Row, RunRow, SnapshotRow, SpectrumRow, Status, TableFile};
 use crate::error::{At, Error, Result};
-use crate::store::Group;
-pub use adopt::{Additions, RECORD};
-pub use case::{Case, Run, RunKey, SPECTRUM_REVISION, Settings, split_key};
-pub use claim::Claim;
-pub use exchange::{Import, export};
-pub use labels::Labels;
-pub use manifest::{Entry, Manifest, is_plain_name};
-pub use producer::{Producer, Tally};
-pub use restart::Restart;
-pub use source::{Source, copy_path};
-pub use verify::{Verdict, verify};
-pub use writer::{Measured, Writer};
+use crate::simulation::Run;
+use crate::storage::{Claim, Location};
+use crate::store::ZarrGroup;
+pub(crate) use claims::Claimed;
+pub(crate) use create::{Additions, PIPELINE_RECORD};
+pub(crate) use inputs::copy_path;
+pub(crate) use manifest::{CaseRuns, Manifest, is_plain_name};
+pub(crate) use reader::SnapshotReader;
+pub use verify::Verification;
+pub(crate) use verify::verify;
+pub(crate) use writer::RunWriter;
 
 /// The version of the folder's layout, the Zarr groups, the tables and the restart points.
-pub const FORMAT_VERSION: u32 = 2;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone)]
-pub struct Dataset {
-    pub path: PathBuf,
+pub(crate) struct Dataset {
+    pub root: Location,
     pub catalog: Catalog,
     /// Held from the time that this process may write here.
-    lease: Arc<OnceLock<Claim>>,
+    writers_claim: Arc<OnceLock<Box<dyn Claim>>>,
     preparing: Arc<Mutex<()>>,
 }
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug)]
-pub struct Outcome {
+pub(crate) struct RunOutcome {
     pub status: Status,
     pub snapshots: usize,
     pub resolved_until: f64,
 }
 
-impl Outcome {
+impl RunOutcome {
     /// How many of the snapshots are resolved. They are the first ones, and no others are trained on or scored.
-    pub fn resolved_snapshots(&self, run: &Run) -> usize {
-        run.case.scale_factors.partition_point(|&a| a <= self.resolved_until).min(self.snapshots)
+    pub(crate) fn resolved_snapshots(&self, run: &Run) -> usize {
+        run.case.times.partition_point(|&a| a <= self.resolved_until).min(self.snapshots)
     }
 }
 
@@ -78,72 +73,83 @@ impl Row for OutcomeColumns {
 }
 
 impl Dataset {
-    pub fn at(path: &Path) -> Self {
-        Self { path: path.into(), catalog: Catalog::of(path), lease: Arc::default(), preparing: Arc::default() }
+    /// Reads and writes nothing yet.
+    pub(crate) fn new(root: Location) -> Self {
+        Self { catalog: Catalog::of(&root), root, writers_claim: Arc::default(), preparing: Arc::default() }
     }
 
     /// Fails if the folder that this process adopted has been removed, since another may now have its name.
-    pub fn check_lease(&self) -> Result<()> {
-        if self.lease.get().is_none_or(Claim::is_in_place) {
+    pub(crate) fn check_not_moved(&self) -> Result<()> {
+        if self.writers_claim.get().is_none_or(|claim| claim.is_valid()) {
             return Ok(());
         }
-        let problem = format!("{} was removed or moved while this process was writing it", self.path.display());
+        let problem = format!("{} was removed or moved while this process was writing it", self.root);
         Err(Error::Failed(format!("{problem}\n  fix: run the command again, with the folder where it is now")))
     }
 
-    pub fn table<R: Row>(&self, run: &Run) -> TableFile {
-        self.catalog.file(R::TABLE, &run.id, run.case.id.as_deref())
+    pub(crate) fn table<R: Row>(&self, run: &Run) -> TableFile {
+        TableFile { run_id: Some(run.id.clone()), ..self.catalog.file(R::TABLE, &run.id, run.case.id.as_deref()) }
     }
 
     /// A run's rows of one table.
-    pub fn rows<R: Row>(&self, run: &Run) -> Result<Vec<R>> {
+    pub(crate) fn rows<R: Row>(&self, run: &Run) -> Result<Vec<R>> {
         self.table::<R>(run).read().map_err(|error| self.damaged(error))
     }
 
     /// The files of the catalog that belong to `run`.
-    pub fn tables(&self, run: &Run) -> [TableFile; 3] {
+    pub(crate) fn tables(&self, run: &Run) -> [TableFile; 3] {
         [self.table::<RunRow>(run), self.table::<SnapshotRow>(run), self.table::<SpectrumRow>(run)]
     }
 
-    pub fn group(&self, run: &Run) -> Group {
-        let Settings { simulation, store, .. } = &run.case.settings;
-        Group {
-            path: self.path.join("runs").join(format!("{}.zarr", run.id)),
-            grid: simulation.full_grid(),
-            precision: simulation.precision,
-            storage: store.clone(),
+    pub(crate) fn group<'a>(&self, run: &'a Run) -> ZarrGroup<'a> {
+        let case = &run.case;
+        ZarrGroup {
+            location: self.root.join(format!("runs/{}.zarr", run.id)),
+            grid: case.grid(),
+            precision: case.settings.simulation.precision,
+            settings: &case.settings.store,
+            axes: case.clock().axes(),
+            times: &case.times,
         }
     }
 
+    /// What the `runs` table says of a run, finished or not. It is `None` before the first commit.
+    fn recorded_outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
+        let Some(row) = self.rows::<OutcomeColumns>(run)?.pop() else { return Ok(None) };
+        let status = Status::named(&row.status).ok_or("unknown status").at(self.table::<RunRow>(run).location)?;
+        Ok(Some(RunOutcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until }))
+    }
+
+    /// Whether the grid still held the run at the snapshot with this `index`.
+    pub(crate) fn is_resolved(&self, run: &Run, index: usize) -> Result<bool> {
+        Ok(self.recorded_outcome(run)?.is_some_and(|outcome| index < outcome.resolved_snapshots(run)))
+    }
+
     /// `None` until the run has nothing left to do.
-    pub fn finished(&self, run: &Run) -> Result<Option<Outcome>> {
+    pub(crate) fn outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
         self.check_settings_of_format_1(run).map_err(|error| self.damaged(error))?;
-        let rows = self.rows::<OutcomeColumns>(run)?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        let status = Status::named(&row.status).ok_or("unknown status").at(&self.table::<RunRow>(run).path)?;
-        let outcome = Outcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until };
-        let may_go_on =
-            run.case.settings.simulation.allow_unresolved && outcome.snapshots < run.case.scale_factors.len();
-        Ok((status != Status::Partial && !may_go_on).then_some(outcome))
+        let Some(outcome) = self.recorded_outcome(run)? else { return Ok(None) };
+        let may_go_on = run.case.settings.simulation.allow_unresolved && outcome.snapshots < run.case.times.len();
+        Ok((outcome.status != Status::Partial && !may_go_on).then_some(outcome))
     }
 
-    /// As [`Self::finished`], but a run that `verify` found damaged is not finished.
-    pub fn settled(&self, run: &Run) -> Result<Option<Outcome>> {
-        if self.damage_note(run).exists() { Ok(None) } else { self.finished(run) }
+    /// As [`Self::outcome`], but a run that `verify` found damaged is not finished.
+    pub(crate) fn outcome_if_undamaged(&self, run: &Run) -> Result<Option<RunOutcome>> {
+        if self.damage_note(run).exists() { Ok(None) } else { self.outcome(run) }
     }
 
-    pub fn survey(&self, runs: &[Run]) -> Result<Vec<Option<Outcome>>> {
-        runs.par_iter().map(|run| self.settled(run)).collect()
+    pub(crate) fn outcomes(&self, runs: &[Run]) -> Result<Vec<Option<RunOutcome>>> {
+        runs.par_iter().map(|run| self.outcome_if_undamaged(run)).collect()
     }
 
     fn damaged(&self, error: Error) -> Error {
-        let folder = self.path.display();
+        let folder = &self.root;
         error.with_fix(format!(
             "`psistream verify {folder}` finds the damage, and the dataset's `run` command then remakes it"
         ))
     }
 
-    fn damage_note(&self, run: &Run) -> PathBuf {
-        self.path.join("damaged").join(format!("{}.json", run.id))
+    fn damage_note(&self, run: &Run) -> Location {
+        self.root.join("damaged").join(format!("{}.json", run.id))
     }
 }

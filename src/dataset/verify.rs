@@ -1,17 +1,20 @@
 //! Checks every committed byte, and notes what `run` should remake.
 
 use itertools::Itertools;
-use rayon::prelude::*;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Dataset, Manifest, Run};
+use super::Dataset;
+use super::claims::Claimed;
+use super::manifest::Manifest;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
-use crate::durable;
 use crate::error::{At, Error, Result};
+use crate::memory;
+use crate::simulation::Run;
 
 /// What must be remade of one run.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Damage {
+pub(crate) struct Damage {
     /// Without its rows nothing of a run can be trusted, so it is made again.
     pub catalog: bool,
     pub metadata: bool,
@@ -19,62 +22,62 @@ pub(super) struct Damage {
 }
 
 impl Damage {
-    pub(super) fn note(&self, dataset: &Dataset, run: &Run) -> Result<()> {
-        durable::write(&dataset.damage_note(run), serde_json::json!(self).to_string().as_bytes())
+    pub(crate) fn note(&self, dataset: &Dataset, run: &Run) -> Result<()> {
+        dataset.damage_note(run).write(serde_json::json!(self).to_string().as_bytes())
     }
 
-    pub(super) fn noted(dataset: &Dataset, run: &Run) -> Result<Self> {
+    pub(crate) fn noted(dataset: &Dataset, run: &Run) -> Result<Self> {
         let path = dataset.damage_note(run);
-        durable::read(&path)?.map_or(Ok(Self::default()), |bytes| serde_json::from_slice(&bytes).at(&path))
+        path.read()?.map_or(Ok(Self::default()), |bytes| serde_json::from_slice(&bytes).at(&path))
     }
 }
 
-#[derive(Default)]
-pub struct Verdict {
+/// What checking an output folder found.
+#[derive(Debug, Default)]
+pub struct Verification {
+    /// How many runs the folder lists.
     pub runs: usize,
+    /// How many snapshots passed their checksums.
     pub sound_snapshots: usize,
-    /// Runs that are not finished, which is no damage.
+    /// The ids of the runs that are not finished, which is no damage.
     pub unfinished: Vec<String>,
     /// A line for each thing that is damaged or missing.
     pub findings: Vec<String>,
 }
 
-pub fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verdict> {
+pub(crate) fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verification> {
     let runs = manifest.runs();
-    let mut verdict = Verdict { runs: runs.len(), ..Verdict::default() };
-    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_source(entry).err());
-    verdict.findings.extend(sources.map(|error| error.to_string()).unique());
+    let mut verification = Verification { runs: runs.len(), ..Verification::default() };
+    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_inputs(entry).err());
+    verification.findings.extend(sources.map(|error| error.to_string()).unique());
     // Reading is threaded within a snapshot, so only small ones are worth taking side by side.
-    let largest = runs.iter().map(|run| run.case.frame_bytes()).max().unwrap_or(1);
-    for group in runs.chunks(((64 << 20) / largest).max(1)) {
-        for part in group.par_iter().map(|run| verify_run(dataset, run)).collect::<Vec<_>>() {
-            verdict.sound_snapshots += part.sound_snapshots;
-            verdict.unfinished.extend(part.unfinished);
-            verdict.findings.extend(part.findings);
-        }
+    let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(1);
+    for part in memory::map_few_at_once(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
+        verification.sound_snapshots += part.sound_snapshots;
+        verification.unfinished.extend(part.unfinished);
+        verification.findings.extend(part.findings);
     }
-    Ok(verdict)
+    Ok(verification)
 }
 
-fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
-    let mut verdict = Verdict::default();
+fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
+    let mut verification = Verification::default();
     let mut damage = Damage::default();
     let group = dataset.group(run);
-    let mut found = |what: &str, error: Error| verdict.findings.push(format!("{}, {what}: {error}", run.id));
+    let mut found = |what: &str, error: Error| verification.findings.push(format!("{}, {what}: {error}", run.id));
     let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
         found("catalog", error);
         damage.catalog = true;
         (true, Vec::new())
     });
-    if group.storage.keep_snapshots && !rows.is_empty() {
-        if let Err(error) = group.check_skeleton(&run.case.scale_factors, run.expected_attributes(&group.attributes()))
-        {
+    if group.settings.keep_snapshots && !rows.is_empty() {
+        if let Err(error) = group.check_metadata(run.expected_attributes(&group.attributes())) {
             found("metadata", error);
             damage.metadata = true;
         }
         for (index, row) in rows.iter().enumerate() {
             match group.read(index, row.checksum.as_deref().unwrap_or_default()) {
-                Ok(_) => verdict.sound_snapshots += 1,
+                Ok(_) => verification.sound_snapshots += 1,
                 Err(error) => {
                     found(&format!("snapshot {index}"), error);
                     damage.snapshots.push(index);
@@ -83,18 +86,18 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verdict {
         }
     }
     if !is_finished {
-        verdict.unfinished.push(run.id.clone());
+        verification.unfinished.push(run.id.clone());
     }
     let note = dataset.damage_note(run);
     let noted = match damage == Damage::default() {
-        true if note.exists() && !Claim::is_held(dataset, &run.id) => durable::remove(&note),
+        true if note.exists() && !dataset.is_claimed(Claimed::Run(&run.id)) => note.remove(),
         true => Ok(()),
         false => damage.note(dataset, run),
     };
     if let Err(error) = noted {
         tracing::warn!("`run` will not learn of this: {error}");
     }
-    verdict
+    verification
 }
 
 /// Whether the run is finished, and its snapshots. The tables are read in the reverse of the order
@@ -108,18 +111,18 @@ fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRo
     let shells =
         spectra.read::<SpectrumRow>()?.into_iter().filter(|row| row.run_id == run.id).counts_by(|row| row.snapshot);
     if summary.as_ref().is_some_and(|summary| summary.run_id != run.id) {
-        return Err("it is another run's").at(&dataset.table::<RunRow>(run).path);
+        return Err("it is another run's").at(&dataset.table::<RunRow>(run).location);
     }
     let in_place = |(index, row): (usize, &SnapshotRow)| {
-        row.run_id == run.id && row.snapshot == index as i64 && run.case.scale_factors.get(index) == Some(&row.a)
+        row.run_id == run.id && row.snapshot == index as i64 && run.case.times.get(index) == Some(&row.a)
     };
     if summary.as_ref().is_some_and(|summary| summary.snapshots > rows.len() as i64)
         || !rows.iter().enumerate().all(in_place)
     {
-        return Err("rows are missing or out of place").at(&snapshots.path);
+        return Err("rows are missing or out of place").at(&snapshots.location);
     }
     if rows.iter().any(|row| shells.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
-        return Err("rows are missing").at(&spectra.path);
+        return Err("rows are missing").at(&spectra.location);
     }
     Ok((summary.is_some_and(|summary| summary.status != Status::Partial.name()), rows))
 }

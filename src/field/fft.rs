@@ -7,9 +7,12 @@ use std::sync::Mutex;
 
 use rayon::prelude::*;
 
+use super::modes::Modes;
 use super::plane::PlaneFft;
+use super::real::Real;
+use super::totals::PassTotals;
 use super::transpose::{Strided, prefetch, transpose_strided};
-use super::{Complex, Direction, Modes, Real};
+use super::{Complex, Direction};
 
 /// Columns that are gathered together.
 const BLOCK: usize = 32;
@@ -18,36 +21,9 @@ const GROUP: usize = 8;
 /// Up to this side, a pass is over before a second thread wakes.
 const SERIAL_SIDE: usize = 24;
 
-/// What a pass adds up. Parts are combined in order, so the thread count changes no bit.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub sums: [f64; 3],
-    pub max: f64,
-}
-
-impl Tally {
-    pub fn of_max(max: f64) -> Self {
-        Self { max, ..Self::default() }
-    }
-
-    pub fn of_sums(sums: [f64; 3]) -> Self {
-        Self { sums, max: 0.0 }
-    }
-
-    pub(super) fn and(self, other: &Self) -> Self {
-        Self { sums: [0, 1, 2].map(|i| self.sums[i] + other.sums[i]), max: self.max.max(other.max) }
-    }
-}
-
-impl From<()> for Tally {
-    fn from((): ()) -> Self {
-        Self::default()
-    }
-}
-
 /// Which transforms a column pass makes around its visit.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sweep {
+pub(crate) enum ColumnTransform {
     Forward,
     Inverse,
     ThereAndBack,
@@ -63,11 +39,11 @@ struct Worker<T> {
     buffer: Vec<Complex<T>>,
 }
 
-pub struct Fft3<T> {
-    n: usize,
+pub(crate) struct Fft3<T> {
+    side: usize,
     /// By thread, made when that thread first takes part.
     workers: Vec<Mutex<Option<Worker<T>>>>,
-    tallies: Vec<Tally>,
+    pass_totals: Vec<PassTotals>,
 }
 
 /// The planes of a column pass, shared between its threads.
@@ -83,12 +59,12 @@ impl<T> Shared<T> {
 }
 
 impl<T: Real> Fft3<T> {
-    pub fn new(n: usize) -> Self {
-        assert!(n >= 2 && n.is_multiple_of(2), "the side must be even");
+    pub(crate) fn new(side: usize) -> Self {
+        assert!(side >= 2 && side.is_multiple_of(2), "the side must be even");
         Self {
-            n,
+            side,
             workers: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
-            tallies: vec![Tally::default(); n.max((n * n).div_ceil(BLOCK))],
+            pass_totals: vec![PassTotals::default(); side.max((side * side).div_ceil(BLOCK))],
         }
     }
 
@@ -96,31 +72,31 @@ impl<T: Real> Fft3<T> {
     fn share<I: IndexedParallelIterator>(
         &mut self,
         items: I,
-        work: impl Fn(&mut Worker<T>, I::Item) -> Tally + Sync,
-    ) -> Tally {
-        let n = self.n;
+        work: impl Fn(&mut Worker<T>, I::Item) -> PassTotals + Sync,
+    ) -> PassTotals {
+        let side = self.side;
         let workers = &self.workers;
-        let tallies = &mut self.tallies[..items.len()];
-        let least = if n <= SERIAL_SIDE { usize::MAX } else { 1 };
-        items.zip(&mut *tallies).with_min_len(least).for_each(|(item, tally)| {
+        let pass_totals = &mut self.pass_totals[..items.len()];
+        let least = if side <= SERIAL_SIDE { usize::MAX } else { 1 };
+        items.zip(&mut *pass_totals).with_min_len(least).for_each(|(item, totals)| {
             let slot = &workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
             let mut slot = slot.lock().expect("a panic ends the pass");
             let worker = slot.get_or_insert_with(|| Worker {
-                fft: PlaneFft::new(n),
-                buffer: bytemuck::zeroed_vec(n * BLOCK.max(n / 2)),
+                fft: PlaneFft::new(side),
+                buffer: bytemuck::zeroed_vec(side * BLOCK.max(side / 2)),
             });
-            *tally = work(worker, item);
+            *totals = work(worker, item);
         });
-        tallies.iter().fold(Tally::default(), Tally::and)
+        pass_totals.iter().fold(PassTotals::default(), PassTotals::and)
     }
 
     /// Calls `visit` on each of `planes`, with a plane transform and `n²` reals of scratch space.
-    pub fn planes<I: IndexedParallelIterator, R: Into<Tally>>(
+    pub(crate) fn planes<I: IndexedParallelIterator, R: Into<PassTotals>>(
         &mut self,
         planes: I,
         visit: impl Fn(&mut PlaneFft<T>, &mut [T], I::Item) -> R + Sync,
-    ) -> Tally {
-        let len = self.n * self.n / 2;
+    ) -> PassTotals {
+        let len = self.side * self.side / 2;
         self.share(planes, |Worker { fft, buffer }, plane| {
             visit(fft, bytemuck::cast_slice_mut(&mut buffer[..len]), plane).into()
         })
@@ -128,51 +104,51 @@ impl<T: Real> Fft3<T> {
 
     /// Transforms along `x`. While a block of lines is in Fourier space, `visit` gets it with the
     /// index `kz·n + ky` of its first line.
-    pub fn columns<R: Into<Tally>>(
+    pub(crate) fn columns<R: Into<PassTotals>>(
         &mut self,
         modes: &mut Modes<T>,
-        sweep: Sweep,
+        transform: ColumnTransform,
         visit: impl Fn(usize, &mut [Complex<T>]) -> R + Sync,
-    ) -> Tally {
-        let n = self.n;
+    ) -> PassTotals {
+        let side = self.side;
         let columns = modes.plane_len();
-        assert_eq!(modes.side(), n);
+        assert_eq!(modes.side(), side);
         let shared = Shared(modes.strided());
         self.share((0..columns).into_par_iter().step_by(BLOCK), |Worker { fft, buffer }, first| {
             let width = BLOCK.min(columns - first);
             let block = shared.columns_from(first);
-            let lines = &mut buffer[..width * n];
-            let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: n };
+            let lines = &mut buffer[..width * side];
+            let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: side };
             // SAFETY: `modes` has `n` planes with these `width` columns, which are ours alone.
-            unsafe { transpose_strided(block, gathered(lines), n, width) };
-            let mut tally = Tally::default();
-            let mut ahead = 0..n;
-            for (first_line, lines) in (first..).step_by(GROUP).zip(lines.chunks_mut(GROUP * n)) {
+            unsafe { transpose_strided(block, gathered(lines), side, width) };
+            let mut totals = PassTotals::default();
+            let mut ahead = 0..side;
+            for (first_line, lines) in (first..).step_by(GROUP).zip(lines.chunks_mut(GROUP * side)) {
                 // The next block's rows are too far apart for the hardware to foresee.
-                for x in ahead.by_ref().take(n.div_ceil(BLOCK / GROUP)) {
+                for x in ahead.by_ref().take(side.div_ceil(BLOCK / GROUP)) {
                     prefetch(block.at(x, BLOCK), BLOCK);
                 }
-                if sweep == Sweep::Increment {
-                    tally = tally.and(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
+                if transform == ColumnTransform::Increment {
+                    totals = totals.and(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
                     continue;
                 }
-                if sweep != Sweep::Inverse {
+                if transform != ColumnTransform::Inverse {
                     fft.lines(lines, Direction::Forward);
                 }
-                tally = tally.and(&visit(first_line, lines).into());
-                if sweep != Sweep::Forward {
+                totals = totals.and(&visit(first_line, lines).into());
+                if transform != ColumnTransform::Forward {
                     fft.lines(lines, Direction::Inverse);
                 }
             }
             // SAFETY: as above.
-            unsafe { transpose_strided(gathered(lines), block, width, n) };
-            tally
+            unsafe { transpose_strided(gathered(lines), block, width, side) };
+            totals
         })
     }
 
-    pub fn forward(&mut self, field: &[Complex<T>]) -> Modes<T> {
-        let mut modes = Modes::complex(self.n);
-        let planes = field.par_chunks_exact(self.n * self.n).zip(modes.planes_mut());
+    pub(crate) fn forward(&mut self, field: &[Complex<T>]) -> Modes<T> {
+        let mut modes = Modes::complex(self.side);
+        let planes = field.par_chunks_exact(self.side * self.side).zip(modes.planes_mut());
         self.planes(planes, |fft, _, (field, plane)| {
             plane.copy_from_slice(field);
             fft.transform(plane, Direction::Forward);
@@ -182,14 +158,14 @@ impl<T: Real> Fft3<T> {
     }
 
     /// For a complex field that lies in the planes of `field`.
-    pub fn forward_in_place(&mut self, field: &mut Modes<T>) {
+    pub(crate) fn forward_in_place(&mut self, field: &mut Modes<T>) {
         self.planes(field.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Forward));
         self.finish_forward(field);
     }
 
-    pub fn forward_real(&mut self, field: &[T]) -> Modes<T> {
-        let mut modes = Modes::real(self.n);
-        let planes = field.par_chunks_exact(self.n * self.n).zip(modes.planes_mut());
+    pub(crate) fn forward_real(&mut self, field: &[T]) -> Modes<T> {
+        let mut modes = Modes::real(self.side);
+        let planes = field.par_chunks_exact(self.side * self.side).zip(modes.planes_mut());
         self.planes(planes, |fft, real, (field, plane)| {
             real.copy_from_slice(field);
             fft.forward_real(real, plane);
@@ -199,24 +175,24 @@ impl<T: Real> Fft3<T> {
     }
 
     fn finish_forward(&mut self, modes: &mut Modes<T>) {
-        let scale = T::of((self.n as f64).powi(-3));
-        self.columns(modes, Sweep::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
+        let scale = T::of((self.side as f64).powi(-3));
+        self.columns(modes, ColumnTransform::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
     }
 
-    pub fn inverse(&mut self, mut modes: Modes<T>) -> Vec<Complex<T>> {
+    pub(crate) fn inverse(&mut self, mut modes: Modes<T>) -> Vec<Complex<T>> {
         self.inverse_in_place(&mut modes);
         modes.into_contiguous()
     }
 
-    pub fn inverse_in_place(&mut self, modes: &mut Modes<T>) {
-        self.columns(modes, Sweep::Inverse, |_, _| ());
+    pub(crate) fn inverse_in_place(&mut self, modes: &mut Modes<T>) {
+        self.columns(modes, ColumnTransform::Inverse, |_, _| ());
         self.planes(modes.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Inverse));
     }
 
-    pub fn inverse_real(&mut self, mut modes: Modes<T>) -> Vec<T> {
-        self.columns(&mut modes, Sweep::Inverse, |_, _| ());
-        let mut field = bytemuck::zeroed_vec(self.n.pow(3));
-        let planes = modes.planes().zip(field.par_chunks_exact_mut(self.n * self.n));
+    pub(crate) fn inverse_real(&mut self, mut modes: Modes<T>) -> Vec<T> {
+        self.columns(&mut modes, ColumnTransform::Inverse, |_, _| ());
+        let mut field = bytemuck::zeroed_vec(self.side.pow(3));
+        let planes = modes.planes().zip(field.par_chunks_exact_mut(self.side * self.side));
         self.planes(planes, |fft, _, (plane, field)| fft.inverse_real(plane, field));
         field
     }
@@ -225,30 +201,31 @@ impl<T: Real> Fft3<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::field::grid::Grid;
+    use crate::field::real::widen;
     use crate::field::testing::{distance, noise};
-    use crate::field::{Grid, widen};
 
-    fn plain_sum<T: Real>(field: &[Complex<T>], n: usize, mode: [i64; 3]) -> Complex<f64> {
+    fn plain_sum<T: Real>(field: &[Complex<T>], side: usize, mode: [i64; 3]) -> Complex<f64> {
         let term = |(cell, &z): (usize, &Complex<T>)| {
-            let node = Grid::new(n, 1.0).node(cell);
+            let node = Grid::new(side, 1.0).node(cell);
             let turns: i64 = (0..3).map(|axis| mode[axis] * node[axis] as i64).sum();
-            widen(z) * Complex::cis(-std::f64::consts::TAU * turns.rem_euclid(n as i64) as f64 / n as f64)
+            widen(z) * Complex::cis(-std::f64::consts::TAU * turns.rem_euclid(side as i64) as f64 / side as f64)
         };
         field.iter().enumerate().map(term).sum::<Complex<f64>>() / field.len() as f64
     }
 
-    fn matches_the_plain_sum<T: Real>(n: usize) {
-        let mut fft = Fft3::<T>::new(n);
+    fn matches_the_plain_sum<T: Real>(side: usize) {
+        let mut fft = Fft3::<T>::new(side);
         let tolerance = 30.0 * T::EPSILON;
-        let field = noise::<T>(n.pow(3), n as u64);
+        let field = noise::<T>(side.pow(3), side as u64);
         let real: Vec<T> = field.iter().map(|z| z.re).collect();
         let as_complex = |real: &[T]| real.iter().map(Complex::from).collect::<Vec<_>>();
         let full = fft.forward(&field);
         let half = fft.forward_real(&real);
         for (modes, field) in [(&full, &field), (&half, &as_complex(&real))] {
             modes.clone().update(|mode, z| {
-                if n <= 10 || (mode[0] * 37 + mode[1] * 11 + mode[2] * 101) % 397 == 0 {
-                    assert!((widen(z) - plain_sum(field, n, mode)).norm() < tolerance, "{n}: {mode:?}");
+                if side <= 10 || (mode[0] * 37 + mode[1] * 11 + mode[2] * 101) % 397 == 0 {
+                    assert!((widen(z) - plain_sum(field, side, mode)).norm() < tolerance, "{side}: {mode:?}");
                 }
                 z
             });
@@ -259,9 +236,9 @@ mod tests {
 
     #[test]
     fn transforms_match_the_plain_sum_on_awkward_sides() {
-        for n in [2, 4, 6, 8, 10, 14, 18, 28, 30, 32] {
-            matches_the_plain_sum::<f32>(n);
-            matches_the_plain_sum::<f64>(n);
+        for side in [2, 4, 6, 8, 10, 14, 18, 28, 30, 32] {
+            matches_the_plain_sum::<f32>(side);
+            matches_the_plain_sum::<f64>(side);
         }
     }
 }

@@ -2,86 +2,86 @@
 
 use std::f64::consts::TAU;
 
-/// `n³` nodes in a cube of side `box_size`, in comoving Mpc/h.
+/// `side³` nodes in a cube of side `box_size`, in comoving Mpc/h.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Grid {
-    pub n: usize,
+pub(crate) struct Grid {
+    pub side: usize,
     pub box_size: f64,
 }
 
 impl Grid {
-    pub fn new(n: usize, box_size: f64) -> Self {
-        Self { n, box_size }
+    pub(crate) fn new(side: usize, box_size: f64) -> Self {
+        Self { side, box_size }
     }
 
     /// The same box with another number of nodes.
-    pub fn with_side(self, n: usize) -> Self {
-        Self { n, ..self }
+    pub(crate) fn with_side(self, side: usize) -> Self {
+        Self { side, ..self }
     }
 
-    pub fn cells(self) -> usize {
-        self.n.pow(3)
+    pub(crate) fn cells(self) -> usize {
+        self.side.pow(3)
     }
 
     /// How many such fields to work on at once: one for each thread, until one can keep several busy.
-    pub fn side_by_side(self) -> usize {
+    pub(crate) fn concurrency(self) -> usize {
         let threads = rayon::current_num_threads();
         (threads * 128usize.pow(3) / self.cells().max(1)).clamp(1, threads)
     }
 
-    pub fn spacing(self) -> f64 {
-        self.box_size / self.n as f64
+    pub(crate) fn spacing(self) -> f64 {
+        self.box_size / self.side as f64
     }
 
     /// The wavenumber of the longest mode, in h/Mpc.
-    pub fn fundamental(self) -> f64 {
+    pub(crate) fn fundamental(self) -> f64 {
         TAU / self.box_size
     }
 
-    pub fn nyquist(self) -> f64 {
-        self.fundamental() * (self.n / 2) as f64
+    pub(crate) fn nyquist(self) -> f64 {
+        self.fundamental() * (self.side / 2) as f64
     }
 
-    pub fn node(self, cell: usize) -> [usize; 3] {
-        let row = cell / self.n;
-        [row / self.n, row % self.n, cell % self.n]
+    pub(crate) fn node(self, cell: usize) -> [usize; 3] {
+        let row = cell / self.side;
+        [row / self.side, row % self.side, cell % self.side]
     }
 
-    pub fn cell(self, [x, y, z]: [usize; 3]) -> usize {
-        (x * self.n + y) * self.n + z
+    pub(crate) fn cell(self, [x, y, z]: [usize; 3]) -> usize {
+        (x * self.side + y) * self.side + z
     }
 
     /// The next cell along `axis`, wrapping at the edge of the box.
-    pub fn neighbour(self, cell: usize, axis: usize) -> usize {
+    pub(crate) fn neighbour(self, cell: usize, axis: usize) -> usize {
         let mut node = self.node(cell);
-        node[axis] = (node[axis] + 1) % self.n;
+        node[axis] = (node[axis] + 1) % self.side;
         self.cell(node)
     }
 
-    /// Whether `n` is even, with no prime factor above 7.
-    pub fn is_valid_side(n: usize) -> bool {
+    /// Whether `side` is even, with no prime factor above 7.
+    pub(crate) fn is_valid_side(side: usize) -> bool {
         let divide_out = |mut rest: usize, prime: usize| {
             while rest.is_multiple_of(prime) {
                 rest /= prime;
             }
             rest
         };
-        n > 0 && n.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(n, divide_out) == 1
+        side > 0 && side.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(side, divide_out) == 1
     }
 
-    /// The least valid side that is at least `n`.
-    pub fn next_valid_side(n: usize) -> usize {
-        let valid = (n..).find(|&n| Self::is_valid_side(n));
+    /// The least valid side that is at least `side`.
+    pub(crate) fn next_valid_side(side: usize) -> usize {
+        let valid = (side..).find(|&side| Self::is_valid_side(side));
         valid.expect("a power of two follows")
     }
 }
 
-/// The integer wavenumber at `index` of a transform of length `n`. Nyquist counts as negative.
-pub fn signed(index: usize, n: usize) -> i64 {
-    index as i64 - if 2 * index < n { 0 } else { n as i64 }
+/// The integer wavenumber at `index` of a transform of length `side`. Nyquist counts as negative.
+pub(crate) fn signed(index: usize, side: usize) -> i64 {
+    index as i64 - if 2 * index < side { 0 } else { side as i64 }
 }
 
-/// Whether an integer wavenumber lies beyond 3/4 of Nyquist on a grid of side `n`.
-pub fn is_edge(mode: i64, n: usize) -> bool {
-    8 * mode.unsigned_abs() as usize > 3 * n
+/// Whether an integer wavenumber lies beyond 3/4 of Nyquist on a grid of this `side`.
+pub(crate) fn is_edge(mode: i64, side: usize) -> bool {
+    8 * mode.unsigned_abs() as usize > 3 * side
 }

@@ -9,9 +9,11 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use itertools::izip;
 use rustfft::{Fft, FftPlanner};
 
+use super::real::{Real, complex};
 use super::simd::*;
+use super::totals::PassTotals;
 use super::transpose::{prefetch, transpose};
-use super::{Complex, Direction, Real, Tally, complex};
+use super::{Complex, Direction};
 
 /// Rows that are transformed and then transposed while they are still in the L1 cache.
 const BAND: usize = 8;
@@ -19,7 +21,7 @@ const BAND: usize = 8;
 const AHEAD: usize = 1024;
 
 /// One thread's plans and scratch space.
-pub struct PlaneFft<T> {
+pub(crate) struct PlaneFft<T> {
     n: usize,
     /// Forward and inverse, of length `n`.
     full: [Arc<dyn Fft<T>>; 2],
@@ -62,48 +64,52 @@ impl<T: Real> PlaneFft<T> {
     }
 
     /// F⁻¹[filter(F lines)], for at most [`BAND`] lines.
-    fn increment(&mut self, lines: &[Complex<T>], filter: impl FnOnce(&mut [Complex<T>]) -> Tally) -> Tally {
+    fn increment(&mut self, lines: &[Complex<T>], filter: impl FnOnce(&mut [Complex<T>]) -> PassTotals) -> PassTotals {
         let [modes, change] = self.increment.each_mut().map(|buffer| &mut buffer[..lines.len()]);
         self.full[0].process_immutable_with_scratch(lines, modes, &mut self.scratch);
-        let tally = filter(modes);
+        let totals = filter(modes);
         self.full[1].process_outofplace_with_scratch(modes, change, &mut self.scratch);
-        tally
+        totals
     }
 
     /// Adds F⁻¹[filter(F lines)] to a few consecutive lines.
     pub(super) fn add_filtered_lines(
         &mut self,
         lines: &mut [Complex<T>],
-        filter: impl FnOnce(&mut [Complex<T>]) -> Tally,
-    ) -> Tally {
-        let tally = self.increment(lines, filter);
+        filter: impl FnOnce(&mut [Complex<T>]) -> PassTotals,
+    ) -> PassTotals {
+        let totals = self.increment(lines, filter);
         add(lines, None, &self.increment[1]);
-        tally
+        totals
     }
 
     /// Adds F⁻¹[filter(F lines)] along one axis, and then along the other. The plane ends transposed.
-    pub fn add_filtered(&mut self, plane: &mut [Complex<T>], filter: impl Fn(&mut [Complex<T>]) -> Tally) -> Tally {
+    pub(crate) fn add_filtered(
+        &mut self,
+        plane: &mut [Complex<T>],
+        filter: impl Fn(&mut [Complex<T>]) -> PassTotals,
+    ) -> PassTotals {
         let n = self.n;
         let mut turned = std::mem::take(&mut self.turned);
-        let mut tally = Tally::default();
+        let mut totals = PassTotals::default();
         for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
-            tally = tally.and(&self.add_filtered_lines(band, &filter));
+            totals = totals.and(&self.add_filtered_lines(band, &filter));
             transpose(band, n, &mut turned[BAND * index..], n);
         }
         for (band, lines) in plane.chunks_mut(BAND * n).zip(turned.chunks(BAND * n)) {
-            tally = tally.and(&self.increment(lines, &filter));
+            totals = totals.and(&self.increment(lines, &filter));
             add(band, Some(lines), &self.increment[1]);
         }
         self.turned = turned;
-        tally
+        totals
     }
 
-    pub fn transpose(&mut self, plane: &mut [Complex<T>]) {
+    pub(crate) fn transpose(&mut self, plane: &mut [Complex<T>]) {
         transpose(plane, self.n, &mut self.turned, self.n);
         plane.copy_from_slice(&self.turned);
     }
 
-    pub fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
+    pub(crate) fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
         let n = self.n;
         let fft = &self.full[direction as usize];
         for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
@@ -117,7 +123,7 @@ impl<T: Real> PlaneFft<T> {
     }
 
     /// From `n × n` reals, which it spoils, to the `(n/2 + 1) × n` modes with `kz ≥ 0`.
-    pub fn forward_real(&mut self, real: &mut [T], modes: &mut [Complex<T>]) {
+    pub(crate) fn forward_real(&mut self, real: &mut [T], modes: &mut [Complex<T>]) {
         let n = self.n;
         let half = self.n / 2;
         let turned = &mut self.turned[..(half + 1) * n];
@@ -130,7 +136,7 @@ impl<T: Real> PlaneFft<T> {
         self.full[0].process_outofplace_with_scratch(turned, modes, &mut self.scratch);
     }
 
-    pub fn inverse_real(&mut self, modes: &[Complex<T>], real: &mut [T]) {
+    pub(crate) fn inverse_real(&mut self, modes: &[Complex<T>], real: &mut [T]) {
         let n = self.n;
         let half = self.n / 2;
         let turned = &mut self.turned[..(half + 1) * n];

@@ -4,9 +4,25 @@ use num_complex::Complex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Evaluates `$body` with `$T` as the number type of a [`Precision`] that is known only at run time.
+macro_rules! with_precision {
+    ($precision:expr, $T:ident => $body:expr) => {
+        match $precision {
+            $crate::field::Precision::F32 => {
+                type $T = f32;
+                $body
+            }
+            $crate::field::Precision::F64 => {
+                type $T = f64;
+                $body
+            }
+        }
+    };
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Precision {
+pub(crate) enum Precision {
     #[default]
     F32,
     F64,
@@ -14,7 +30,7 @@ pub enum Precision {
 
 impl Precision {
     /// The size of one real number.
-    pub fn bytes(self) -> usize {
+    pub(crate) fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
             Self::F64 => 8,
@@ -22,7 +38,7 @@ impl Precision {
     }
 
     /// The stored bits of the mantissa.
-    pub fn mantissa(self) -> u32 {
+    pub(crate) fn mantissa(self) -> u32 {
         match self {
             Self::F32 => f32::MANTISSA_DIGITS - 1,
             Self::F64 => f64::MANTISSA_DIGITS - 1,
@@ -31,9 +47,13 @@ impl Precision {
 }
 
 /// `f32` or `f64`.
-pub trait Real: rustfft::FftNum + num_traits::NumAssign + fearless_simd::SimdFloatElement + bytemuck::Pod {
+pub(crate) trait Real:
+    rustfft::FftNum + num_traits::NumAssign + fearless_simd::SimdFloatElement + bytemuck::Pod
+{
     const PRECISION: Precision;
     const EPSILON: f64;
+    /// Numbers below this lose digits.
+    const MIN_POSITIVE: f64;
     fn of(value: f64) -> Self;
     fn wide(self) -> f64;
 }
@@ -41,6 +61,7 @@ pub trait Real: rustfft::FftNum + num_traits::NumAssign + fearless_simd::SimdFlo
 impl Real for f32 {
     const PRECISION: Precision = Precision::F32;
     const EPSILON: f64 = f32::EPSILON as f64;
+    const MIN_POSITIVE: f64 = f32::MIN_POSITIVE as f64;
     fn of(value: f64) -> Self {
         value as f32
     }
@@ -52,6 +73,7 @@ impl Real for f32 {
 impl Real for f64 {
     const PRECISION: Precision = Precision::F64;
     const EPSILON: f64 = f64::EPSILON;
+    const MIN_POSITIVE: f64 = f64::MIN_POSITIVE;
     fn of(value: f64) -> Self {
         value
     }
@@ -60,10 +82,10 @@ impl Real for f64 {
     }
 }
 
-pub fn complex<T: Real>(z: Complex<f64>) -> Complex<T> {
+pub(crate) fn complex<T: Real>(z: Complex<f64>) -> Complex<T> {
     Complex::new(T::of(z.re), T::of(z.im))
 }
 
-pub fn widen<T: Real>(z: Complex<T>) -> Complex<f64> {
+pub(crate) fn widen<T: Real>(z: Complex<T>) -> Complex<f64> {
     Complex::new(z.re.wide(), z.im.wide())
 }

@@ -3,17 +3,18 @@
 
 use std::f64::consts::PI;
 
-pub use fearless_simd::prelude::*;
-pub use fearless_simd::{Level, dispatch};
+pub(crate) use fearless_simd::prelude::*;
+pub(crate) use fearless_simd::{Level, dispatch};
 
-use super::{Complex, Real};
+use super::Complex;
+use super::real::Real;
 
 /// The widest vector of `T` that the instruction set `S` has.
-pub type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
+pub(crate) type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 
 /// One vector's worth of positions in a slice, or fewer at its end.
 #[derive(Clone, Copy)]
-pub struct Lanes<S> {
+pub(crate) struct Lanes<S> {
     simd: S,
     start: usize,
     len: usize,
@@ -22,7 +23,7 @@ pub struct Lanes<S> {
 impl<S: Simd> Lanes<S> {
     /// Lanes past the end of the slice read as zero.
     #[inline(always)]
-    pub fn load<T: Real>(self, from: &[T]) -> Vector<T, S> {
+    pub(crate) fn load<T: Real>(self, from: &[T]) -> Vector<T, S> {
         let mut vector = Vector::<T, S>::splat(self.simd, T::zero());
         vector.as_mut_slice()[..self.len].copy_from_slice(&from[self.start..][..self.len]);
         vector
@@ -37,19 +38,19 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub fn store<T: Real>(self, vector: Vector<T, S>, to: &mut [T]) {
+    pub(crate) fn store<T: Real>(self, vector: Vector<T, S>, to: &mut [T]) {
         to[self.start..][..self.len].copy_from_slice(&vector.as_slice()[..self.len]);
     }
 
     /// The real and the imaginary parts of the complex numbers at these positions.
     #[inline(always)]
-    pub fn load_parts<T: Real>(self, from: &[Complex<T>]) -> (Vector<T, S>, Vector<T, S>) {
+    pub(crate) fn load_parts<T: Real>(self, from: &[Complex<T>]) -> (Vector<T, S>, Vector<T, S>) {
         let ((low, high), from) = (self.halves::<T>(), bytemuck::cast_slice::<_, T>(from));
         low.load(from).deinterleave(high.load(from))
     }
 
     #[inline(always)]
-    pub fn store_parts<T: Real>(self, re: Vector<T, S>, im: Vector<T, S>, to: &mut [Complex<T>]) {
+    pub(crate) fn store_parts<T: Real>(self, re: Vector<T, S>, im: Vector<T, S>, to: &mut [Complex<T>]) {
         let ((low, high), to) = (self.halves::<T>(), bytemuck::cast_slice_mut::<_, T>(to));
         let (first, second) = re.interleave(im);
         low.store(first, to);
@@ -67,7 +68,7 @@ impl<S: Simd> Lanes<S> {
 
 /// Covers `0..len` with vectors of `T`.
 #[inline(always)]
-pub fn for_lanes<T: Real, S: Simd>(simd: S, len: usize, mut body: impl FnMut(Lanes<S>)) {
+pub(crate) fn for_lanes<T: Real, S: Simd>(simd: S, len: usize, mut body: impl FnMut(Lanes<S>)) {
     let width = Vector::<T, S>::LEN;
     for index in 0..len / width {
         body(Lanes { simd, start: index * width, len: width });
@@ -80,13 +81,13 @@ pub fn for_lanes<T: Real, S: Simd>(simd: S, len: usize, mut body: impl FnMut(Lan
 
 /// `(even, odd, even, odd, …)`: one complex number in every pair of lanes.
 #[inline(always)]
-pub fn pairs<T: Real, S: Simd>(simd: S, even: T, odd: T) -> Vector<T, S> {
+pub(crate) fn pairs<T: Real, S: Simd>(simd: S, even: T, odd: T) -> Vector<T, S> {
     Vector::<T, S>::splat(simd, even).zip_low(Vector::<T, S>::splat(simd, odd))
 }
 
 /// Multiplies interleaved complex numbers by factors given as `(re, re, …)` and `(−im, im, …)`.
 #[inline(always)]
-pub fn times<T: Real, S: Simd>(simd: S, z: Vector<T, S>, re: Vector<T, S>, im: Vector<T, S>) -> Vector<T, S> {
+pub(crate) fn times<T: Real, S: Simd>(simd: S, z: Vector<T, S>, re: Vector<T, S>, im: Vector<T, S>) -> Vector<T, S> {
     let partner = <Vector<T, S> as SimdBase<S>>::ByteVector::from_fn(
         simd,
         #[inline(always)]
@@ -124,12 +125,12 @@ fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>
 }
 
 /// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
-pub fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
+pub(crate) fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
     rotate_and_turn(psi, angle, strength, 0.0)
 }
 
 /// The same, with a `phase` added to every cell.
-pub fn rotate_and_turn<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
+pub(crate) fn rotate_and_turn<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
     dispatch!(Level::new(), simd => rotate_with(simd, psi, angle, strength, phase))
 }
 
@@ -155,7 +156,7 @@ fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], s
 }
 
 /// `δ = |ψ|² − 1`. Returns the largest δ.
-pub fn contrast<T: Real>(psi: &[Complex<T>], delta: &mut [T]) -> f64 {
+pub(crate) fn contrast<T: Real>(psi: &[Complex<T>], delta: &mut [T]) -> f64 {
     dispatch!(Level::new(), simd => contrast_with(simd, psi, delta))
 }
 
@@ -178,7 +179,7 @@ fn contrast_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], delta: &mut [T])
 }
 
 /// The least and the greatest of `values` and zero.
-pub fn range<T: Real>(values: &[T]) -> [f64; 2] {
+pub(crate) fn range<T: Real>(values: &[T]) -> [f64; 2] {
     dispatch!(Level::new(), simd => range_with(simd, values))
 }
 
@@ -200,7 +201,7 @@ fn range_with<T: Real, S: Simd>(simd: S, values: &[T]) -> [f64; 2] {
 }
 
 /// Σδ², Σ|ψ|²|other|² and the largest |ψ|², over some thousands of cells.
-pub fn density_sums<T: Real>(psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
+pub(crate) fn density_sums<T: Real>(psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
     dispatch!(Level::new(), simd => density_sums_with(simd, psi, other))
 }
 
@@ -230,8 +231,8 @@ fn density_sums_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], other: &[Com
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::field::real::widen;
     use crate::field::testing::{distance, noise};
-    use crate::field::widen;
 
     fn kernels_match_scalar_code<T: Real>(level: Level) {
         for len in [1, 3, 8, 21, 1000] {

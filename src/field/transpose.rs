@@ -2,19 +2,20 @@
 
 use fearless_simd::{f64x2, f64x4};
 
+use super::Complex;
+use super::real::Real;
 use super::simd::*;
-use super::{Complex, Real};
 
 /// Rows of complex numbers, `stride` apart.
 #[derive(Clone, Copy)]
-pub struct Strided<T> {
+pub(crate) struct Strided<T> {
     pub start: *mut Complex<T>,
     pub stride: usize,
 }
 
 impl<T> Strided<T> {
     #[inline(always)]
-    pub fn at(&self, row: usize, column: usize) -> *mut Complex<T> {
+    pub(crate) fn at(&self, row: usize, column: usize) -> *mut Complex<T> {
         self.start.wrapping_add(row * self.stride + column)
     }
 }
@@ -23,7 +24,7 @@ impl<T> Strided<T> {
 /// whose cores share no cache, waiting for them would take a third of a step.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn prefetch<T>(start: *const Complex<T>, len: usize) {
+pub(crate) fn prefetch<T>(start: *const Complex<T>, len: usize) {
     #[cfg(target_arch = "x86_64")]
     for offset in (0..len).step_by(64 / size_of::<Complex<T>>()) {
         // SAFETY: a prefetch never faults, and changes nothing that a program can read.
@@ -34,7 +35,7 @@ pub fn prefetch<T>(start: *const Complex<T>, len: usize) {
 }
 
 /// `to[c·to_stride + r] = from[r·columns + c]`, for every row of `from`.
-pub fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [Complex<T>], to_stride: usize) {
+pub(crate) fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [Complex<T>], to_stride: usize) {
     let rows = from.len() / columns;
     assert!((columns - 1) * to_stride + rows <= to.len());
     let from = Strided { start: from.as_ptr().cast_mut(), stride: columns };
@@ -46,7 +47,7 @@ pub fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [Complex
 /// # Safety
 /// `from` must be readable for `rows × columns`, `to` writable for `columns × rows`, and nothing
 /// else may write the first or touch the second meanwhile.
-pub unsafe fn transpose_strided<T: Real>(from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
+pub(crate) unsafe fn transpose_strided<T: Real>(from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
     // SAFETY: the caller's promise.
     dispatch!(Level::new(), simd => unsafe { tiles(simd, from, to, rows, columns) });
 }

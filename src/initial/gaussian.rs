@@ -9,27 +9,27 @@ use crate::random;
 
 /// One universe, the same on every grid.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Realization {
+pub(crate) struct Realization {
     pub seed: u64,
     /// Whether δ is replaced by −δ, as in the second run of a pair.
     pub inverted: bool,
 }
 
 /// Modes with ⟨|δ̂|²⟩ = P(k)/L³. The mean and the Nyquist planes are zero.
-pub fn draw<T: Real>(
+pub(crate) fn draw<T: Real>(
     grid: Grid,
     power: impl Fn(f64) -> f64,
     realization: Realization,
     fixed_amplitude: bool,
 ) -> Modes<T> {
-    let nyquist = grid.n as i64 / 2;
+    let nyquist = grid.side as i64 / 2;
     let sign = if realization.inverted { -1.0 } else { 1.0 };
     let rms = |square: usize| match square {
         0 => 0.0,
         _ => sign * (power(grid.fundamental() * (square as f64).sqrt()) / grid.box_size.powi(3)).sqrt(),
     };
     let rms: Vec<f64> = (0..=Modes::<T>::square([nyquist; 3])).map(rms).collect();
-    let mut modes = Modes::real(grid.n);
+    let mut modes = Modes::real(grid.side);
     modes.update(|mode, zero| {
         let rms = rms[Modes::<T>::square(mode)];
         if rms == 0.0 || mode.contains(&-nyquist) {

@@ -5,21 +5,35 @@ mod particles;
 mod spectrum;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::linear::linear_phase;
 use crate::cosmology::{Cosmology, Spectrum, TableSettings};
 use crate::error::{Error, Result, check_range};
-use crate::field::{Complex, Fft3, Grid, Modes, Real, simd};
-pub use gaussian::Realization;
-pub use spectrum::InitialSpectrum;
+use crate::field::{Complex, Fft3, Grid, Modes, Precision, Real, Values, simd};
+pub(crate) use gaussian::Realization;
+pub(crate) use spectrum::InitialSpectrum;
+
+/// What the runs of a case start from.
+#[derive(Clone)]
+pub(crate) enum InitialConditions {
+    /// Each seed draws its own field from this.
+    Spectrum(InitialSpectrum),
+    /// The user's own ψ, which is read only when it is needed.
+    Wavefunction(Arc<WavefunctionReader>),
+}
+
+/// Gives ψ on a grid and in a precision, with ⟨|ψ|²⟩ = 1.
+pub(crate) type WavefunctionReader = dyn Fn(Grid, Precision) -> Result<Values> + Send + Sync;
 
 /// Where and how the runs start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Initial {
+pub(crate) struct InitialSettings {
     /// The redshift at which the solver starts, as in `redshift = 127`.
     pub redshift: f64,
     /// How the linear field becomes a wavefunction, as in `method = "particles"`.
@@ -36,7 +50,7 @@ pub struct Initial {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Method {
+pub(crate) enum Method {
     /// Straight from the linear field, with the phase from continuity.
     #[default]
     Field,
@@ -44,7 +58,7 @@ pub enum Method {
     Particles,
 }
 
-impl Default for Initial {
+impl Default for InitialSettings {
     fn default() -> Self {
         Self {
             redshift: 127.0,
@@ -57,8 +71,8 @@ impl Default for Initial {
     }
 }
 
-impl Initial {
-    pub fn validate(&self) -> Result<()> {
+impl InitialSettings {
+    pub(crate) fn validate(&self) -> Result<()> {
         check_range("initial.redshift", self.redshift, 0.0..=1e4, "give a redshift such as 127")?;
         let drawn = Self { redshift: self.redshift, file: self.file.clone(), ..Self::default() } != *self;
         if self.file.is_some() && drawn {
@@ -69,28 +83,28 @@ impl Initial {
         Ok(())
     }
 
-    pub fn scale_factor(&self) -> f64 {
+    pub(crate) fn scale_factor(&self) -> f64 {
         1.0 / (1.0 + self.redshift)
     }
 
     /// The wavefunction file or the spectrum table, if there is one.
-    pub fn input(&self) -> Option<&PathBuf> {
+    pub(crate) fn input(&self) -> Option<&PathBuf> {
         self.file.as_ref().or(self.spectrum.as_ref().map(|table| &table.file))
     }
 
-    pub fn input_mut(&mut self) -> Option<&mut PathBuf> {
+    pub(crate) fn input_mut(&mut self) -> Option<&mut PathBuf> {
         self.file.as_mut().or(self.spectrum.as_mut().map(|table| &mut table.file))
     }
 
     /// The table's, or else the built-in one.
-    pub fn read_spectrum(&self, cosmology: Cosmology) -> Result<Spectrum> {
+    pub(crate) fn read_spectrum(&self, cosmology: Cosmology) -> Result<Spectrum> {
         self.spectrum
             .as_ref()
             .map_or_else(|| Spectrum::builtin(cosmology), |table| Spectrum::from_table(cosmology, table))
     }
 
     /// The same, if it suits the cosmology and covers the modes of `grid`.
-    pub fn checked_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
+    pub(crate) fn checked_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
         let Some(table) = &self.spectrum else {
             let fix = "the built-in spectrum holds while baryons are at most half of the matter; Ωm includes them, as \
                        in `omega_m = 0.31` and `omega_b = 0.049`; or give a table";
@@ -104,11 +118,16 @@ impl Initial {
     }
 
     /// The modes of the linear δ at the start.
-    pub fn contrast<T: Real>(&self, spectrum: &InitialSpectrum, grid: Grid, realization: Realization) -> Modes<T> {
+    pub(crate) fn contrast<T: Real>(
+        &self,
+        spectrum: &InitialSpectrum,
+        grid: Grid,
+        realization: Realization,
+    ) -> Modes<T> {
         gaussian::draw(grid, spectrum.power(), realization, self.fixed_amplitude)
     }
 
-    pub fn wavefunction<T: Real>(
+    pub(crate) fn wavefunction<T: Real>(
         &self,
         spectrum: &InitialSpectrum,
         realization: Realization,
@@ -117,7 +136,7 @@ impl Initial {
     ) -> Result<Vec<Complex<T>>> {
         let contrast = self.contrast::<T>(spectrum, grid, realization);
         let a = self.scale_factor();
-        let mut fft = Fft3::new(grid.n);
+        let mut fft = Fft3::new(grid.side);
         let (contrast, phase) = match self.method {
             Method::Field => (fft.inverse_real(contrast.clone()), linear_phase(contrast, grid, cosmology, a)),
             Method::Particles => particles::deposit(contrast, grid, cosmology, a),
@@ -133,16 +152,11 @@ impl Initial {
         let phase = fft.inverse_real(phase);
         let mut psi: Vec<_> =
             contrast.into_par_iter().map(|delta| Complex::from(T::of((1.0 + delta.wide()).sqrt()))).collect();
-        psi.par_chunks_mut(grid.n * grid.n).zip(phase.par_chunks(grid.n * grid.n)).for_each(|(psi, phase)| {
-            simd::rotate(psi, phase, 1.0);
-        });
+        psi.par_chunks_mut(grid.side * grid.side).zip(phase.par_chunks(grid.side * grid.side)).for_each(
+            |(psi, phase)| {
+                simd::rotate(psi, phase, 1.0);
+            },
+        );
         Ok(psi)
     }
-}
-
-/// The phase of the growing mode with this δ.
-pub fn linear_phase<T: Real>(contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> Modes<T> {
-    let phase = cosmology.growing_phase(a);
-    let unit = grid.fundamental().powi(2);
-    contrast.scaled(|mode| phase(Modes::<T>::square(mode) as f64 * unit))
 }

@@ -5,14 +5,19 @@ use std::f64::consts::PI;
 
 use rayon::prelude::*;
 
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Clock, Cosmology};
 use crate::field::{Complex, Fft3, Grid, Modes, Real, complex};
 
 /// The deposited δ, and the modes of the phase θ, where ∇²θ = (a/λ)∇·v.
-pub fn deposit<T: Real>(mut contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> (Vec<T>, Modes<T>) {
-    let mut fft = Fft3::new(grid.n);
+pub(crate) fn deposit<T: Real>(
+    mut contrast: Modes<T>,
+    grid: Grid,
+    cosmology: &Cosmology,
+    a: f64,
+) -> (Vec<T>, Modes<T>) {
+    let mut fft = Fft3::new(grid.side);
     // Half a cell on along each axis, so that node i holds the value at the centre of cell i.
-    contrast.update(|mode, z| z * complex(Complex::cis(PI * mode.iter().sum::<i64>() as f64 / grid.n as f64)));
+    contrast.update(|mode, z| z * complex(Complex::cis(PI * mode.iter().sum::<i64>() as f64 / grid.side as f64)));
     let first = contrast.inverse_laplacian(grid, 1.0);
     let second = second_order(&first, grid, &mut fft);
     let omega = cosmology.matter_share(a);
@@ -40,7 +45,7 @@ pub fn deposit<T: Real>(mut contrast: Modes<T>, grid: Grid, cosmology: &Cosmolog
         let slope = fft.forward_real(&mean).derivative(grid, axis);
         divergence.par_iter_mut().zip(fft.inverse_real(slope)).for_each(|(sum, slope)| *sum += slope);
     }
-    let phase = fft.forward_real(&divergence).inverse_laplacian(grid, a / cosmology.lambda());
+    let phase = fft.forward_real(&divergence).inverse_laplacian(grid, a / cosmology.hbar_over_m());
     (nodes.par_iter().map(|node| node[0] - T::one()).collect(), phase)
 }
 
@@ -61,11 +66,11 @@ fn cloud_in_cell<T: Real>(shift: [Vec<T>; 3], velocity: [Vec<T>; 3], grid: Grid)
     let ends = |index: usize, shift: T| {
         let offset = 0.5 + shift.wide();
         let below = offset.floor();
-        let node = (index as i64).wrapping_add(below as i64).rem_euclid(grid.n as i64) as usize;
-        let next = if node + 1 == grid.n { 0 } else { node + 1 };
+        let node = (index as i64).wrapping_add(below as i64).rem_euclid(grid.side as i64) as usize;
+        let next = if node + 1 == grid.side { 0 } else { node + 1 };
         [(node, T::of(1.0 - (offset - below))), (next, T::of(offset - below))]
     };
-    for (cell, (i, j, k)) in itertools::iproduct!(0..grid.n, 0..grid.n, 0..grid.n).enumerate() {
+    for (cell, (i, j, k)) in itertools::iproduct!(0..grid.side, 0..grid.side, 0..grid.side).enumerate() {
         let load = [T::one(), velocity[0][cell], velocity[1][cell], velocity[2][cell]];
         let xs = ends(i, shift[0][cell]);
         let ys = ends(j, shift[1][cell]);

@@ -14,17 +14,17 @@ use crate::field::Grid;
 /// The rows do not depend on the grid, so a seed is still the same universe on each.
 const EVERY_SQUARE: usize = 1024;
 /// Less than this stands for none, whose logarithm would not be finite.
-const LEAST_POWER: f64 = 1e-300;
+const MIN_POWER: f64 = 1e-300;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct InitialSpectrum {
+pub(crate) struct InitialSpectrum {
     /// k in h/Mpc, rising, and P in (Mpc/h)³.
     rows: Vec<(f64, f64)>,
 }
 
 impl InitialSpectrum {
-    pub fn tabulate(power: impl Fn(f64) -> f64, grid: Grid) -> Self {
-        let corner = 3 * (grid.n / 2).pow(2);
+    pub(crate) fn tabulate(power: impl Fn(f64) -> f64, grid: Grid) -> Self {
+        let corner = 3 * (grid.side / 2).pow(2);
         let squares = std::iter::successors(Some(1), |&square| {
             (square < corner).then(|| square + (square / EVERY_SQUARE).max(1))
         });
@@ -36,28 +36,26 @@ impl InitialSpectrum {
     }
 
     /// P(k), and zero outside the box's modes.
-    pub fn power(&self) -> impl Fn(f64) -> f64 + use<> {
-        let logarithms = self.rows.iter().map(|(k, power)| (k.ln(), power.max(LEAST_POWER).ln())).collect_vec();
-        move |k| {
-            interpolate(&logarithms, k.ln()).map(f64::exp).filter(|&power| power > 2.0 * LEAST_POWER).unwrap_or(0.0)
-        }
+    pub(crate) fn power(&self) -> impl Fn(f64) -> f64 + use<> {
+        let logarithms = self.rows.iter().map(|(k, power)| (k.ln(), power.max(MIN_POWER).ln())).collect_vec();
+        move |k| interpolate(&logarithms, k.ln()).map(f64::exp).filter(|&power| power > 2.0 * MIN_POWER).unwrap_or(0.0)
     }
 
     /// With every digit, so that [`Self::parse`] gives it back exactly.
-    pub fn to_text(&self, redshift: f64) -> String {
+    pub(crate) fn to_text(&self, redshift: f64) -> String {
         let mut text =
             format!("# The linear spectrum that the runs start from, at z = {redshift}\n# k [h/Mpc]  P [(Mpc/h)^3]\n");
         self.rows.iter().for_each(|(k, power)| writeln!(text, "{k:e} {power:e}").expect("a string takes any text"));
         text
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let row = |line: &str| line.split_once(' ').and_then(|(k, power)| Some((k.parse().ok()?, power.parse().ok()?)));
         Some(Self { rows: text.lines().filter(|line| !line.starts_with('#')).map(row).collect::<Option<_>>()? })
     }
 
     /// Whether the two differ only by rounding.
-    pub fn is_close_to(&self, other: &Self) -> bool {
+    pub(crate) fn is_close_to(&self, other: &Self) -> bool {
         self.rows.iter().zip(&other.rows).all(|(a, b)| (a.1 - b.1).abs() <= 1e-9 * a.1.max(b.1))
     }
 }

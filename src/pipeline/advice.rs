@@ -1,27 +1,32 @@
 //! What to run in place of the runs that became unresolved.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::dataset::{Case, Dataset, Outcome, Run};
+use crate::dataset::{Dataset, RunOutcome};
 use crate::field::Grid;
-use crate::learn::Train;
-use crate::solver::side_to_reach;
+use crate::model::TrainSettings;
+use crate::simulation::Run;
 
-pub struct Rerun {
-    pub run: Run,
+/// A run that its grid stopped resolving.
+#[derive(Clone, Debug)]
+pub struct UnresolvedRun {
+    /// The run's id.
+    pub run_id: String,
+    /// The scale factor up to which it is resolved.
     pub resolved_until: f64,
-    /// A grid that should hold it to the last snapshot. It may be over the limit.
+    /// A grid that should hold it to the last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid: usize,
 }
 
-/// One command's worth of reruns.
-pub struct Advice {
-    /// `None` for every case and seed, as training needs them.
-    pub case: Option<Arc<Case>>,
+/// The unresolved runs that one command can make again.
+#[derive(Clone, Debug)]
+pub struct RerunAdvice {
+    /// The name of their case. It is `None` for every case and seed, as training needs them.
+    pub case: Option<String>,
+    /// Their seeds.
     pub seeds: Vec<u64>,
+    /// A grid that should hold them all.
     pub grid: usize,
     /// How far the present grid holds them all.
     pub resolved_until: f64,
@@ -29,42 +34,38 @@ pub struct Advice {
     pub is_from_file: bool,
 }
 
-impl Rerun {
-    pub(super) fn all(unresolved: Vec<(&Run, &Outcome)>, dataset: &Dataset) -> Vec<Self> {
-        let rerun = |&(run, outcome): &(&Run, &Outcome)| {
-            let case = &run.case;
-            let resolved_until = outcome.resolved_until;
-            let flow = dataset.source(case).and_then(|source| source.flow(run)).ok();
-            let from = if resolved_until > 0.0 { resolved_until } else { case.start() };
-            let side = case.settings.simulation.grid;
-            let end = case.scale_factors[case.scale_factors.len() - 1];
-            Self {
-                run: run.clone(),
-                resolved_until,
-                grid: side_to_reach(flow.as_ref(), &case.settings.cosmology, side, from, end),
-            }
-        };
-        // A flow from a file takes the whole field.
-        let (drawn, from_files): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(|(run, _)| run.case.is_drawn());
-        drawn.par_iter().map(rerun).collect::<Vec<_>>().into_iter().chain(from_files.iter().map(rerun)).collect()
-    }
-}
+/// Finds the grid that each of the `unresolved` runs needs, and groups them into commands.
+pub(crate) fn advise(
+    unresolved: Vec<(&Run, &RunOutcome)>,
+    dataset: &Dataset,
+    train: Option<&TrainSettings>,
+) -> (Vec<UnresolvedRun>, Vec<RerunAdvice>) {
+    let describe = |&(run, outcome): &(&Run, &RunOutcome)| {
+        let initial = dataset.initial_conditions(&run.case).ok();
+        let resolved_until = outcome.resolved_until;
+        let grid =
+            run.side_needed(initial.as_ref(), if resolved_until > 0.0 { resolved_until } else { run.case.start() });
+        (run.clone(), UnresolvedRun { run_id: run.id.clone(), resolved_until, grid })
+    };
+    // A forecast from a file reads the whole field, so those are made one at a time.
+    let (drawn, from_files): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(|(run, _)| run.case.is_drawn());
+    let mut described: Vec<_> = drawn.par_iter().map(describe).collect();
+    described.extend(from_files.iter().map(describe));
 
-impl Advice {
-    /// One for each case, so that none is given a finer grid than it needs.
-    pub(super) fn all(reruns: &[Rerun], train: Option<&Train>) -> Vec<Self> {
-        let groups = reruns.iter().into_group_map_by(|rerun| train.is_none().then_some(&rerun.run.case.name));
-        let advice = |(name, group): (Option<_>, Vec<&Rerun>)| {
-            let least = group.iter().map(|rerun| rerun.grid).max().unwrap_or_default();
-            let suits = |&n: &usize| Grid::is_valid_side(n) && train.is_none_or(|train| train.check_grid(n).is_ok());
-            Self {
-                case: name.map(|_| group[0].run.case.clone()),
-                seeds: group.iter().map(|rerun| rerun.run.realization.seed).dedup().collect(),
-                grid: (least..).find(suits).expect("a power of two suits"),
-                resolved_until: group.iter().map(|rerun| rerun.resolved_until).fold(1.0, f64::min),
-                is_from_file: group.iter().any(|rerun| !rerun.run.case.is_drawn()),
-            }
-        };
-        groups.into_iter().sorted_by_key(|(name, _)| *name).map(advice).collect()
-    }
+    // Each case has its own advice, so that none is given a finer grid than it needs.
+    let by_case = described.iter().into_group_map_by(|(run, _)| train.is_none().then(|| run.case.name.clone()));
+    let advice = |(case, members): (Option<String>, Vec<&(Run, UnresolvedRun)>)| {
+        let least = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
+        let suits =
+            |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());
+        RerunAdvice {
+            case,
+            seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
+            grid: (least..).find(suits).expect("a power of two suits"),
+            resolved_until: members.iter().map(|(_, unresolved)| unresolved.resolved_until).fold(1.0, f64::min),
+            is_from_file: members.iter().any(|(run, _)| !run.case.is_drawn()),
+        }
+    };
+    let advice = by_case.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(advice).collect();
+    (described.into_iter().map(|(_, unresolved)| unresolved).collect(), advice)
 }

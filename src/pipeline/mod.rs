@@ -1,153 +1,104 @@
-//! The stages of `psistream run`, and the bounded channels between them.
+//! The stages of a pipeline, and the bounded channels between them.
 //!
 //! ```text
-//! solver ─▶ store ─▶ feed (replay, augment, downsample) ─▶ trainer ─▶ evaluation
+//! solver ─▶ store ─▶ loader (replay, augment, downsample) ─▶ trainer
 //!             ▲ a stored dataset is followed into the same channel
 //! ```
 //!
-//! The stages are futures that only wait. Computation goes to the rayon pool, and file writes to
-//! tokio's blocking threads. A stage that fails records its cause and asks the others to stop.
+//! A [`Job`] is checked and its folder is made, the stages run together, and then the model is evaluated. Only the
+//! stages are futures, and they only wait: [`threads`] does their computation and their file operations.
+//! A stage that fails records its cause in the [`Context`], which asks the others to stop.
 
 mod advice;
 mod context;
-mod evaluate;
-mod feed;
 mod folder;
-mod follow;
-mod library;
-mod pace;
-mod progress;
+mod import;
+mod job;
+mod monitor;
+mod run_progress;
 mod simulate;
 mod summary;
-mod train;
+mod threads;
+#[cfg(feature = "train")]
+mod training;
 
-use std::path::Path;
-use std::sync::Arc;
-
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
-
-use crate::config::{self, Plan};
-use crate::dataset::{Additions, Claim, Dataset, Manifest, Outcome, SPECTRUM_REVISION};
+use crate::config::Plan;
+use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::learn::{ModelFolder, Schedule, Train};
-pub use advice::{Advice, Rerun};
+pub use advice::{RerunAdvice, UnresolvedRun};
 use context::Context;
-pub use evaluate::{Evaluated, Race, evaluate};
-pub use folder::{report, table_files, verify};
-use library::Library;
-pub use progress::{Progress, Stage};
-pub use summary::{Presence, Summary};
-
-/// This process's share of the runs: every `count`-th, from the `index`-th.
-#[derive(Clone, Copy, Debug)]
-pub struct Shard {
-    pub index: usize,
-    pub count: usize,
-}
+pub(crate) use folder::{report, table_files, verify};
+pub(crate) use import::import;
+use job::Job;
+pub use job::JobShard;
+pub use monitor::{Monitor, StageProgress};
+pub use summary::{ResolvedCount, Summary};
+pub(crate) use threads::on_pool;
+#[cfg(feature = "train")]
+pub(crate) use training::evaluate;
+#[cfg(feature = "train")]
+pub use training::{EvaluateOptions, Evaluation, Timing};
 
 /// Does what `plan` describes, and goes on from whatever `output` already holds.
-pub async fn run(
-    plan: Plan,
-    output: &Path,
-    shard: Option<Shard>,
-    progress: Progress,
-    stop: CancellationToken,
-) -> Result<Summary> {
-    let context = Context::new(plan, Dataset::at(output), progress, stop);
-    stages(&context, shard).await.map_err(|error| context.plan.locate(error))
-}
-
-async fn stages(context: &Context, shard: Option<Shard>) -> Result<Summary> {
-    let plan = &context.plan;
-    let output = &context.output;
-    if shard.is_some() && plan.train.is_some() {
-        let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
-        return Err(Error::input("--shard divides simulations, and this pipeline trains", fix));
-    }
-    let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
-    // As the folder has them, since their cases may be older than the plan.
-    let own_runs = |held: &Manifest| held.runs_of(&plan.manifest).into_iter().skip(index).step_by(count).collect();
-    let (dataset, mut runs) = match plan.train.as_ref().and_then(|train| Some((train, train.dataset.as_ref()?))) {
-        Some((train, path)) => follow::open(context, path, train.wait_seconds).await?,
-        None => (output.clone(), Vec::new()),
-    };
-    // Everything that can refuse the job comes before the first write.
-    let held = output.extended(&plan.manifest)?;
-    let simulates = !plan.runs.is_empty();
-    if simulates {
-        runs = own_runs(&held);
-    }
-    let schedule = plan.train.as_ref().map(|train| Schedule::new(train, &runs)).transpose()?;
-    let outcomes = dataset.survey(&runs)?;
-    config::check_fits(plan, &runs, &outcomes, output)?;
-    // Training beside its own dataset must leave that dataset's record alone.
-    let has_cases = !held.cases.is_empty();
-    if has_cases && crate::paths::relative(&dataset.path, &output.path) != Path::new(".") {
-        let problem =
-            format!("{} has runs of its own, which this model's scores would be joined to", output.path.display());
-        return Err(Error::input(problem, "give a new folder with `--out`, or the dataset's own; nothing was changed"));
-    }
-    let record = (simulates || !has_cases).then(|| plan.record(&output.path)).transpose()?;
-    let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
-    let held = output.adopt(&additions, &|| context.is_stopping())?;
-    if simulates {
-        runs = own_runs(&held);
-        if runs.iter().any(|run| run.case.spectrum_revision < SPECTRUM_REVISION) {
-            tracing::warn!(
-                "an earlier version read this folder's table in another way, and all its runs start from that \
-                 spectrum, which is in initial/; a new --out takes the table as it is read today"
-            );
+pub(crate) fn run(plan: &Plan, output: Dataset, shard: Option<JobShard>, monitor: &Monitor) -> Result<Summary> {
+    let context = Context::new(plan, output, monitor);
+    let summary = match &plan.train {
+        None => simulate_only(&context, shard),
+        Some(_) if shard.is_some() => {
+            let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
+            Err(Error::input("--shard divides simulations, and this pipeline trains", fix))
         }
-    }
-
-    let (Some(train), Some(schedule)) = (&plan.train, schedule) else {
-        let outcomes = context.guard(simulate::all(context, &runs, outcomes, None)).await;
-        return Ok(Summary::new(&runs, &context.verdict(outcomes)?, output, None));
+        #[cfg(feature = "train")]
+        Some(train) => training::run(&context, train),
+        #[cfg(not(feature = "train"))]
+        Some(_) => Err(crate::config::without_training()),
     };
-    let _claim = claim_model(output)?;
-    let (model, card) = ModelFolder::open(output, train, &runs)?;
-    let library = Library { stop: context.stop.clone(), device: plan.devices.solver, dataset, runs: &runs };
-    let (deliveries, inbox) = mpsc::channel(1);
-    let (outcomes, trained) = tokio::join!(
-        context.guard(supply(context, train, &library, outcomes, deliveries)),
-        context.guard(train::learn(context, train, &library, &schedule, (&model, card), inbox)),
-    );
-    let (outcomes, ()) = context.verdict(outcomes.zip(trained))?;
-    let card = model.update_card(|card| card.record_reach(&runs, &outcomes))?;
-    if !has_cases {
-        model.tables(&card).borrow_rows(&library.dataset, &runs)?;
+    summary.map_err(|error| plan.locate(error))
+}
+
+fn simulate_only(context: &Context, shard: Option<JobShard>) -> Result<Summary> {
+    let job = Job::of_planned_runs(context, shard)?.create_folder(context)?;
+    let outcomes = threads::block_on(async || context.result(context.guard(simulate::all(context, &job, None)).await))?;
+    Ok(Summary::new(&job.runs, &outcomes, &job.dataset, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::PipelineSource;
+    use crate::storage::{Location, in_memory};
+
+    /// The folder's path is a real one, so a module that went around the storage would leave a file there.
+    #[test]
+    fn a_pipeline_runs_on_any_storage() {
+        let mut toml =
+            "simulation = { box_mpc_h = 1, grid = 16, seeds = [0, 1, 2, 3, 4], scale_factors = [0.01] }".to_string();
+        if cfg!(feature = "train") {
+            toml += "\ntrain = { factor = 2, channels = 2, steps = 3 }";
+        }
+        let scratch = tempfile::tempdir().unwrap();
+        let run_into = |root: Location| {
+            let dataset = Dataset::new(root);
+            // The second set of settings moves the first model aside.
+            for seed in ["train.seed=0", "train.seed=1"] {
+                let overrides = Vec::from_iter(
+                    ["store.restart_seconds=0"]
+                        .into_iter()
+                        .chain(cfg!(feature = "train").then_some(seed))
+                        .map(String::from),
+                );
+                let plan = Plan::load(PipelineSource::Text(toml.clone()), &overrides, &[]).unwrap();
+                run(&plan, dataset.clone(), None, &Monitor::default()).unwrap();
+            }
+            report(&dataset, None, &Monitor::default()).unwrap();
+            let verification = verify(&dataset).unwrap();
+            assert_eq!((verification.sound_snapshots, verification.findings), (5, Vec::new()));
+            ["runs/seed-0003.zarr/psi/c.0.0.0.0", "model/weights.safetensors", "model-1/weights.safetensors"]
+                .map(|file| dataset.root.join(file).read().unwrap())
+        };
+        let in_memory = run_into(in_memory::empty_folder(&scratch.path().join("out")));
+        assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
+        assert!(in_memory[0].is_some() && in_memory[2].is_some() == cfg!(feature = "train"));
+        assert_eq!(in_memory, run_into(Location::new(scratch.path().join("out"))));
     }
-    let marks = evaluate::finish(&model, plan.devices.trainer, &library, &outcomes, &context.progress).await?;
-    let summary = Summary::new(&runs, &outcomes, &library.dataset, Some(train));
-    Ok(Summary { model: Some((model.weights(), marks)), ..summary })
-}
-
-fn claim_model(output: &Dataset) -> Result<Claim> {
-    let busy = || Error::Failed(format!("another process is training or evaluating in {}", output.path.display()));
-    Claim::take(output, "_model")?.ok_or_else(busy)
-}
-
-async fn supply(
-    context: &Context,
-    train: &Train,
-    library: &Library<'_>,
-    outcomes: Vec<Option<Outcome>>,
-    to: mpsc::Sender<Delivery>,
-) -> Result<Vec<Outcome>> {
-    match train.dataset {
-        Some(_) => follow::all(context, library, outcomes, train.wait_seconds, to).await,
-        None => simulate::all(context, library.runs, outcomes, Some(to)).await,
-    }
-}
-
-/// What the feed is told of a run, by its position in the list.
-enum Delivery {
-    /// The permit keeps the snapshot's bytes counted until the replay buffer has it.
-    Snapshot(crate::learn::Key, Arc<crate::field::Snapshot<f32>>, tokio::sync::OwnedSemaphorePermit),
-    Ended {
-        run: usize,
-        /// How many of its snapshots are resolved.
-        snapshots: usize,
-    },
 }

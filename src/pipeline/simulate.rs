@@ -5,227 +5,278 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
+use tracing::{Instrument, info_span};
 
-use super::context::{Context, Lent, compute, on_disk};
-use super::pace::Pace;
-use super::{Delivery, Stage};
-use crate::config::{queue_bytes, side_by_side};
-use crate::dataset::{Measured, Outcome, Producer, Restart, Run, Tally, Writer};
+use super::context::Context;
+use super::job::Job;
+use super::monitor::StageProgress;
+use super::run_progress::RunProgress;
+use super::threads::{Movable, compute, on_disk};
+use crate::config::{concurrency, queue_bytes};
+use crate::dataset::{RunOutcome, RunWriter};
 use crate::error::{Error, Result};
-use crate::learn::Key;
+use crate::field::Snapshot;
+use crate::simulation::{MeasuredSnapshot, NextAction, RestartPoint, Run, Simulation, SolverProgress};
 
-/// The longest that the solver works before it looks up.
-pub const PATIENCE: Duration = Duration::from_millis(100);
+/// The solver comes back this often, to show its progress and to see whether it should stop.
+const TIME_SLICE: Duration = Duration::from_millis(100);
+/// How often a run that another process holds is tried again.
+const CLAIM_POLL: Duration = Duration::from_millis(250);
+/// This many runs may still be writing after their solvers have ended.
+const WRITING_RUNS: usize = 4;
 
-/// From a run's solver to its store. A permit stands for the bytes that the event holds.
-enum Event {
-    Snapshot(Measured, Tally, OwnedSemaphorePermit),
-    Restart(Restart, OwnedSemaphorePermit),
-    /// Without a tally if the solver was not needed.
-    End(Option<Tally>),
+/// What a later stage is told of a run, by its position in the job.
+pub(crate) enum RunUpdate {
+    /// A resolved snapshot, as the networks take it. The permit keeps its bytes counted until it has been taken in.
+    Snapshot {
+        run: usize,
+        index: usize,
+        snapshot: Arc<Snapshot>,
+        _permit: OwnedSemaphorePermit,
+    },
+    Ended {
+        run: usize,
+        resolved_snapshots: usize,
+    },
+}
+
+/// From a run's solver to its store. A permit stands for the bytes that the message holds.
+enum SolverOutput {
+    Snapshot(MeasuredSnapshot, OwnedSemaphorePermit),
+    Restart(RestartPoint, OwnedSemaphorePermit),
+    /// It has no progress if the solver was not needed.
+    End(Option<SolverProgress>),
+}
+
+/// What is left to simulate of one run.
+struct Remaining {
+    snapshots: Vec<usize>,
+    /// How many snapshots the catalog has already.
+    committed: usize,
+    restart: Option<RestartPoint>,
 }
 
 struct Stages<'a> {
-    context: &'a Context,
+    context: &'a Context<'a>,
     solvers: Semaphore,
-    /// Counts KiB.
+    /// Bounds the snapshots between the stages, in KiB.
     queue: Arc<Semaphore>,
-    feed: Option<mpsc::Sender<Delivery>>,
-    simulated: Arc<Stage>,
-    stored: Arc<Stage>,
+    updates: Option<mpsc::Sender<RunUpdate>>,
+    simulated: Arc<StageProgress>,
+    stored: Arc<StageProgress>,
 }
 
-/// Finishes every run that has no outcome yet.
-pub async fn all(
-    context: &Context,
-    runs: &[Run],
-    known: Vec<Option<Outcome>>,
-    feed: Option<mpsc::Sender<Delivery>>,
-) -> Result<Vec<Outcome>> {
-    let inherited: usize = known.iter().flatten().map(|outcome| outcome.snapshots).sum();
-    let planned: usize = runs
-        .iter()
-        .zip(&known)
-        .filter(|(_, outcome)| outcome.is_none())
-        .map(|(run, _)| run.case.scale_factors.len())
-        .sum();
-    let solvers = side_by_side(runs, context.plan.devices.solver);
-    let stages = Stages {
+/// Finishes every run that has no outcome yet, and tells `updates` of every run.
+pub(crate) async fn all(
+    context: &Context<'_>,
+    job: &Job,
+    updates: Option<mpsc::Sender<RunUpdate>>,
+) -> Result<Vec<RunOutcome>> {
+    let Job { runs, outcomes: known, .. } = job;
+    let stored_before: usize = known.iter().flatten().map(|outcome| outcome.snapshots).sum();
+    let unfinished = runs.iter().zip(known).filter(|(_, outcome)| outcome.is_none());
+    let planned: usize = unfinished.map(|(run, _)| run.case.times.len()).sum();
+    let solvers = concurrency(runs, context.plan.devices.solver);
+    let stages = &Stages {
         context,
         solvers: Semaphore::new(solvers),
         queue: Arc::new(Semaphore::new(queue_bytes(runs, context.plan.devices.solver).div_ceil(1 << 10))),
-        feed,
-        simulated: context.progress.add("simulate", "runs", known.iter().flatten().count(), runs.len()),
-        stored: context.progress.add_follower("store", "snapshots", inherited, inherited + planned),
+        updates,
+        simulated: context.monitor.add(StageProgress::new(
+            "simulate",
+            "runs",
+            known.iter().flatten().count(),
+            runs.len(),
+        )),
+        stored: context
+            .monitor
+            .add(StageProgress::new("store", "snapshots", stored_before, stored_before + planned).unsteady()),
     };
+    let finish = async |position: usize| {
+        (position, context.guard(stages.finish_run(position, &runs[position], known[position])).await)
+    };
+    let positions = stream::iter(0..runs.len()).take_while(|_| std::future::ready(!context.monitor.is_stopping()));
+    let mut ends = positions.map(|position| finish(position)).buffer_unordered(solvers + WRITING_RUNS);
     let mut outcomes = known.clone();
-    let jobs =
-        stream::iter(runs.iter().zip(known).enumerate()).take_while(|_| std::future::ready(!context.is_stopping()));
-    let stages = &stages;
-    let mut ends = jobs
-        .map(|(index, (run, known))| async move { (index, context.guard(stages.finish(index, run, known)).await) })
-        .buffer_unordered(solvers + 4);
-    while let Some((index, outcome)) = ends.next().await {
-        outcomes[index] = outcome;
+    while let Some((position, outcome)) = ends.next().await {
+        outcomes[position] = outcome;
     }
     outcomes.into_iter().collect::<Option<_>>().ok_or(Error::Stopped)
 }
 
 impl Stages<'_> {
-    async fn finish(&self, index: usize, run: &Run, known: Option<Outcome>) -> Result<Outcome> {
+    async fn finish_run(&self, position: usize, run: &Run, known: Option<RunOutcome>) -> Result<RunOutcome> {
         let outcome = match known {
-            // A crash just after a run's last commit leaves its restart point.
-            Some(outcome) => self.context.output.remove_restart(run).map(|()| outcome)?,
-            None => self.make(index, run).await?,
+            Some(outcome) => outcome,
+            None => self.make_run(position, run).instrument(info_span!("run", id = run.id)).await?,
         };
-        self.deliver(Delivery::Ended { run: index, snapshots: outcome.resolved_snapshots(run) }).await;
+        self.send(RunUpdate::Ended { run: position, resolved_snapshots: outcome.resolved_snapshots(run) }).await;
         Ok(outcome)
     }
 
-    async fn make(&self, index: usize, run: &Run) -> Result<Outcome> {
-        let mut has_waited = false;
-        let (solver, writer) = loop {
-            let solver = self.context.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
-            let output = self.context.output.clone();
-            let own = run.clone();
-            if let Some(writer) = on_disk(move || Writer::claim(&output, &own)).await? {
-                break (solver, writer);
-            }
-            // Another process has the run. When it ends or dies, what is left falls to us.
-            drop(solver);
-            if !std::mem::replace(&mut has_waited, true) {
-                tracing::info!("waiting for another process, which holds the lock on {}", run.id);
-            }
-            self.context.unless_stopped(tokio::time::sleep(Duration::from_millis(250))).await?;
+    async fn make_run(&self, position: usize, run: &Run) -> Result<RunOutcome> {
+        let (solver_permit, mut writer) = self.claim(run).await?;
+        let remaining = |writer: &mut RunWriter| {
+            let snapshots = writer.snapshots_to_make();
+            Ok(snapshots.map(|snapshots| Remaining {
+                snapshots,
+                committed: writer.committed(),
+                restart: writer.restart(),
+            }))
         };
-        let mut writer = Lent::new(writer);
-        let work = writer.work();
-        let restart = writer.on_disk(|writer| Ok(writer.restart())).await?;
-        let committed = writer.committed();
-        let (events, inbox) = mpsc::channel(64);
+        let remaining = writer.on_disk(remaining).await?;
+        let (to_store, from_solver) = mpsc::channel(64);
         let solve = async {
-            let _solver = solver;
-            self.solve(run, work, committed, restart, events).await
+            let _permit = solver_permit;
+            self.solve(run, remaining, to_store).await
         };
-        let (_, outcome) =
-            tokio::join!(self.context.guard(solve), self.context.guard(self.store(index, run, &mut writer, inbox)));
+        let store = self.store(position, run, &mut writer, from_solver);
+        let (_, outcome) = tokio::join!(
+            self.context.guard(solve).instrument(info_span!("simulate")),
+            self.context.guard(store).instrument(info_span!("store")),
+        );
         if outcome.is_none() {
             // Whatever stopped the run, the snapshots that reached the disk still count.
-            writer.on_disk(Writer::commit).await?;
+            writer.on_disk(RunWriter::commit).await?;
         }
         outcome.ok_or(Error::Stopped)
     }
 
-    /// Room in the queue for one snapshot of `run`.
-    async fn room(&self, run: &Run) -> OwnedSemaphorePermit {
-        let kib = run.case.frame_bytes().div_ceil(1 << 10) as u32;
+    /// Waits for a free solver and for the run's claim. If another process has the run, what it leaves falls to us.
+    async fn claim(&self, run: &Run) -> Result<(SemaphorePermit<'_>, Movable<RunWriter>)> {
+        let monitor = &self.context.monitor;
+        let mut has_waited = false;
+        loop {
+            let solver_permit = monitor.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
+            let output = self.context.output.clone();
+            let claimed = run.clone();
+            if let Some(writer) = on_disk(move || RunWriter::claim(&output, &claimed)).await? {
+                return Ok((solver_permit, Movable::new(writer)));
+            }
+            drop(solver_permit);
+            if !std::mem::replace(&mut has_waited, true) {
+                tracing::info!("waiting for another process, which holds the lock on {}", run.id);
+            }
+            monitor.unless_stopped(tokio::time::sleep(CLAIM_POLL)).await?;
+        }
+    }
+
+    /// Waits for room in the queue for one snapshot of `run`.
+    async fn reserve(&self, run: &Run) -> OwnedSemaphorePermit {
+        let kib = run.case.snapshot_bytes().div_ceil(1 << 10) as u32;
         self.queue.clone().acquire_many_owned(kib).await.expect("it is never closed")
     }
 
-    async fn solve(
-        &self,
-        run: &Run,
-        work: Option<Vec<usize>>,
-        committed: usize,
-        restart: Option<Restart>,
-        events: mpsc::Sender<Event>,
-    ) -> Result<()> {
-        let send = async |event| events.send(event).await.map_err(|_| Error::Stopped);
-        let Some(work) = work else {
-            self.simulated.advance();
-            return send(Event::End(None)).await;
-        };
+    async fn start(&self, run: &Run, remaining: Remaining) -> Result<(Movable<Simulation>, RunProgress<'_>)> {
         let output = self.context.output.clone();
         let case = run.case.clone();
-        let source = Arc::new(on_disk(move || output.prepare_source(&case)).await?);
-        let own = run.clone();
-        let own_source = source.clone();
-        let device = self.context.plan.devices.solver;
-        let begin = move || Ok(Producer::new(own, &own_source, restart, device)?.owing(committed));
-        let mut producer = Lent::new(compute(begin).await?);
-        let mut pace = Pace::new(&self.simulated, run, source, producer.state().a);
-        let last = run.case.scale_factors.len() - 1;
-        let mut saved = Instant::now();
-        for &snapshot in if work.is_empty() { std::slice::from_ref(&last) } else { &work } {
-            while !producer.has_reached(snapshot) && !producer.has_stopped(snapshot) {
-                let is_stopping = self.context.is_stopping();
-                if is_stopping || saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
-                    let room = self.room(run).await;
-                    send(Event::Restart(producer.compute(|producer| Ok(producer.restart_point())).await?, room))
-                        .await?;
-                    saved = Instant::now();
+        let initial = Arc::new(on_disk(move || output.prepare_initial_conditions(&case)).await?);
+        let simulation = compute({
+            let run = run.clone();
+            let initial = initial.clone();
+            let device = self.context.plan.devices.solver;
+            let Remaining { snapshots, committed, restart } = remaining;
+            move || Ok(Simulation::new(run, &initial, restart, device)?.only(snapshots).forcing(committed))
+        });
+        let simulation = simulation.await?;
+        let progress = RunProgress::new(&self.simulated, run, initial, simulation.time());
+        Ok((Movable::new(simulation), progress))
+    }
+
+    async fn solve(&self, run: &Run, remaining: Option<Remaining>, to_store: mpsc::Sender<SolverOutput>) -> Result<()> {
+        let send = async |output| to_store.send(output).await.map_err(|_| Error::Stopped);
+        let Some(remaining) = remaining else {
+            self.simulated.advance();
+            return send(SolverOutput::End(None)).await;
+        };
+        let (mut simulation, mut progress) = self.start(run, remaining).await?;
+        let mut last_saved = Instant::now();
+        loop {
+            match simulation.next_action() {
+                NextAction::Step => {
+                    let is_stopping = self.context.monitor.is_stopping();
+                    if is_stopping || last_saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
+                        let permit = self.reserve(run).await;
+                        let restart = simulation.compute(|simulation| Ok(simulation.restart_point())).await?;
+                        send(SolverOutput::Restart(restart, permit)).await?;
+                        last_saved = Instant::now();
+                    }
+                    if is_stopping {
+                        return Err(Error::Stopped);
+                    }
+                    simulation.compute(step_for_a_time_slice).await?;
+                    progress.show(simulation.time()).await?;
                 }
-                if is_stopping {
-                    return Err(Error::Stopped);
+                NextAction::TakeSnapshot => {
+                    // The room comes first, so that a snapshot which must wait does not exist yet.
+                    let permit = self.reserve(run).await;
+                    send(SolverOutput::Snapshot(simulation.compute(Simulation::take_snapshot).await?, permit)).await?;
                 }
-                producer.compute(move |producer| producer.advance(snapshot, PATIENCE)).await?;
-                pace.show(producer.state().a).await?;
+                NextAction::End => {
+                    progress.finish();
+                    return send(SolverOutput::End(Some(simulation.progress()))).await;
+                }
             }
-            if producer.has_stopped(snapshot) || work.is_empty() {
-                break;
-            }
-            // Room comes first, so that a snapshot which must wait does not exist yet.
-            let room = self.room(run).await;
-            let measured = producer.compute(move |producer| producer.take(snapshot)).await?;
-            send(Event::Snapshot(measured, producer.tally(), room)).await?;
         }
-        pace.finish();
-        send(Event::End(Some(producer.tally()))).await
     }
 
     async fn store(
         &self,
-        index: usize,
+        position: usize,
         run: &Run,
-        writer: &mut Lent<Writer>,
-        mut events: mpsc::Receiver<Event>,
-    ) -> Result<Outcome> {
+        writer: &mut Movable<RunWriter>,
+        mut from_solver: mpsc::Receiver<SolverOutput>,
+    ) -> Result<RunOutcome> {
         let mut stored = 0;
-        if writer.work().is_some() {
-            // While the solver takes its first steps.
-            writer.on_disk(Writer::prepare).await?;
+        if writer.snapshots_to_make().is_some() {
+            // This overlaps the solver's first steps.
+            writer.on_disk(RunWriter::create_group).await?;
         }
         loop {
             let due = writer.commit_due();
-            let event = tokio::select! {
+            let output = tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {
-                    writer.on_disk(Writer::commit).await?;
+                    writer.on_disk(RunWriter::commit).await?;
                     continue;
                 }
-                event = events.recv() => event,
+                output = from_solver.recv() => output.ok_or(Error::Stopped)?,
             };
-            match event {
-                Some(Event::Snapshot(measured, tally, room)) => {
+            match output {
+                SolverOutput::Snapshot(measured, permit) => {
                     let measured =
-                        writer.on_disk(move |writer| writer.put(&measured, tally).map(|()| measured)).await?;
+                        writer.on_disk(move |writer| writer.write_snapshot(&measured).map(|()| measured)).await?;
                     stored += 1;
                     self.stored.advance();
-                    if self.feed.is_some() && !tally.unresolved {
-                        let key = Key { run: index, snapshot: measured.index };
-                        let run = run.clone();
-                        let snapshot = compute(move || Ok(run.snapshot(measured.frame, key.snapshot))).await?;
-                        self.deliver(Delivery::Snapshot(key, Arc::new(snapshot), room)).await;
+                    if self.updates.is_some() && !measured.progress.unresolved {
+                        let MeasuredSnapshot { index, snapshot, .. } = measured;
+                        let case = run.case.clone();
+                        let snapshot = compute(move || Ok(Arc::new(case.wave_for_networks(snapshot)))).await?;
+                        self.send(RunUpdate::Snapshot { run: position, index, snapshot, _permit: permit }).await;
                     }
                 }
-                Some(Event::Restart(restart, _room)) => {
+                SolverOutput::Restart(restart, _permit) => {
                     writer.on_disk(move |writer| writer.save_restart(&restart)).await?
                 }
-                Some(Event::End(tally)) => {
-                    self.stored.skip(run.case.scale_factors.len() - stored);
-                    return writer.on_disk(move |writer| writer.finish(tally)).await;
+                SolverOutput::End(progress) => {
+                    self.stored.skip(run.case.times.len() - stored);
+                    return writer.on_disk(move |writer| writer.finish(progress)).await;
                 }
-                None => return Err(Error::Stopped),
             }
         }
     }
 
-    /// Waits while the feed is busy, which is what holds the solver back. A feed that has ended
+    /// Waits while the next stage is busy, which is what holds the solver back. A stage that has ended
     /// wants nothing more.
-    async fn deliver(&self, delivery: Delivery) {
-        if let Some(feed) = &self.feed {
-            let _ = self.context.unless_stopped(feed.send(delivery)).await;
+    async fn send(&self, update: RunUpdate) {
+        if let Some(updates) = &self.updates {
+            let _ = self.context.monitor.unless_stopped(updates.send(update)).await;
         }
     }
+}
+
+fn step_for_a_time_slice(simulation: &mut Simulation) -> Result<()> {
+    let began = Instant::now();
+    simulation.step_until(|| began.elapsed() >= TIME_SLICE)
 }

@@ -4,67 +4,82 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::{Advice, Rerun};
+use super::advice::{RerunAdvice, UnresolvedRun, advise};
 use crate::catalog::Status;
-use crate::dataset::{Dataset, Outcome, Run};
-use crate::learn::{Marks, Train};
+use crate::dataset::{Dataset, RunOutcome};
+use crate::evaluate::MeanScores;
+use crate::model::TrainSettings;
+use crate::simulation::Run;
 
+/// What a pipeline or an import made, with what earlier commands had made of it.
+#[derive(Clone, Debug)]
 pub struct Summary {
+    /// The folder that holds the runs.
     pub folder: PathBuf,
+    /// The number of runs.
     pub runs: usize,
+    /// The number of snapshots.
     pub snapshots: usize,
-    /// Before any compression; zero if snapshots are not kept.
+    /// Their size before any compression, or zero if they are not kept.
     pub bytes: usize,
-    /// For the cases that have unresolved runs.
-    pub presence: Vec<Presence>,
-    pub reruns: Vec<Rerun>,
-    pub advice: Vec<Advice>,
-    /// Whether a run ended early for want of a finer grid.
+    /// For the cases that have unresolved runs, how many runs are left at each time.
+    pub resolved_counts: Vec<ResolvedCount>,
+    /// The runs that became unresolved.
+    pub unresolved: Vec<UnresolvedRun>,
+    /// How to make those runs again.
+    pub advice: Vec<RerunAdvice>,
+    /// Whether a run ended before its last snapshot, for want of a finer grid.
     pub stopped_unresolved: bool,
-    /// The file of its weights, and its scores.
-    pub model: Option<(PathBuf, Marks)>,
+    /// The file of the model's weights and its scores, if the pipeline trains one.
+    pub model: Option<(PathBuf, MeanScores)>,
 }
 
 /// How many of a case's runs are resolved over a stretch of its scale factors.
-pub struct Presence {
+#[derive(Clone, Debug)]
+pub struct ResolvedCount {
+    /// The case's name.
     pub case: String,
+    /// The first scale factor of the stretch.
     pub from: f64,
+    /// The last one.
     pub to: f64,
-    pub present: usize,
-    pub of: usize,
+    /// The runs that are resolved there.
+    pub resolved: usize,
+    /// All the runs of the case.
+    pub total: usize,
 }
 
 impl Summary {
-    pub fn new(runs: &[Run], outcomes: &[Outcome], dataset: &Dataset, train: Option<&Train>) -> Self {
+    pub(crate) fn new(runs: &[Run], outcomes: &[RunOutcome], dataset: &Dataset, train: Option<&TrainSettings>) -> Self {
         let all = || runs.iter().zip(outcomes);
         let unresolved = || all().filter(|(_, outcome)| outcome.status == Status::Unresolved);
-        let reruns = Rerun::all(unresolved().collect(), dataset);
+        let (unresolved_runs, advice) = advise(unresolved().collect(), dataset, train);
         let by_case = all().map(|(run, outcome)| (&run.case.name, outcome)).into_group_map();
-        let mut presence = Vec::new();
+        let mut resolved_counts = Vec::new();
         for case in unresolved().map(|(run, _)| &run.case).unique_by(|case| &case.name) {
             let outcomes = &by_case[&case.name];
-            let present = |a: f64| outcomes.iter().filter(|outcome| outcome.resolved_until >= a).count();
-            for (present, mut stretch) in &case.scale_factors.iter().chunk_by(|&&a| present(a)) {
+            let resolved = |a: f64| outcomes.iter().filter(|outcome| outcome.resolved_until >= a).count();
+            for (resolved, mut stretch) in &case.times.iter().chunk_by(|&&a| resolved(a)) {
                 let from = *stretch.next().expect("a group has a member");
-                presence.push(Presence {
+                resolved_counts.push(ResolvedCount {
                     case: case.name.clone(),
                     from,
                     to: stretch.last().map_or(from, |&a| a),
-                    present,
-                    of: outcomes.len(),
+                    resolved,
+                    total: outcomes.len(),
                 });
             }
         }
         let kept = |run: &Run| usize::from(run.case.settings.store.keep_snapshots);
         Self {
-            folder: dataset.path.clone(),
+            folder: dataset.root.path().into(),
             runs: runs.len(),
             snapshots: outcomes.iter().map(|outcome| outcome.snapshots).sum(),
-            bytes: all().map(|(run, outcome)| kept(run) * outcome.snapshots * run.case.frame_bytes()).sum(),
-            presence,
-            advice: Advice::all(&reruns, train),
-            reruns,
-            stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.scale_factors.len()),
+            bytes: all().map(|(run, outcome)| kept(run) * outcome.snapshots * run.case.snapshot_bytes()).sum(),
+            resolved_counts,
+            advice,
+            unresolved: unresolved_runs,
+            stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.times.len()),
             model: None,
         }
     }

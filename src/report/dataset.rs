@@ -3,62 +3,48 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::figure::{Axis, Chart, Curve, Figure};
+use super::figure::{Axis, Chart, Curve, Figure, log_density};
+use super::record::RunRecord;
 use super::{Section, page, quantiles, spectra, spread};
 use crate::analysis::MAX_GRID_ERROR;
 use crate::catalog::{SnapshotRow, Status};
-use crate::dataset::{Dataset, Outcome, Run};
+use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::simulation::Run;
 
 /// Runs that are listed. Those that need attention come first.
-const MOST_ROWS: usize = 5000;
+const MAX_ROWS: usize = 5000;
 
-/// A run, and what the catalog says of it.
-pub struct Record<'a> {
-    pub run: &'a Run,
-    /// `None` if it is unfinished.
-    pub outcome: Option<Outcome>,
-    pub snapshots: Vec<SnapshotRow>,
-}
-
-impl Record<'_> {
-    fn status(&self) -> &'static str {
-        self.outcome.map_or("unfinished", |outcome| outcome.status.name())
-    }
-}
-
-pub fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> {
-    let record = |run| Ok(Record { run, outcome: dataset.settled(run)?, snapshots: dataset.snapshots(run)? });
+pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> {
+    let record =
+        |run| Ok(RunRecord { run, outcome: dataset.outcome_if_undamaged(run)?, snapshots: dataset.snapshots(run)? });
     let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;
     let rest = [spectra::section(dataset, &records)?, trust(&records), Some(table(&records))];
     Ok(fields(dataset, &records)?.into_iter().flatten().chain(rest.into_iter().flatten()).collect())
 }
 
-pub fn log_density(density: f32) -> f32 {
-    density.max(1e-4).log10()
-}
-
 /// Of the first run that got furthest.
-fn fields(dataset: &Dataset, records: &[Record]) -> Result<Option<[Section; 2]>> {
-    let Some(Record { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len()) else {
+fn fields(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<[Section; 2]>> {
+    let Some(RunRecord { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len())
+    else {
         return Ok(None);
     };
-    let grid = run.case.settings.simulation.full_grid();
+    let grid = run.case.grid();
     let mut peak = None;
     let mut projections = Vec::new();
     let mut slices = Vec::new();
     for (index, row) in spread(snapshots, 4).iter().enumerate().rev() {
-        let Some(density) = dataset.density(run, row)? else { return Ok(None) };
+        let Some(density) = dataset.read_density(run, row)? else { return Ok(None) };
         let z =
-            *peak.get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.n);
-        let column = |x, y| &density[grid.cell([x, y, 0])..][..grid.n];
+            *peak.get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.side);
+        let column = |x, y| &density[grid.cell([x, y, 0])..][..grid.side];
         let map = |kind: &str, label, value: &dyn Fn(usize, usize) -> f32| {
             Figure::map(format!("{kind}-{index}"), format!("{kind}, a = {:.4}", row.a), grid, label, value)
         };
         projections.insert(
             0,
             map("projection", "log₁₀ of the mean ρ/ρ₀", &|x, y| {
-                log_density(column(x, y).iter().sum::<f32>() / grid.n as f32)
+                log_density(column(x, y).iter().sum::<f32>() / grid.side as f32)
             }),
         );
         slices.insert(0, map("slice", "log₁₀ ρ/ρ₀", &|x, y| log_density(column(x, y)[z])));
@@ -71,7 +57,7 @@ fn fields(dataset: &Dataset, records: &[Record]) -> Result<Option<[Section; 2]>>
     Ok(peak.map(sections))
 }
 
-fn trust(records: &[Record]) -> Option<Section> {
+fn trust(records: &[RunRecord]) -> Option<Section> {
     let by_time = records.iter().flat_map(|record| &record.snapshots).into_group_map_by(|row| row.a.to_bits());
     let by_time = spread(&by_time.iter().sorted_by_key(|(a, _)| **a).collect_vec(), 400);
     let curve = |label: &str, colour, column: fn(&SnapshotRow) -> Option<f64>| {
@@ -100,29 +86,30 @@ fn trust(records: &[Record]) -> Option<Section> {
     (!by_time.is_empty()).then(|| Section::new("Conservation and resolution", text, figures))
 }
 
-fn table(records: &[Record]) -> Section {
-    let counts = records.iter().map(Record::status).counts().into_iter().sorted();
+fn table(records: &[RunRecord]) -> Section {
+    let counts = records.iter().map(RunRecord::status).counts().into_iter().sorted();
     let mut text = format!("{}.", counts.map(|(status, count)| format!("{count} {status}")).join(", "));
-    if records.len() > MOST_ROWS {
-        text += &format!(" The first {MOST_ROWS} are listed; `psistream query` has them all.");
+    if records.len() > MAX_ROWS {
+        text += &format!(" The first {MAX_ROWS} are listed; `psistream query` has them all.");
     }
-    let row = |record: &Record| {
+    let row = |record: &RunRecord| {
         let most = |column: fn(&SnapshotRow) -> f64| record.snapshots.iter().map(column).reduce(f64::max);
         let [peak, errors @ ..] = [most(|row| row.max_density), most(|row| row.mass_error), most(|row| row.edge_mass)];
         let mut cells = vec![
             record.run.id.clone(),
             record.status().into(),
             record.run.case.settings.simulation.grid.to_string(),
-            format!("{} of {}", record.snapshots.len(), record.run.case.scale_factors.len()),
+            format!("{} of {}", record.snapshots.len(), record.run.case.times.len()),
             record.outcome.map(|outcome| format!("{:.4}", outcome.resolved_until)).unwrap_or_default(),
             peak.map(|peak| format!("{peak:.2}")).unwrap_or_default(),
         ];
         cells.extend(errors.map(|error| error.map(|error| format!("{error:.1e}")).unwrap_or_default()));
         (record.status(), cells)
     };
-    let urgency =
-        |record: &&Record| record.outcome.map_or(1, |outcome| if outcome.status == Status::Unresolved { 0 } else { 2 });
+    let urgency = |record: &&RunRecord| {
+        record.outcome.map_or(1, |outcome| if outcome.status == Status::Unresolved { 0 } else { 2 })
+    };
     let header = ["run", "status", "grid", "snapshots", "resolved until a", "peak density", "mass error", "edge mass"];
-    let table = page::table(&header, records.iter().sorted_by_key(urgency).take(MOST_ROWS).map(row));
+    let table = page::table(&header, records.iter().sorted_by_key(urgency).take(MAX_ROWS).map(row));
     Section { table: Some(table), ..Section::new("Runs", text, Vec::new()) }
 }

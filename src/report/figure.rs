@@ -10,11 +10,11 @@ use crate::field::Grid;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
-pub const MOST_CURVES: usize = COLOURS.len();
+pub(crate) const MAX_CURVES: usize = COLOURS.len();
 /// A finer grid is drawn at every few nodes.
-const MOST_PIXELS: usize = 256;
+const MAX_PIXELS: usize = 256;
 
-pub struct Figure {
+pub(crate) struct Figure {
     /// Of its file.
     pub name: String,
     pub title: String,
@@ -27,7 +27,7 @@ enum Content {
 }
 
 #[derive(Default)]
-pub struct Chart {
+pub(crate) struct Chart {
     pub x: Axis,
     pub y: Axis,
     pub curves: Vec<Curve>,
@@ -37,19 +37,19 @@ pub struct Chart {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Axis {
+pub(crate) struct Axis {
     pub label: &'static str,
     pub is_log: bool,
 }
 
 impl Axis {
-    pub const WAVENUMBER: Self = Self::log("k [h/Mpc]");
+    pub(crate) const WAVENUMBER: Self = Self::log("k [h/Mpc]");
 
-    pub const fn linear(label: &'static str) -> Self {
+    pub(crate) const fn linear(label: &'static str) -> Self {
         Self { label, is_log: false }
     }
 
-    pub const fn log(label: &'static str) -> Self {
+    pub(crate) const fn log(label: &'static str) -> Self {
         Self { label, is_log: true }
     }
 
@@ -59,7 +59,7 @@ impl Axis {
 }
 
 #[derive(Default)]
-pub struct Curve {
+pub(crate) struct Curve {
     /// An empty one is left out of the legend.
     pub label: String,
     pub colour: usize,
@@ -69,7 +69,7 @@ pub struct Curve {
 }
 
 impl Curve {
-    pub fn new(label: impl Into<String>, colour: usize, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+    pub(crate) fn new(label: impl Into<String>, colour: usize, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         Self {
             label: label.into(),
             colour,
@@ -78,42 +78,42 @@ impl Curve {
         }
     }
 
-    pub fn dashed(self) -> Self {
+    pub(crate) fn dashed(self) -> Self {
         Self { is_dashed: true, ..self }
     }
 }
 
 impl Figure {
-    pub fn chart(name: impl Into<String>, title: impl Into<String>, chart: Chart) -> Self {
+    pub(crate) fn chart(name: impl Into<String>, title: impl Into<String>, chart: Chart) -> Self {
         Self { name: name.into(), title: title.into(), content: Content::Chart(chart) }
     }
 
     /// `value(x, y)` across the box.
-    pub fn map(
+    pub(crate) fn map(
         name: String,
         title: String,
         grid: Grid,
         label: &'static str,
         value: impl Fn(usize, usize) -> f32,
     ) -> Self {
-        let nodes = || (0..grid.n).step_by(grid.n.div_ceil(MOST_PIXELS));
+        let nodes = || (0..grid.side).step_by(grid.side.div_ceil(MAX_PIXELS));
         let rows = nodes().map(|y| nodes().map(|x| value(x, y)).collect()).collect();
         Self { name, title, content: Content::Map { box_size: grid.box_size, rows, label, is_error: false } }
     }
 
     /// In other colours than a field's.
-    pub fn of_error(mut self) -> Self {
+    pub(crate) fn of_error(mut self) -> Self {
         if let Content::Map { is_error, .. } = &mut self.content {
             *is_error = true;
         }
         self
     }
 
-    pub fn is_map(&self) -> bool {
+    pub(crate) fn is_map(&self) -> bool {
         matches!(self.content, Content::Map { .. })
     }
 
-    pub fn png(&self) -> Result<Vec<u8>> {
+    pub(crate) fn png(&self) -> Result<Vec<u8>> {
         let (plots, layout) = match &self.content {
             Content::Chart(chart) => chart.draw(),
             Content::Map { box_size, rows, label, is_error } => {
@@ -163,7 +163,7 @@ impl Chart {
             let points =
                 points.into_iter().map(|&[x, y, low, high]| [x, height(y), height(low), height(high)]).collect_vec();
             let column = |index: usize| points.iter().map(move |point| point[index]);
-            let colour = COLOURS[colour % MOST_CURVES];
+            let colour = COLOURS[colour % MAX_CURVES];
             let mut line =
                 LinePlot::new().with_data(column(0).zip(column(1))).with_color(colour).with_stroke_width(1.8);
             if *is_dashed {
@@ -217,4 +217,9 @@ fn range(axis: Axis, values: impl Iterator<Item = f64>) -> [f64; 2] {
     let margin = if axis.is_log { (0.04 * (high - low)).max(0.55 - (high - low) / 2.0) } else { 0.04 * (high - low) };
     let margin = if margin > 0.0 { margin } else { 0.1 * high.abs().max(1e-9) };
     [low - margin, high + margin].map(|end| if axis.is_log { 10f64.powf(end) } else { end })
+}
+
+/// The value that a map of the density shows.
+pub(crate) fn log_density(density: f32) -> f32 {
+    density.max(1e-4).log10()
 }

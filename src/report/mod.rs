@@ -2,23 +2,24 @@
 
 mod dataset;
 mod figure;
+#[cfg(feature = "train")]
 mod model;
 mod page;
+mod record;
 mod spectra;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use maud::Markup;
 use rayon::prelude::*;
 
 use crate::dataset::Dataset;
-use crate::durable::Commit;
 use crate::error::{Error, Result};
-use crate::learn::ModelFolder;
-use crate::seal;
+use crate::model::ModelFolder;
+use crate::storage::{Location, checksum};
 use figure::Figure;
 
-pub const PAGE: &str = "report.html";
+pub(crate) const PAGE: &str = "report.html";
 
 /// A heading, a sentence or two, and what they introduce.
 struct Section {
@@ -34,31 +35,35 @@ impl Section {
     }
 }
 
-/// Writes the page of `folder` into `out`, and each figure as `report/<name>.png` there. Returns the page's path.
-pub fn write(folder: &Path, out: &Path) -> Result<PathBuf> {
-    let own = Dataset::at(folder);
-    let model = ModelFolder::at(&own);
-    let runs = own.manifest()?.runs();
-    let mut sections = if model.exists() { model::sections(&model)? } else { Vec::new() };
+/// Writes the page of `dataset` into `out`, and each figure as `report/<name>.png` there. Returns the page's path.
+pub(crate) fn write(dataset: &Dataset, out: &Location) -> Result<PathBuf> {
+    let model = ModelFolder::at(dataset);
+    let runs = dataset.manifest()?.runs();
+    let mut sections = match model.exists() {
+        false => Vec::new(),
+        #[cfg(feature = "train")]
+        true => model::sections(&model)?,
+        #[cfg(not(feature = "train"))]
+        true => {
+            vec![Section::new("Model", "It is not shown, since this psistream was built without training.", Vec::new())]
+        }
+    };
     if !runs.is_empty() {
-        sections.extend(dataset::sections(&own, &runs)?);
+        sections.extend(dataset::sections(dataset, &runs)?);
     }
     if sections.is_empty() {
-        return Err(Error::input(
-            format!("{} holds nothing to show yet", folder.display()),
-            "`run` its pipeline first",
-        ));
+        return Err(Error::input(format!("{} holds nothing to show yet", dataset.root), "`run` its pipeline first"));
     }
     let figures: Vec<_> = sections.iter().flat_map(|section| &section.figures).collect();
     let images = figures.par_iter().map(|figure| figure.png()).collect::<Result<Vec<_>>>()?;
-    let mut commit = Commit::default();
+    let mut transaction = out.begin();
     let path = out.join(PAGE);
     for (figure, image) in figures.iter().zip(&images) {
-        commit.write(&out.join("report").join(format!("{}.png", figure.name)), image)?;
+        transaction.write(&out.join("report").join(format!("{}.png", figure.name)), image)?;
     }
-    let page = page::page(&crate::paths::name(folder), &sections, &images).into_string();
-    commit.write(&path, &seal::seal(format!("{page}\n<!-- {} -->\n", seal::blank())))?;
-    commit.finish().map(|()| path)
+    let page = page::page(&crate::paths::name(dataset.root.path()), &sections, &images).into_string();
+    transaction.write(&path, &checksum::fill_in(format!("{page}\n<!-- {} -->\n", checksum::placeholder())))?;
+    transaction.finish().map(|()| path.path().into())
 }
 
 /// Up to `most` of `items`, evenly spread, and always with the last.

@@ -2,31 +2,34 @@
 
 use itertools::Itertools;
 
-use super::dataset::log_density;
-use super::figure::{Axis, Chart, Curve, Figure};
+use super::figure::{Axis, Chart, Curve, Figure, log_density};
 use super::{Section, page, quantiles};
 use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
-use crate::dataset::{Dataset, Run};
+use crate::dataset::Dataset;
 use crate::error::{Error, Result};
+use crate::evaluate::MeanScores;
 use crate::field::{Device, Snapshot};
-use crate::learn::{Evaluation, Marks, Model, ModelFolder, Task};
+use crate::model::{EvaluationRows, Model, ModelFolder, PredictionRequest, Task};
+use crate::simulation::Run;
+use crate::storage::Location;
 
-pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
+pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     let tables = folder.current_tables()?;
     let mut sections = Vec::from_iter(training(&tables.history()?));
     let evaluations = tables.evaluations()?;
-    let Some(Evaluation { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
+    let Some(EvaluationRows { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
     let model = Model::load(folder, Device::Cpu)?;
     let scored = |name: &str| scored_runs(&model, folder, name);
-    let mut all_marks = Vec::new();
-    for Evaluation { scores, .. } in &evaluations {
+    let mut all_means = Vec::new();
+    for EvaluationRows { scores, .. } in &evaluations {
         let (dataset, runs) = scored(&scores[0].dataset)?;
-        let outcomes = dataset.survey(&runs)?.into_iter().zip(runs).filter_map(|(outcome, run)| Some((run, outcome?)));
+        let outcomes =
+            dataset.outcomes(&runs)?.into_iter().zip(runs).filter_map(|(outcome, run)| Some((run, outcome?)));
         let (runs, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
-        all_marks.push(Marks::new(&model.card, &runs, &outcomes, scores));
+        all_means.push(MeanScores::new(&model.card, &runs, &outcomes, scores));
     }
-    sections.splice(..0, all_marks.iter().map(means));
-    let marks = &all_marks[0];
+    sections.splice(..0, all_means.iter().map(means));
+    let mean_scores = &all_means[0];
     let (dataset, runs) = scored(&scores[0].dataset)?;
     let ranked =
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
@@ -49,7 +52,7 @@ pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         sections.push(Section::new(format!("The {rank} held-out snapshot"), text, figures));
     }
     let methods =
-        marks.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
+        mean_scores.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
     sections.extend((!methods.is_empty()).then(|| statistics(&methods, spectra, pdf)));
     Ok(sections)
 }
@@ -57,25 +60,27 @@ pub fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
 /// The dataset of that `name` in the `evaluation` table, and its runs. There are none if it is gone or has been
 /// remade, since a model may be passed on without it.
 fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Dataset, Vec<Run>)> {
-    let output = &folder.output.path;
-    let dataset = Dataset::at(&if name.is_empty() { model.card.dataset(output) } else { output.join(name) });
+    let output = folder.output.root.path();
+    let dataset =
+        Dataset::new(Location::new(if name.is_empty() { model.card.dataset(output) } else { output.join(name) }));
     let runs = dataset.try_manifest()?.map(|manifest| manifest.runs()).unwrap_or_default();
     let runs = if name.is_empty() { model.card.own_runs(&runs).unwrap_or_default() } else { runs };
     Ok((dataset, runs))
 }
 
-fn means(marks: &Marks) -> Section {
-    let rows = marks.methods.iter().map(|means| {
+fn means(mean_scores: &MeanScores) -> Section {
+    let rows = mean_scores.methods.iter().map(|means| {
         let cells = [means.method.clone()].into_iter().chain(means.means.map(|mean| format!("{mean:.2e}")));
         (if means.method == "model" { "model" } else { "" }, cells.collect())
     });
     let header = ["method", "density error", "ψ error", "power error", "mass error", "sp residual", "kdk residual"];
-    let mut text = format!("Means over {} snapshots that the model has not seen.", marks.snapshots);
-    if marks.left_out > 0 {
-        text += &format!(" {} more lie at scale factors that some held-out run did not reach.", marks.left_out);
+    let mut text = format!("Means over {} snapshots that the model has not seen.", mean_scores.snapshots);
+    if mean_scores.left_out > 0 {
+        text += &format!(" {} more lie at scale factors that some held-out run did not reach.", mean_scores.left_out);
     }
-    text.extend(marks.shortcoming().map(|sentence| format!(" {sentence}")));
-    let title = if marks.dataset.is_empty() { "Scores".into() } else { format!("Scores on {}", marks.dataset) };
+    text.extend(mean_scores.baseline_warning().map(|sentence| format!(" {sentence}")));
+    let title =
+        if mean_scores.dataset.is_empty() { "Scores".into() } else { format!("Scores on {}", mean_scores.dataset) };
     Section { table: Some(page::table(&header, rows)), ..Section::new(title, text, Vec::new()) }
 }
 
@@ -107,26 +112,27 @@ fn training(rows: &[TrainingRow]) -> Option<Section> {
 
 fn pictures(model: &Model, dataset: &Dataset, run: &Run, rank: &str, row: &EvaluationRow) -> Result<Vec<Figure>> {
     let train = &model.card.train;
-    let truth = dataset.wavefunction(run, &dataset.snapshot_at(run, row.a)?)?;
+    let truth = dataset.read_wave(run, &dataset.snapshot_at(run, row.a)?)?;
     let source = match train.task {
-        Task::Evolution => dataset.start(run)?,
-        Task::SuperResolution => train.coarsening(truth.grid.n).apply(&truth),
+        Task::Evolution => dataset.initial_wave(run)?,
+        Task::SuperResolution => train.downsampling(truth.grid.side).apply(&truth),
     };
     let grid = truth.grid;
     let cosmology = &run.case.settings.cosmology;
-    let answer = model.answer(crate::learn::Question { source: &source, a: row.a, grid, cosmology });
-    let residual = |cell: usize| (answer.psi[cell].norm_sqr() - truth.psi[cell].norm_sqr()).abs();
-    let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.n;
-    let slice = |name: &str, fields: &Snapshot<f32>| {
+    let prediction = model.predict(PredictionRequest { source: &source, a: row.a, grid, cosmology });
+    let [predicted_psi, true_psi] = [&prediction, &truth].map(Snapshot::psi);
+    let residual = |cell: usize| (predicted_psi[cell].norm_sqr() - true_psi[cell].norm_sqr()).abs();
+    let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.side;
+    let slice = |name: &str, fields: &Snapshot| {
         let own = fields.grid;
-        let z = (z * fields.grid.n + grid.n / 2) / grid.n % fields.grid.n;
-        let value = |x, y| log_density(fields.psi[own.cell([x, y, z])].norm_sqr());
-        Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", own.n), own, "log₁₀ ρ/ρ₀", value)
+        let z = (z * fields.grid.side + grid.side / 2) / grid.side % fields.grid.side;
+        let value = |x, y| log_density(fields.psi()[own.cell([x, y, z])].norm_sqr());
+        Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", own.side), own, "log₁₀ ρ/ρ₀", value)
     };
     let gap = Figure::map(format!("{rank}-residual"), "residual".into(), grid, "|ρ − true ρ|/ρ₀", |x, y| {
         residual(grid.cell([x, y, z]))
     });
-    Ok(vec![slice("input", &source), slice("prediction", &answer), slice("truth", &truth), gap.of_error()])
+    Ok(vec![slice("input", &source), slice("prediction", &prediction), slice("truth", &truth), gap.of_error()])
 }
 
 /// For each x, the median of its ys, in a band of their middle 68% if `has_band`.

@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::Section;
 
 /// `images` are those of the sections' figures, in order.
-pub fn page(name: &str, sections: &[Section], images: &[Vec<u8>]) -> Markup {
+pub(crate) fn page(name: &str, sections: &[Section], images: &[Vec<u8>]) -> Markup {
     let mut images = images.iter().map(|png| format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png)));
     html! {
         (DOCTYPE)
@@ -40,7 +40,7 @@ pub fn page(name: &str, sections: &[Section], images: &[Vec<u8>]) -> Markup {
 }
 
 /// Each row has a class, and then its cells.
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> Markup {
+pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> Markup {
     html! {
         table {
             thead { tr { @for name in header { th { (name) } } } }

@@ -3,19 +3,20 @@
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-use super::dataset::Record;
-use super::figure::{Axis, Chart, Curve, Figure, MOST_CURVES};
+use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES};
+use super::record::RunRecord;
 use super::{Section, spread};
 use crate::catalog::SpectrumRow;
 use crate::cosmology::LinearGrowth;
-use crate::dataset::{Case, Dataset, Source};
+use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::initial::InitialSpectrum;
+use crate::initial::{InitialConditions, InitialSpectrum};
+use crate::simulation::Case;
 
 /// Power below this share of the peak is rounding, or far past the cut-off.
 const FLOOR: f64 = 1e-12;
 /// Shells that linear theory is averaged over.
-const MOST_SHELLS: i64 = 64;
+const MAX_SHELLS: i64 = 64;
 
 /// One case at one scale factor.
 struct Mean {
@@ -32,10 +33,10 @@ impl Mean {
     }
 }
 
-pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>> {
-    let finished = records.iter().filter(|record| record.outcome.is_some());
-    let by_case = finished.into_group_map_by(|record| &record.run.case.name);
-    let axion_mass = |members: &[&Record]| members[0].run.case.settings.cosmology.axion_mass_ev;
+pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
+    let outcome = records.iter().filter(|record| record.outcome.is_some());
+    let by_case = outcome.into_group_map_by(|record| &record.run.case.name);
+    let axion_mass = |members: &[&RunRecord]| members[0].run.case.settings.cosmology.axion_mass_ev;
     let by_case =
         by_case.iter().sorted_by(|a, b| axion_mass(a.1).total_cmp(&axion_mass(b.1)).then(a.0.cmp(b.0))).collect_vec();
     let mut figures = Vec::new();
@@ -47,7 +48,7 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
         verticals,
         ..Chart::default()
     };
-    for (index, (name, members)) in spread(&by_case, MOST_CURVES).into_iter().enumerate() {
+    for (index, (name, members)) in spread(&by_case, MAX_CURVES).into_iter().enumerate() {
         let case = &members[0].run.case;
         let means = means(dataset, members)?;
         let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
@@ -64,18 +65,18 @@ pub fn section(dataset: &Dataset, records: &[Record]) -> Result<Option<Section>>
     let mut text = "Means over a case's finished runs, only where all of them are resolved and above their noise. Dashed lines are linear \
                     theory with quantum pressure, where the initial spectrum is at hand. The Jeans scale is that of the last time."
         .to_string();
-    if by_case.len() > MOST_CURVES {
-        text += &format!(" {MOST_CURVES} of the {} cases are shown.", by_case.len());
+    if by_case.len() > MAX_CURVES {
+        text += &format!(" {MAX_CURVES} of the {} cases are shown.", by_case.len());
     }
     Ok((!figures.is_empty()).then(|| Section::new("Power spectrum", text, figures)))
 }
 
-fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
+fn means(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<Mean>> {
     let case = &members[0].run.case;
     let held =
         members.iter().flat_map(|record| record.outcome).map(|outcome| outcome.resolved_until).fold(1.0, f64::min);
-    let times = spread(&(0..case.scale_factors.partition_point(|&a| a <= held)).collect_vec(), 4);
-    let shells = |record: &&Record| {
+    let times = spread(&(0..case.times.partition_point(|&a| a <= held)).collect_vec(), 4);
+    let shells = |record: &&RunRecord| {
         let rows = dataset.rows::<SpectrumRow>(record.run)?.into_iter();
         Ok(rows
             .filter(|row| times.contains(&(row.snapshot as usize)))
@@ -83,7 +84,7 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
             .collect_vec())
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
-    let source = case.is_drawn().then(|| dataset.source(case)).transpose()?;
+    let source = case.is_drawn().then(|| dataset.initial_conditions(case)).transpose()?;
     let mean = |&time: &usize| {
         let by_shell = shells.iter().filter(|row| row.0 == time).map(|row| (row.1.to_bits(), row.2)).into_group_map();
         let by_shell = by_shell
@@ -95,9 +96,9 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
         let mean = |(k, powers): &(f64, Vec<Option<f64>>)| {
             Some((*k, powers.iter().copied().sum::<Option<f64>>()? / powers.len() as f64))
         };
-        let a = case.scale_factors[time];
+        let a = case.times[time];
         let linear = match &source {
-            Some(Source::Spectrum(spectrum)) => linear_power(spectrum, case, a),
+            Some(InitialConditions::Spectrum(spectrum)) => linear_power(spectrum, case, a),
             _ => Vec::new(),
         };
         let measured = by_shell.iter().map_while(mean).collect_vec();
@@ -108,9 +109,9 @@ fn means(dataset: &Dataset, members: &[&Record]) -> Result<Vec<Mean>> {
 
 /// Averaged over each shell's own modes, since the spectrum falls steeply across one.
 fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
-    let grid = case.settings.simulation.full_grid();
+    let grid = case.grid();
     let initial = spectrum.power();
-    let shells = MOST_SHELLS.min(grid.n as i64 / 2);
+    let shells = MAX_SHELLS.min(grid.side as i64 / 2);
     let growth = LinearGrowth::new(case.start(), a, &case.settings.cosmology).factor();
     let mut sums = vec![[0.0; 2]; shells as usize];
     let modes = || 1 - shells..shells;

@@ -8,9 +8,11 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::SolverKind;
 use crate::error::{Error, Result, check_range};
 use crate::field::{Grid, Precision};
 
+/// The largest `simulation.grid`.
 pub const MAX_GRID: usize = 4096;
 const MAX_SEEDS: usize = 1_000_000;
 const MAX_SNAPSHOTS: usize = 100_000;
@@ -18,7 +20,10 @@ const MAX_SNAPSHOTS: usize = 100_000;
 /// The box, the runs to make in it, and when to take their snapshots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Simulation {
+pub(crate) struct SimulationSettings {
+    /// There is one solver, so pipeline files do not name it.
+    #[serde(skip)]
+    pub solver: SolverKind,
     /// The side of the periodic box in comoving Mpc/h, as in `box_mpc_h = 1.0`.
     pub box_mpc_h: f64,
     /// Nodes on a side of each snapshot, and the most that the solver uses, as in `grid = 128`.
@@ -56,7 +61,7 @@ fn yes() -> bool {
 /// Consecutive seeds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct SeedRange {
+pub(crate) struct SeedRange {
     pub from: u64,
     pub count: usize,
 }
@@ -64,7 +69,7 @@ pub struct SeedRange {
 /// Evenly spaced values, both ends included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Span {
+pub(crate) struct Span {
     pub from: f64,
     pub to: f64,
     pub count: usize,
@@ -72,7 +77,7 @@ pub struct Span {
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
-pub enum ListOr<T, R> {
+pub(crate) enum ListOr<T, R> {
     List(Vec<T>),
     Range(R),
 }
@@ -97,12 +102,13 @@ impl<'de, T: Deserialize<'de>, R: Deserialize<'de>> Deserialize<'de> for ListOr<
     }
 }
 
-impl Simulation {
-    pub const BOX_SIZES: std::ops::RangeInclusive<f64> = 1e-4..=1e4;
+impl SimulationSettings {
+    pub(crate) const BOX_SIZES: std::ops::RangeInclusive<f64> = 1e-4..=1e4;
 
     /// With every other setting at its default.
-    pub fn new(box_mpc_h: f64, grid: usize, scale_factors: Vec<f64>) -> Self {
+    pub(crate) fn new(box_mpc_h: f64, grid: usize, scale_factors: Vec<f64>) -> Self {
         Self {
+            solver: SolverKind::default(),
             box_mpc_h,
             grid,
             seeds: None,
@@ -116,7 +122,7 @@ impl Simulation {
     }
 
     /// `start` is the scale factor of the initial conditions.
-    pub fn validate(&self, start: f64) -> Result<()> {
+    pub(crate) fn validate(&self, start: f64) -> Result<()> {
         check_range("simulation.box_mpc_h", self.box_mpc_h, Self::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
         check_range("simulation.grid", self.grid, 4..=MAX_GRID, "give the nodes on one side, such as 128")?;
         if !Grid::is_valid_side(self.grid) {
@@ -140,12 +146,12 @@ impl Simulation {
         Ok(())
     }
 
-    pub fn full_grid(&self) -> Grid {
+    pub(crate) fn full_grid(&self) -> Grid {
         Grid::new(self.grid, self.box_mpc_h)
     }
 
     /// Empty if none are given.
-    pub fn seeds(&self) -> Result<Vec<u64>> {
+    pub(crate) fn seeds(&self) -> Result<Vec<u64>> {
         const KEY: &str = "simulation.seeds";
         let fix = "give at least one seed, and divide a larger ensemble between pipelines";
         match &self.seeds {
@@ -157,8 +163,8 @@ impl Simulation {
             }
             Some(ListOr::List(seeds)) => {
                 check_range(KEY, seeds.len(), 1..=MAX_SEEDS, fix)?;
-                let mut seen = HashSet::new();
-                match seeds.iter().find(|&seed| !seen.insert(seed)) {
+                let mut diagnostics = HashSet::new();
+                match seeds.iter().find(|&seed| !diagnostics.insert(seed)) {
                     Some(seed) => {
                         Err(Error::setting(KEY, format!("seed {seed} is listed twice"), "list each seed once"))
                     }
@@ -169,7 +175,7 @@ impl Simulation {
     }
 
     /// Rising. A first value that is `start` as people round it becomes `start` itself.
-    pub fn scale_factors(&self, start: f64) -> Result<Vec<f64>> {
+    pub(crate) fn scale_factors(&self, start: f64) -> Result<Vec<f64>> {
         const KEY: &str = "simulation.scale_factors";
         let fix = "give at least one snapshot, and fewer than the limit";
         let mut values = match &self.scale_factors {

@@ -4,64 +4,46 @@
 //! zarrs encodes a whole shard in memory first, which would add a third to a large run's peak.
 //! Here each chunk goes between the field and the file while it is in cache.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::storage::OpenFile;
+
 const _: () = assert!(cfg!(target_endian = "little"), "fields are stored as they lie in memory");
 
 #[derive(Clone, Copy)]
-pub struct Shard {
-    pub n: usize,
+pub(crate) struct Shard {
+    pub side: usize,
     /// Bytes in one cell.
-    pub cell: usize,
+    pub cell_bytes: usize,
     pub compressed: bool,
 }
 
-pub const ZSTD_LEVEL: i32 = 1;
-/// A large shard is synced this often while it is written. For a small one, more syncs only cost time.
-const SYNC_BYTES: usize = 8 << 20;
+pub(crate) const ZSTD_LEVEL: i32 = 1;
 
 impl Shard {
-    pub fn chunk_side(n: usize) -> usize {
-        (1..=32).rfind(|&side| n.is_multiple_of(side)).unwrap_or(1)
+    pub(crate) fn chunk_side(side: usize) -> usize {
+        (1..=32).rfind(|&chunk| side.is_multiple_of(chunk)).unwrap_or(1)
     }
 
     /// Chunks along one axis, and the bytes in a row of a chunk and in a whole one.
     fn sizes(self) -> (usize, usize, usize) {
-        let side = Self::chunk_side(self.n);
-        (self.n / side, side * self.cell, side.pow(3) * self.cell)
+        let side = Self::chunk_side(self.side);
+        (self.side / side, side * self.cell_bytes, side.pow(3) * self.cell_bytes)
     }
 
     /// Where the rows of a slab's `chunk` start within that slab.
     fn rows(self, chunk: usize) -> impl Iterator<Item = usize> {
-        let side = Self::chunk_side(self.n);
-        let y = chunk / (self.n / side) * side;
-        let z = chunk % (self.n / side) * side;
-        (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.n + y) * self.n + z) * self.cell))
+        let side = Self::chunk_side(self.side);
+        let y = chunk / (self.side / side) * side;
+        let z = chunk % (self.side / side) * side;
+        (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.side + y) * self.side + z) * self.cell_bytes))
     }
 
-    /// Writes and syncs. Returns the chunks' checksums.
-    pub fn write(self, field: &[u8], file: &File) -> io::Result<Vec<u32>> {
-        let checksums = if field.len() <= 4 * SYNC_BYTES {
-            self.stream(field, file, || ())?
-        } else {
-            // The disk would otherwise lie idle until the last chunk had been copied.
-            let (nudge, nudges) = std::sync::mpsc::sync_channel(1);
-            std::thread::scope(|scope| {
-                let syncer = scope.spawn(|| nudges.into_iter().try_for_each(|()| file.sync_data()));
-                let checksums = self.stream(field, file, move || _ = nudge.try_send(()));
-                syncer.join().expect("syncing does not panic").and(checksums)
-            })?
-        };
-        file.sync_data().map(|()| checksums)
-    }
-
-    /// Calls `sync_soon` after every [`SYNC_BYTES`].
-    fn stream(self, field: &[u8], mut file: &File, sync_soon: impl Fn()) -> io::Result<Vec<u32>> {
+    /// Writes and flushes. Returns the chunks' checksums.
+    pub(crate) fn write(self, field: &[u8], file: &mut dyn Write) -> io::Result<Vec<u32>> {
         let (count, row, _) = self.sizes();
         let mut chunk = Vec::new();
         let mut index = Vec::new();
@@ -73,21 +55,19 @@ impl Shard {
             if self.compressed {
                 chunk = zstd::bulk::compress(&chunk, ZSTD_LEVEL)?;
             }
-            checksums.push(seal(&mut chunk));
+            checksums.push(append_crc32c(&mut chunk));
             file.write_all(&chunk)?;
             index.extend([offset, chunk.len()].into_iter().flat_map(|word| (word as u64).to_le_bytes()));
             offset += chunk.len();
-            if offset % SYNC_BYTES < chunk.len() {
-                sync_soon();
-            }
         }
-        seal(&mut index);
+        append_crc32c(&mut index);
         file.write_all(&index)?;
+        file.flush()?;
         Ok(checksums)
     }
 
     /// Checks every byte, and returns the chunks' checksums.
-    pub fn read(self, file: &File, field: &mut [u8]) -> io::Result<Vec<u32>> {
+    pub(crate) fn read(self, file: &dyn OpenFile, field: &mut [u8]) -> io::Result<Vec<u32>> {
         let (count, row, _) = self.sizes();
         let index = self.index(file)?;
         let read_slab = |(slab, entries): (&mut [u8], &[[u64; 2]])| {
@@ -107,24 +87,33 @@ impl Shard {
 
     /// Reads and checks only the chunks of the periodic sub-cube with this `corner` and `side`.
     /// Returns the checksums that all the chunks claim.
-    pub fn crop(self, file: &File, corner: [usize; 3], side: usize, cube: &mut [u8]) -> io::Result<Vec<u32>> {
+    pub(crate) fn crop(
+        self,
+        file: &dyn OpenFile,
+        corner: [usize; 3],
+        side: usize,
+        cube: &mut [u8],
+    ) -> io::Result<Vec<u32>> {
         let count = self.sizes().0;
-        let edge = Self::chunk_side(self.n);
+        let chunk_side = Self::chunk_side(self.side);
         let index = self.index(file)?;
         // Along each axis and for each chunk: the positions in the sub-cube and in that chunk.
         let [xs, ys, zs] = corner.map(|first| {
             (0..side)
-                .map(|i| (i, (first + i) % self.n))
-                .map(|(i, node)| (node / edge, (i, node % edge)))
+                .map(|i| (i, (first + i) % self.side))
+                .map(|(i, node)| (node / chunk_side, (i, node % chunk_side)))
                 .into_group_map()
         });
         let mut chunk = Vec::new();
         for ((x, xs), (y, ys), (z, zs)) in itertools::iproduct!(&xs, &ys, &zs) {
             self.chunk(file, index[(x * count + y) * count + z], &mut chunk)?;
-            for (x, y, z) in itertools::iproduct!(xs, ys, zs) {
-                let to = (x.0 * side + y.0) * side + z.0;
-                let from = (x.1 * edge + y.1) * edge + z.1;
-                cube[to * self.cell..][..self.cell].copy_from_slice(&chunk[from * self.cell..][..self.cell]);
+            // Nodes that are neighbours along z on both sides are copied together.
+            let rows = zs.chunk_by(|a, b| (a.0 + 1, a.1 + 1) == *b);
+            for (x, y, row) in itertools::iproduct!(xs, ys, rows) {
+                let to = ((x.0 * side + y.0) * side + row[0].0) * self.cell_bytes;
+                let from = ((x.1 * chunk_side + y.1) * chunk_side + row[0].1) * self.cell_bytes;
+                let len = row.len() * self.cell_bytes;
+                cube[to..][..len].copy_from_slice(&chunk[from..][..len]);
             }
         }
         let claimed = |&[offset, len]: &[u64; 2]| {
@@ -135,21 +124,21 @@ impl Shard {
     }
 
     /// The offset and the length of each chunk, all within the file.
-    fn index(self, file: &File) -> io::Result<Vec<[u64; 2]>> {
+    fn index(self, file: &dyn OpenFile) -> io::Result<Vec<[u64; 2]>> {
         let mut index = vec![0; 16 * self.sizes().0.pow(3) + 4];
-        let end = file.metadata()?.len().checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
+        let end = file.size()?.checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
         file.read_exact_at(&mut index, end)?;
-        let index = unseal(&index).ok_or_else(|| damaged("it is truncated, or its index fails its checksum"))?.0;
+        let index = check_crc32c(&index).ok_or_else(|| damaged("it is truncated, or its index fails its checksum"))?.0;
         let index: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(index);
         let is_whole = index.iter().all(|&[offset, len]| offset.saturating_add(len) <= end);
         if is_whole { Ok(index) } else { Err(damaged("a chunk is missing")) }
     }
 
     /// Reads one chunk's cells into `chunk`, and returns its checksum.
-    fn chunk(self, file: &File, [offset, len]: [u64; 2], chunk: &mut Vec<u8>) -> io::Result<u32> {
+    fn chunk(self, file: &dyn OpenFile, [offset, len]: [u64; 2], chunk: &mut Vec<u8>) -> io::Result<u32> {
         chunk.resize(len as usize, 0);
         file.read_exact_at(chunk, offset)?;
-        let (stored, checksum) = unseal(chunk).ok_or_else(|| damaged("a chunk fails its checksum"))?;
+        let (stored, checksum) = check_crc32c(chunk).ok_or_else(|| damaged("a chunk fails its checksum"))?;
         match self.compressed {
             true => *chunk = zstd::bulk::decompress(stored, self.sizes().2)?,
             false => chunk.truncate(stored.len()),
@@ -159,13 +148,13 @@ impl Shard {
 }
 
 /// Appends the CRC-32C of `bytes`, and returns it.
-pub fn seal(bytes: &mut Vec<u8>) -> u32 {
+pub(crate) fn append_crc32c(bytes: &mut Vec<u8>) -> u32 {
     let checksum = crc32c::crc32c(bytes);
     bytes.extend(checksum.to_le_bytes());
     checksum
 }
 
-fn unseal(bytes: &[u8]) -> Option<(&[u8], u32)> {
+fn check_crc32c(bytes: &[u8]) -> Option<(&[u8], u32)> {
     let (data, &checksum) = bytes.split_last_chunk()?;
     let checksum = u32::from_le_bytes(checksum);
     (crc32c::crc32c(data) == checksum).then_some((data, checksum))

@@ -4,11 +4,11 @@
 
 use cubecl::prelude::*;
 
-pub const THREADS: usize = 256;
+pub(crate) const THREADS: usize = 256;
 
 /// Where a pass takes its values from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Load {
+pub(crate) enum Load {
     Own,
     /// The other field's.
     Copied,
@@ -23,8 +23,8 @@ pub enum Load {
 
 /// All that the kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pass {
-    pub n: usize,
+pub(crate) struct Pass {
+    pub side: usize,
     pub axis: usize,
     /// In each block.
     pub lines: usize,
@@ -41,7 +41,7 @@ pub struct Pass {
 impl Pass {
     /// The radix of each of Stockham's stages.
     fn radices(self) -> Vec<usize> {
-        let mut rest = self.n;
+        let mut rest = self.side;
         let mut radices = Vec::new();
         for radix in [4, 2, 3, 5, 7] {
             while rest.is_multiple_of(radix) {
@@ -54,7 +54,7 @@ impl Pass {
 
     /// Reals in one of the two halves of shared memory that the stages alternate between.
     fn half(self) -> usize {
-        2 * self.n * self.lines
+        2 * self.side * self.lines
     }
 
     /// Where the values lie after so many transforms.
@@ -62,11 +62,11 @@ impl Pass {
         transforms * self.radices().len() % 2 * self.half()
     }
 
-    pub fn shared_reals(self) -> usize {
+    pub(crate) fn shared_reals(self) -> usize {
         (2 * self.half()).max(3 * THREADS)
     }
 
-    pub fn tallies(self) -> bool {
+    pub(crate) fn tallies(self) -> bool {
         self.power.is_some() || matches!(self.load, Load::Kicked | Load::Contrast)
     }
 
@@ -77,18 +77,18 @@ impl Pass {
 
 /// `table` holds n twiddles and n gains, as pairs, and then the scale, the kick in turns, and π.
 #[cube(launch)]
-pub fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut [F], #[comptime] pass: Pass) {
-    let count = comptime![pass.n * pass.lines];
+pub(crate) fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut [F], #[comptime] pass: Pass) {
+    let count = comptime![pass.side * pass.lines];
     let mut shared = Shared::<[F]>::new_slice(comptime![pass.shared_reals()]);
-    let mut tally = Array::<F>::new(3usize);
+    let mut totals = Array::<F>::new(3usize);
     #[unroll]
     for part in 0..3usize {
-        tally[part] = F::from_int(0);
+        totals[part] = F::from_int(0);
     }
 
     let mut slot = UNIT_POS as usize;
     while slot < count {
-        let (re, im) = load::<F>(&*field, other, table, cell_of(slot, pass), &mut tally, pass);
+        let (re, im) = load::<F>(&*field, other, table, cell_of(slot, pass), &mut totals, pass);
         shared[slot] = re;
         shared[slot + count] = im;
         slot += THREADS;
@@ -98,7 +98,7 @@ pub fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut 
         transform::<F>(&mut shared, table, 0usize, false, pass);
     }
     if comptime![pass.power.is_some()] {
-        multiply::<F>(&mut shared, table, &mut tally, comptime![pass.start(usize::from(pass.forward))], pass);
+        multiply::<F>(&mut shared, table, &mut totals, comptime![pass.start(usize::from(pass.forward))], pass);
         sync_cube();
     }
     if comptime![pass.inverse] {
@@ -114,22 +114,22 @@ pub fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut 
     }
     if comptime![pass.tallies()] {
         sync_cube();
-        reduce::<F>(&mut shared, &tally, tallies);
+        reduce::<F>(&mut shared, &totals, tallies);
     }
 }
 
 /// Neighbouring slots are neighbours in the field, so that a block's threads read together.
 #[cube]
 fn cell_of(slot: usize, #[comptime] pass: Pass) -> usize {
-    let n = comptime![pass.n];
+    let side = comptime![pass.side];
     let lines = comptime![pass.lines];
     let line = CUBE_POS * lines + slot % lines;
     if comptime![pass.axis == 2] {
-        CUBE_POS * lines * n + slot
+        CUBE_POS * lines * side + slot
     } else if comptime![pass.axis == 1] {
-        (line / n * n + slot / lines) * n + line % n
+        (line / side * side + slot / lines) * side + line % side
     } else {
-        slot / lines * n * n + line
+        slot / lines * side * side + line
     }
 }
 
@@ -139,10 +139,10 @@ fn load<F: Float>(
     other: &[F],
     table: &[F],
     cell: usize,
-    tally: &mut Array<F>,
+    totals: &mut Array<F>,
     #[comptime] pass: Pass,
 ) -> (F, F) {
-    let n = comptime![pass.n];
+    let side = comptime![pass.side];
     let mut re = F::from_int(0);
     let mut im = F::from_int(0);
     if comptime![pass.load == Load::Own] {
@@ -153,23 +153,24 @@ fn load<F: Float>(
         im = other[2 * cell + 1];
     } else if comptime![pass.load == Load::Contrast] {
         re = other[2 * cell] * other[2 * cell] + other[2 * cell + 1] * other[2 * cell + 1] - F::from_int(1);
-        tally[2] = max(tally[2], re);
+        totals[2] = max(totals[2], re);
     } else if comptime![pass.load == Load::Kicked] {
-        let (sin, cos) = sin_cos::<F>(other[2 * cell] * table[4 * n + 1], table[4 * n + 2], comptime![pass.terms]);
+        let (sin, cos) =
+            sin_cos::<F>(other[2 * cell] * table[4 * side + 1], table[4 * side + 2], comptime![pass.terms]);
         re = field[2 * cell] * cos - field[2 * cell + 1] * sin;
         im = field[2 * cell] * sin + field[2 * cell + 1] * cos;
-        tally[2] = max(tally[2], other[2 * cell].abs());
+        totals[2] = max(totals[2], other[2 * cell].abs());
     } else {
         let from = comptime![pass.resized_from().0];
-        let positive = comptime![pass.n.min(pass.resized_from().0) / 2];
+        let positive = comptime![pass.side.min(pass.resized_from().0) / 2];
         let negative = comptime![positive - usize::from(!pass.resized_from().1)];
         let mut source = 0usize;
         let mut is_held = true;
         #[unroll]
         for axis in 0..3usize {
-            let index = cell / comptime![pass.n.pow(2 - axis as u32)] % n;
-            is_held = is_held && (index < positive || index + negative >= n);
-            source = source * from + select(index < positive, index, index + from - n);
+            let index = cell / comptime![pass.side.pow(2 - axis as u32)] % side;
+            is_held = is_held && (index < positive || index + negative >= side);
+            source = source * from + select(index < positive, index, index + from - side);
         }
         if is_held {
             re = other[2 * source];
@@ -211,7 +212,7 @@ fn transform<F: Float>(
         let radix = comptime![pass.radices()[stage]];
         let span = comptime![pass.radices()[..stage].iter().product::<usize>()];
         let mut butterfly = UNIT_POS as usize;
-        while butterfly < comptime![pass.lines * pass.n / radix] {
+        while butterfly < comptime![pass.lines * pass.side / radix] {
             combine::<F>(shared, table, butterfly, from, radix, span, inverse, pass);
             butterfly += THREADS;
         }
@@ -232,12 +233,12 @@ fn combine<F: Float>(
     #[comptime] inverse: bool,
     #[comptime] pass: Pass,
 ) {
-    let n = comptime![pass.n];
-    let count = comptime![pass.n * pass.lines];
-    let parts = comptime![pass.n / radix];
+    let side = comptime![pass.side];
+    let count = comptime![pass.side * pass.lines];
+    let parts = comptime![pass.side / radix];
     let step = comptime![if pass.axis == 2 { 1 } else { pass.lines }];
     let j = butterfly / step % parts;
-    let line = if comptime![pass.axis == 2] { butterfly / parts * n } else { butterfly % step };
+    let line = if comptime![pass.axis == 2] { butterfly / parts * side } else { butterfly % step };
     let sign = F::from_int(comptime![if inverse { -1 } else { 1 }]);
     let mut re = Array::<F>::new(radix);
     let mut im = Array::<F>::new(radix);
@@ -291,29 +292,29 @@ fn combine<F: Float>(
 fn multiply<F: Float>(
     shared: &mut Shared<[F]>,
     table: &[F],
-    tally: &mut Array<F>,
+    totals: &mut Array<F>,
     #[comptime] start: usize,
     #[comptime] pass: Pass,
 ) {
-    let n = comptime![pass.n];
-    let count = comptime![pass.n * pass.lines];
+    let side = comptime![pass.side];
+    let count = comptime![pass.side * pass.lines];
     let mut slot = UNIT_POS as usize;
     while slot < count {
         let cell = cell_of(slot, pass);
-        let mut gain_re = table[4 * n];
+        let mut gain_re = table[4 * side];
         let mut gain_im = F::from_int(0);
         let mut square = 0usize;
         let mut largest = 0usize;
         #[unroll]
         for axis in 0..3usize {
-            let index = cell / comptime![pass.n.pow(axis as u32)] % n;
-            let cos = table[2 * (n + index)];
-            let sin = table[2 * (n + index) + 1];
+            let index = cell / comptime![pass.side.pow(axis as u32)] % side;
+            let cos = table[2 * (side + index)];
+            let sin = table[2 * (side + index) + 1];
             // CubeCL makes a plain copy of a mutable variable into an alias, so this is a new value.
             let real = gain_re * cos - gain_im * sin;
             gain_im = gain_re * sin + gain_im * cos;
             gain_re = real;
-            let k = min(index, n - index);
+            let k = min(index, side - index);
             square += k * k;
             largest = max(largest, k);
         }
@@ -323,9 +324,9 @@ fn multiply<F: Float>(
         let mut im = old_re * gain_im + old_im * gain_re;
         if comptime![pass.power == Some(0)] {
             let mass = re * re + im * im;
-            tally[0] += select(square > 0, mass, F::from_int(0));
-            tally[1] += select(8 * largest > 3 * n, mass, F::from_int(0));
-            tally[2] += select(square > 0, F::from_int(0), mass);
+            totals[0] += select(square > 0, mass, F::from_int(0));
+            totals[1] += select(8 * largest > 3 * side, mass, F::from_int(0));
+            totals[2] += select(square > 0, F::from_int(0), mass);
         } else {
             let mut radial = -F::cast_from(square);
             if comptime![pass.power == Some(-1)] {
@@ -333,7 +334,7 @@ fn multiply<F: Float>(
             }
             re *= radial;
             im *= radial;
-            tally[0] += re * old_re + im * old_im;
+            totals[0] += re * old_re + im * old_im;
         }
         shared[start + slot] = re;
         shared[start + slot + count] = im;
@@ -343,11 +344,11 @@ fn multiply<F: Float>(
 
 /// Writes the block's two sums and its maximum.
 #[cube]
-fn reduce<F: Float>(shared: &mut Shared<[F]>, tally: &Array<F>, tallies: &mut [F]) {
+fn reduce<F: Float>(shared: &mut Shared<[F]>, totals: &Array<F>, tallies: &mut [F]) {
     let own = 3 * UNIT_POS as usize;
     #[unroll]
     for part in 0..3usize {
-        shared[own + part] = tally[part];
+        shared[own + part] = totals[part];
     }
     #[unroll]
     for level in 1..comptime![THREADS.ilog2() as usize + 1] {

@@ -11,19 +11,21 @@ use std::sync::Once;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 
-use super::{Complex, Device, Precision, Real, Tally, signed};
+use super::Complex;
+use super::grid::signed;
+use super::real::{Precision, Real};
+use super::totals::PassTotals;
 use crate::error::{Error, Result};
-pub use kernel::Load;
+pub(crate) use kernel::Load;
 use kernel::{Pass, THREADS};
 
-pub const X: usize = 0;
-pub const Y: usize = 1;
-pub const Z: usize = 2;
+pub(crate) const X: usize = 0;
+pub(crate) const Y: usize = 1;
+pub(crate) const Z: usize = 2;
 
 /// Refuses a device that is missing, or that cannot hold or transform such a field.
-pub fn check(device: Device, n: usize, precision: Precision) -> Result<()> {
-    let name = device.name();
-    let Some(client) = device.gpu().map(|device| device.client()) else {
+pub(crate) fn check(device: Option<cubecl::Device>, name: &str, side: usize, precision: Precision) -> Result<()> {
+    let Some(client) = device.map(|device| device.client()) else {
         return Err(Error::input(format!("no {name} device was found"), "check its driver, or use `--device cpu`"));
     };
     let properties = client.properties();
@@ -36,25 +38,25 @@ pub fn check(device: Device, n: usize, precision: Precision) -> Result<()> {
     }
     // The kernel counts reals in 32 bits.
     let most = (properties.memory.max_page_size / precision.bytes() as u64).min(u32::MAX.into());
-    if 2 * n.pow(3) as u64 > most || 4 * n * precision.bytes() > properties.hardware.max_shared_memory_size {
-        let problem = format!("the {name} device, {}, cannot hold a field of {n}³", properties.identity.name);
+    if 2 * side.pow(3) as u64 > most || 4 * side * precision.bytes() > properties.hardware.max_shared_memory_size {
+        let problem = format!("the {name} device, {}, cannot hold a field of {side}³", properties.identity.name);
         return Err(Error::input(problem, "use a smaller grid, or the CPU"));
     }
     Ok(())
 }
 
-/// `n³` complex numbers, `[x, y, z]`, on the device.
-pub struct Field {
+/// `side³` complex numbers, `[x, y, z]`, on the device.
+pub(crate) struct GpuField {
     client: Client,
     pub values: Handle,
-    pub n: usize,
+    pub side: usize,
     precision: Precision,
 }
 
 /// What a pass does to each line, in this order.
 #[derive(Clone, Copy)]
-pub struct Work<'a> {
-    pub load: Option<(Load, &'a Field)>,
+pub(crate) struct LinePass<'a> {
+    pub load: Option<(Load, &'a GpuField)>,
     /// The phase that a unit of the other field gives, for [`Load::Kicked`].
     pub kick: f64,
     pub forward: bool,
@@ -64,43 +66,43 @@ pub struct Work<'a> {
 
 /// `scale·(−k²)^power·along(kx)·along(ky)·along(kz)`, with k in fundamentals and a power from −1 to 1.
 #[derive(Clone, Copy)]
-pub struct Gain<'a> {
+pub(crate) struct Gain<'a> {
     pub scale: f64,
     pub power: i32,
     pub along: &'a dyn Fn(i64) -> Complex<f64>,
 }
 
-impl<'a> Work<'a> {
-    pub const NONE: Self = Self { load: None, kick: 0.0, forward: false, gain: None, inverse: false };
-    pub const FORWARD: Self = Self { forward: true, ..Self::NONE };
-    pub const INVERSE: Self = Self { inverse: true, ..Self::NONE };
+impl<'a> LinePass<'a> {
+    pub(crate) const NONE: Self = Self { load: None, kick: 0.0, forward: false, gain: None, inverse: false };
+    pub(crate) const FORWARD: Self = Self { forward: true, ..Self::NONE };
+    pub(crate) const INVERSE: Self = Self { inverse: true, ..Self::NONE };
 
-    pub fn loading(self, load: Load, other: &'a Field) -> Self {
+    pub(crate) fn loading(self, load: Load, other: &'a GpuField) -> Self {
         Self { load: Some((load, other)), ..self }
     }
 
     /// There, times `gain`, and back.
-    pub fn filter(gain: Gain<'a>) -> Self {
+    pub(crate) fn filter(gain: Gain<'a>) -> Self {
         Self { forward: true, gain: Some(gain), inverse: true, ..Self::NONE }
     }
 }
 
 /// A pass's tallies, which are still on the device.
-pub struct Pending {
+pub(crate) struct PendingTotals {
     client: Client,
     values: Handle,
     precision: Precision,
 }
 
-impl Pending {
+impl PendingTotals {
     /// Waits for the pass. The two sums come first, and the third value is a maximum.
-    pub fn read(self) -> Tally {
+    pub(crate) fn read(self) -> PassTotals {
         let values = match self.precision {
             Precision::F32 => read::<f32>(&self.client, self.values).into_iter().map(f64::from).collect(),
             Precision::F64 => read::<f64>(&self.client, self.values),
         };
         let sum = |part: usize| values[part..].iter().step_by(3).sum();
-        Tally { sums: [sum(0), sum(1), 0.0], max: values[2..].iter().step_by(3).copied().fold(0.0, f64::max) }
+        PassTotals { sums: [sum(0), sum(1), 0.0], max: values[2..].iter().step_by(3).copied().fold(0.0, f64::max) }
     }
 }
 
@@ -109,42 +111,47 @@ fn read<V: bytemuck::Pod>(client: &Client, values: Handle) -> Vec<V> {
     bytemuck::pod_collect_to_vec(&bytes)
 }
 
-impl Field {
+impl GpuField {
     /// `values` holds such a field.
-    pub fn wrap(client: &Client, values: Handle, n: usize, precision: Precision) -> Self {
-        assert_eq!(values.size_in_used() as usize, 2 * n.pow(3) * precision.bytes());
-        Self { client: client.clone(), values, n, precision }
+    pub(crate) fn wrap(client: &Client, values: Handle, side: usize, precision: Precision) -> Self {
+        assert_eq!(values.size_in_used() as usize, 2 * side.pow(3) * precision.bytes());
+        Self { client: client.clone(), values, side, precision }
     }
 
-    pub fn upload<T: Real>(client: &Client, values: &[Complex<T>], n: usize) -> Self {
-        Self::wrap(client, client.create_from_slice(bytemuck::cast_slice(values)), n, T::PRECISION)
+    pub(crate) fn upload<T: Real>(client: &Client, values: &[Complex<T>], side: usize) -> Self {
+        Self::wrap(client, client.create_from_slice(bytemuck::cast_slice(values)), side, T::PRECISION)
     }
 
-    /// A field of side `n` on the same device, for a pass to fill.
-    pub fn beside(&self, n: usize) -> Self {
-        Self::wrap(&self.client, self.client.empty(2 * n.pow(3) * self.precision.bytes()), n, self.precision)
+    /// A field of this `side` on the same device, for a pass to fill.
+    pub(crate) fn beside(&self, side: usize) -> Self {
+        Self::wrap(&self.client, self.client.empty(2 * side.pow(3) * self.precision.bytes()), side, self.precision)
     }
 
-    pub fn download<T: Real>(self) -> Vec<Complex<T>> {
+    pub(crate) fn download<T: Real>(self) -> Vec<Complex<T>> {
         read(&self.client, self.values)
     }
 
     /// Queues one pass along `axis`. A gain needs the x axis, with the other two in Fourier space.
-    pub fn sweep(&self, axis: usize, work: Work) -> Pending {
+    pub(crate) fn pass(&self, axis: usize, work: LinePass) -> PendingTotals {
         match self.precision {
             Precision::F32 => self.launch::<f32>(axis, work),
             Precision::F64 => self.launch::<f64>(axis, work),
         }
     }
 
-    fn launch<T: Real + Float>(&self, axis: usize, Work { load, kick, forward, gain, inverse }: Work) -> Pending {
+    fn launch<T: Real + Float>(
+        &self,
+        axis: usize,
+        LinePass { load, kick, forward, gain, inverse }: LinePass,
+    ) -> PendingTotals {
         let client = &self.client;
-        let n = self.n;
+        let side = self.side;
         // Up to 32 KiB, so that several blocks share a multiprocessor.
         let room = client.properties().hardware.max_shared_memory_size.min(32 << 10) / size_of::<T>();
-        let lines = [16, 8, 4, 2].into_iter().find(|&lines| (2 * n).is_multiple_of(lines) && 4 * n * lines <= room);
+        let lines =
+            [16, 8, 4, 2].into_iter().find(|&lines| (2 * side).is_multiple_of(lines) && 4 * side * lines <= room);
         let pass = Pass {
-            n,
+            side,
             axis,
             lines: lines.unwrap_or(1),
             load: load.map_or(Load::Own, |(load, _)| load),
@@ -153,18 +160,18 @@ impl Field {
             inverse,
             terms: if self.precision == Precision::F32 { 7 } else { 12 },
         };
-        let twiddles = (0..n).map(|k| Complex::cis(-TAU * k as f64 / n as f64));
-        let gains = (0..n).map(|index| gain.map_or(Complex::ONE, |gain| (gain.along)(signed(index, n))));
+        let twiddles = (0..side).map(|k| Complex::cis(-TAU * k as f64 / side as f64));
+        let gains = (0..side).map(|index| gain.map_or(Complex::ONE, |gain| (gain.along)(signed(index, side))));
         let scalars = [gain.map_or(1.0, |gain| gain.scale), kick / TAU, PI];
         let table: Vec<T> = twiddles.chain(gains).flat_map(|z| [z.re, z.im]).chain(scalars).map(T::of).collect();
         let table = client.create_from_slice(bytemuck::cast_slice(&table));
-        let tallies = client.empty(3 * size_of::<T>() * if pass.tallies() { n * n / pass.lines } else { 1 });
+        let tallies = client.empty(3 * size_of::<T>() * if pass.tallies() { side * side / pass.lines } else { 1 });
         let other = load.map_or(&table, |(_, other)| &other.values);
         let whole = |values: &Handle| {
             // SAFETY: the length is the buffer's own.
             unsafe { BufferArg::from_raw_parts(values.clone(), values.size_in_used() as usize / size_of::<T>()) }
         };
-        let blocks = CubeCount::Static(n as u32 / 2, (2 * n / pass.lines) as u32, 1);
+        let blocks = CubeCount::Static(side as u32 / 2, (2 * side / pass.lines) as u32, 1);
         let threads = CubeDim::new_1d(THREADS as u32);
         kernel::sweep::launch::<T>(
             client,
@@ -176,6 +183,6 @@ impl Field {
             whole(&tallies),
             pass,
         );
-        Pending { client: client.clone(), values: tallies, precision: self.precision }
+        PendingTotals { client: client.clone(), values: tallies, precision: self.precision }
     }
 }

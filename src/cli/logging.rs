@@ -1,0 +1,61 @@
+//! Logs on stderr: plain messages by default, and times, levels and spans with `-v`, `RUST_LOG` or JSON.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::{FmtSpan, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+use super::progress::ProgressDisplay;
+
+/// The target of the error that ends a command. No filter hides it, since the exit code alone names no cause.
+const EXIT: &str = "psistream::exit";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Sends logs to stderr, above the progress bars of the display that it returns.
+pub(crate) fn start(verbose: u8, format: LogFormat) -> ProgressDisplay {
+    let display = ProgressDisplay::new(format == LogFormat::Text);
+    let from_user = std::env::var("RUST_LOG").unwrap_or_default();
+    let from_flag = ["", "psistream=debug", "psistream=trace"][verbose.min(2) as usize];
+    // Of two directives for one target, the later one holds.
+    let directives = format!("{},{from_user},{from_flag},{EXIT}=error", LevelFilter::INFO);
+    let writer = display.clone();
+    let logger = tracing_subscriber::fmt()
+        .log_internal_errors(false)
+        .with_env_filter(EnvFilter::builder().parse_lossy(directives))
+        .with_writer(move || writer.clone());
+    // A span that closes logs how long it was busy and idle.
+    let span_events = if verbose > 0 { FmtSpan::CLOSE } else { FmtSpan::NONE };
+    match format {
+        LogFormat::Json => logger.json().with_current_span(false).with_span_events(span_events).init(),
+        LogFormat::Text if verbose > 0 || !from_user.is_empty() => logger.with_span_events(span_events).init(),
+        LogFormat::Text => logger.event_format(MessageOnly).init(),
+    }
+    display
+}
+
+/// Logs why the command fails.
+pub(crate) fn error(cause: impl fmt::Display) {
+    tracing::error!(target: EXIT, "{cause}");
+}
+
+struct MessageOnly;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'static> FormatEvent<S, F> for MessageOnly {
+    fn format_event(&self, context: &FmtContext<S, F>, mut writer: Writer, event: &Event) -> fmt::Result {
+        if *event.metadata().level() == Level::ERROR {
+            writer.write_str("error: ")?;
+        }
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}

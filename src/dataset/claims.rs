@@ -1,0 +1,73 @@
+//! The claims that keep two processes from writing the same part of a folder.
+
+use std::time::Duration;
+
+use super::Dataset;
+use crate::error::{Error, Result};
+use crate::storage::{Claim, ClaimKind, Location};
+
+const POLL: Duration = Duration::from_millis(10);
+/// A wait is logged once it has lasted this many polls.
+const QUIET_POLLS: usize = 100;
+
+/// What can be claimed.
+#[derive(Clone, Copy)]
+pub(crate) enum Claimed<'a> {
+    /// The run with this id.
+    Run(&'a str),
+    Manifest,
+    Model,
+    /// Every process that writes to the folder shares this one.
+    Writers,
+}
+
+impl Dataset {
+    fn claim_file(&self, claimed: Claimed) -> Location {
+        // No run's id starts with an underscore.
+        self.root.join(".claims").join(match claimed {
+            Claimed::Run(id) => id,
+            Claimed::Manifest => "_manifest",
+            Claimed::Model => "_model",
+            Claimed::Writers => "_writers",
+        })
+    }
+
+    /// Takes an exclusive claim, or returns `None` if another process has it.
+    pub(crate) fn try_claim(&self, claimed: Claimed) -> Result<Option<Box<dyn Claim>>> {
+        self.claim_file(claimed).try_claim(ClaimKind::Exclusive)
+    }
+
+    /// It polls, since a blocking lock could not be interrupted.
+    pub(crate) fn wait_for_claim(
+        &self,
+        claimed: Claimed,
+        kind: ClaimKind,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Result<Box<dyn Claim>> {
+        let file = self.claim_file(claimed);
+        let mut polls = 0;
+        loop {
+            if let Some(claim) = file.try_claim(kind)? {
+                return Ok(claim);
+            }
+            if is_stopping() {
+                return Err(Error::Stopped);
+            }
+            polls += 1;
+            if polls == QUIET_POLLS {
+                tracing::info!("waiting for another process to release the lock on {file}");
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Whether a live process holds the exclusive claim. It writes nothing.
+    pub(crate) fn is_claimed(&self, claimed: Claimed) -> bool {
+        self.claim_file(claimed).is_claimed()
+    }
+
+    /// Whether any live process is writing to the folder.
+    pub(crate) fn has_writers(&self) -> bool {
+        self.claim_file(Claimed::Writers).exists() && !matches!(self.try_claim(Claimed::Writers), Ok(Some(_)))
+    }
+}

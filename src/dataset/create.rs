@@ -1,0 +1,121 @@
+//! Making an output folder, or adding to one, before any run is written.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use super::Dataset;
+use super::claims::Claimed;
+use super::manifest::Manifest;
+use crate::catalog::{Row, RunRow, SnapshotRow, TRAINING_DATASET};
+use crate::error::{Error, Result};
+use crate::simulation::{Case, Run};
+use crate::storage::{ClaimKind, checksum};
+
+/// The last pipeline that ran in the folder.
+pub(crate) const PIPELINE_RECORD: &str = "pipeline.toml";
+const ELSEWHERE: &str = "give another folder with `--out`; nothing was changed";
+
+/// What a command brings to a folder.
+pub(crate) struct Additions<'a> {
+    pub manifest: &'a Manifest,
+    /// Where each case's input file is now, by the path of its copy in the folder.
+    pub inputs: &'a BTreeMap<PathBuf, PathBuf>,
+    pub record: Option<&'a str>,
+}
+
+impl Dataset {
+    /// The folder's manifest with `planned` added, if that is allowed. Nothing is written.
+    pub(crate) fn manifest_with(&self, planned: &Manifest) -> Result<Manifest> {
+        let folder = &self.root;
+        if self.root.is_file() {
+            return Err(Error::input(format!("{folder} is a file"), ELSEWHERE));
+        }
+        // Listed first: another process writes the manifest before anything else.
+        let foreign = self.root.list()?.into_iter().find(|name| !name.starts_with('.') && name != "lost+found");
+        let mut manifest = match (self.try_manifest()?, foreign) {
+            (Some(manifest), _) => manifest,
+            (None, Some(name)) if !self.has_lost_its_manifest() => {
+                return Err(Error::input(format!("{folder} holds {name:?}, and is not a psistream folder"), ELSEWHERE));
+            }
+            (None, _) => Manifest::new(Vec::new()),
+        };
+        let is_in_use = self.has_writers();
+        // This version migrates a folder before it takes that claim.
+        if is_in_use && manifest.psistream_format == 1 && self.manifest()?.psistream_format == 1 {
+            let problem = format!("an earlier version of psistream is writing {folder}");
+            return Err(Error::input(problem, "let it end, or stop it; nothing was changed"));
+        }
+        if !planned.cases.is_empty() && !is_in_use {
+            self.forget_unstarted(&mut manifest, planned);
+        }
+        self.review_revisions(&mut manifest);
+        manifest
+            .extend(planned)
+            .map_err(|lines| Error::input(format!("{folder} holds runs with other settings:{lines}"), ELSEWHERE))?;
+        manifest.check()?;
+        Ok(manifest)
+    }
+
+    /// A new manifest is safe there, since each run's files name the case that they belong to.
+    fn has_lost_its_manifest(&self) -> bool {
+        let has_table = |table| self.catalog.parts(table).is_ok_and(|parts| !parts.is_empty());
+        has_table(RunRow::TABLE) && has_table(SnapshotRow::TABLE)
+    }
+
+    /// Runs that an earlier command listed but never began must not bind the next: it may be the
+    /// very command that corrects their settings. Cases that are planned again stay beside those that have begun,
+    /// and so keep the same revision of the spectrum.
+    fn forget_unstarted(&self, manifest: &mut Manifest, planned: &Manifest) {
+        let runs = manifest.runs();
+        let begun: HashSet<_> = runs.iter().filter(|run| self.has_begun(run)).map(|run| &run.id).collect();
+        manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
+        let planned: HashMap<_, _> = planned.cases.iter().map(|entry| (&entry.case.name, &entry.case)).collect();
+        let is_planned =
+            |case: &Case| planned.get(&case.name).is_some_and(|planned| planned.physics() == case.physics());
+        manifest.cases.retain(|entry| !entry.runs.is_empty() || (!begun.is_empty() && is_planned(&entry.case)));
+    }
+
+    fn has_begun(&self, run: &Run) -> bool {
+        self.tables(run).iter().any(|file| file.location.exists())
+            || self.restart_file(run).exists()
+            || self.group(run).has_first_shard()
+    }
+
+    /// Creates or extends the folder, brings it to today's format, and returns its manifest. From then
+    /// on, no other process can take the planned runs off the list.
+    ///
+    /// Taking the claim writes to the folder, so call [`Self::manifest_with`] first to refuse a foreign one.
+    pub(crate) fn create_or_extend(&self, additions: &Additions, is_stopping: &dyn Fn() -> bool) -> Result<Manifest> {
+        let _claim = self.wait_for_claim(Claimed::Manifest, ClaimKind::Exclusive, is_stopping)?;
+        let mut manifest = self.manifest_with(additions.manifest)?;
+        // The manifest comes first, since a folder with anything else and no manifest is foreign. One of
+        // format 1 is saved by its migration, which needs the inputs.
+        if manifest.psistream_format == super::FORMAT_VERSION {
+            self.save_manifest(&manifest)?;
+        }
+        for case in additions.manifest.cases.iter().map(|entry| &entry.case).unique_by(|case| case.input()) {
+            self.copy_input(case, additions.inputs)?;
+        }
+        self.migrate(&mut manifest)?;
+        manifest.cases.iter().try_for_each(|entry| self.repair_spectrum(entry))?;
+        if let Some(record) = additions.record {
+            self.root.join(PIPELINE_RECORD).write_if_changed(&checksum::text(record))?;
+        }
+        if !manifest.cases.is_empty() {
+            self.remove_copied_rows(&manifest)?;
+        }
+        let _ = self.writers_claim.set(self.wait_for_claim(Claimed::Writers, ClaimKind::Shared, is_stopping)?);
+        Ok(manifest)
+    }
+
+    /// Those of a model's dataset would be counted among the folder's own runs.
+    fn remove_copied_rows(&self, manifest: &Manifest) -> Result<()> {
+        if manifest.cases.iter().flat_map(|entry| &entry.runs).any(|run| run.id == TRAINING_DATASET) {
+            return Ok(());
+        }
+        let remove = |table| self.catalog.file(table, TRAINING_DATASET, None).location.remove();
+        [RunRow::TABLE, SnapshotRow::TABLE].into_iter().try_for_each(remove)
+    }
+}

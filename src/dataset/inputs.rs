@@ -1,0 +1,153 @@
+//! A folder's copies of its cases' input files and initial spectra. It holds them so that it can be passed on,
+//! and so that no change to the user's files or to psistream reaches only some of its runs.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use super::Dataset;
+use super::manifest::CaseRuns;
+use crate::catalog::{Row, RunRow};
+use crate::cosmology::Spectrum;
+use crate::error::{At, Error, Result};
+use crate::exchange::numpy;
+use crate::initial::{InitialConditions, InitialSettings, InitialSpectrum};
+use crate::simulation::{Case, RunKey, SPECTRUM_REVISION};
+use crate::storage::checksum::Checksum;
+use crate::storage::{Location, Writing, checksum};
+
+/// Where in an output folder the copy of the input file of `initial`, with that hash, is kept.
+pub(crate) fn copy_path(initial: &InitialSettings, sha256: &str) -> Option<PathBuf> {
+    let folder = if initial.file.is_some() { "initial" } else { "tables" };
+    Some(Path::new(folder).join(format!("{sha256:.16}")).join(initial.input()?.file_name()?))
+}
+
+impl Case {
+    /// Its table or wavefunction file, relative to the output folder.
+    pub(crate) fn input(&self) -> Option<PathBuf> {
+        let initial = self.settings.initial.as_ref()?;
+        let hash = self.input_sha256.as_ref()?;
+        match initial.input()? {
+            // Format 1 names the user's own file, and has a copy only of a table.
+            file if file.is_absolute() && initial.file.is_none() => Some(format!("tables/{hash:.16}.dat").into()),
+            file => Some(file.clone()),
+        }
+    }
+}
+
+impl Dataset {
+    /// What the runs of one of its cases start from. It checks the case's files, and writes nothing.
+    pub(crate) fn initial_conditions(&self, case: &Case) -> Result<InitialConditions> {
+        let Some(initial) = &case.settings.initial else {
+            return Err(Error::input("imported runs cannot be made again", "import their initial conditions too"));
+        };
+        let conditions = match initial.file {
+            Some(_) => self.checked_input(case).map(|path| numpy::initial_conditions(path.unwrap_or_default())),
+            None => self
+                .kept_spectrum(case)
+                .transpose()
+                .unwrap_or_else(|| self.derive_spectrum(case))
+                .map(InitialConditions::Spectrum),
+        };
+        conditions.map_err(|error| self.damaged(error))
+    }
+
+    /// The same for a run that is about to be made here, after [`Self::create_or_extend`] has checked its input.
+    pub(crate) fn prepare_initial_conditions(&self, case: &Case) -> Result<InitialConditions> {
+        // Runs of one case begin together, and only the first need write its spectrum.
+        let _turn = self.preparing.lock().expect("no panic holds it");
+        match case.settings.initial.as_ref().and_then(|initial| initial.file.as_ref()) {
+            Some(file) => Ok(numpy::initial_conditions(self.root.join(file).local_copy()?)),
+            None => self.keep_spectrum(case).map(InitialConditions::Spectrum),
+        }
+    }
+
+    /// Checks the case's copy of its input file, and its spectrum.
+    pub(crate) fn verify_inputs(&self, entry: &CaseRuns) -> Result<()> {
+        let case = &entry.case;
+        if case.input().is_some_and(|input| input.is_relative()) {
+            self.checked_input(case)?;
+        }
+        self.check_spectrum(entry)
+    }
+
+    /// It is written before a case's first run has any row.
+    fn check_spectrum(&self, CaseRuns { case, runs }: &CaseRuns) -> Result<()> {
+        let Some(path) = self.spectrum_file(case).filter(|_| case.is_drawn()) else { return Ok(()) };
+        let has_rows = |run: &RunKey| self.catalog.file(RunRow::TABLE, &run.id, None).location.exists();
+        let is_needed = !path.exists() && runs.iter().any(has_rows);
+        if self.kept_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
+    }
+
+    /// A local path with the contents of the case's input file, if it has one and that is sound.
+    fn checked_input(&self, case: &Case) -> Result<Option<PathBuf>> {
+        let Some(input) = case.input().map(|input| self.root.join(input)) else { return Ok(None) };
+        let path = input.local_copy()?;
+        if Some(crate::hash::of_file(&path)?) == case.input_sha256 {
+            Ok(Some(path))
+        } else {
+            Err(checksum::MISMATCH).at(&input)
+        }
+    }
+
+    /// Copies the case's input file here, unless a sound copy is.
+    pub(crate) fn copy_input(&self, case: &Case, originals: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
+        let Some(input) = case.input().filter(|_| self.checked_input(case).is_err()) else { return Ok(()) };
+        let original = &originals[&input];
+        let copy = self.root.join(&input);
+        let mut file = File::open(original).at(original)?;
+        let size = file.metadata().at(original)?.len() as usize;
+        let mut transaction = copy.begin();
+        std::io::copy(&mut BufReader::with_capacity(1 << 18, &mut file), &mut transaction.stage(&copy, size)?)
+            .writing(&copy)?;
+        transaction.finish()?;
+        self.checked_input(case).map(drop).map_err(|_| {
+            Error::input(format!("{} changed while it was read", original.display()), "run the command again")
+        })
+    }
+
+    fn spectrum_file(&self, case: &Case) -> Option<Location> {
+        Some(self.root.join("initial").join(format!("{}.txt", case.id.as_ref()?)))
+    }
+
+    /// `None` until the case's first run begins.
+    fn kept_spectrum(&self, case: &Case) -> Result<Option<InitialSpectrum>> {
+        let Some(path) = self.spectrum_file(case) else { return Ok(None) };
+        let parse = |bytes: Vec<u8>| {
+            let text = str::from_utf8(&bytes).ok().filter(|_| checksum::check(&bytes) == Checksum::Valid);
+            text.and_then(InitialSpectrum::parse).ok_or(checksum::MISMATCH).at(&path)
+        };
+        path.read()?.map(parse).transpose()
+    }
+
+    /// Writes the case's spectrum, unless it is here and sound.
+    pub(crate) fn keep_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
+        if let Ok(Some(kept)) = self.kept_spectrum(case) {
+            return Ok(kept);
+        }
+        let spectrum = self.derive_spectrum(case)?;
+        let path = self.spectrum_file(case).expect("the folder has today's format");
+        path.write(&checksum::text(&spectrum.to_text(1.0 / case.start() - 1.0))).map(|()| spectrum)
+    }
+
+    pub(crate) fn repair_spectrum(&self, entry: &CaseRuns) -> Result<()> {
+        self.check_spectrum(entry).or_else(|_| self.keep_spectrum(&entry.case).map(drop))
+    }
+
+    /// From the settings and the folder's copy of the table, as the case's revision reads them.
+    pub(crate) fn derive_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
+        let mut initial = case.settings.initial.clone().unwrap_or_default();
+        let cosmology = case.settings.cosmology;
+        if let Some((file, copy)) = initial.input_mut().zip(self.checked_input(case)?) {
+            *file = copy;
+        }
+        let spectrum = match &initial.spectrum {
+            Some(table) if case.spectrum_revision < SPECTRUM_REVISION => {
+                Spectrum::from_table_of_format_1(cosmology, table)
+            }
+            _ => initial.read_spectrum(cosmology),
+        }?;
+        Ok(case.tabulate(&spectrum))
+    }
+}

@@ -1,0 +1,55 @@
+//! The snapshots of ended runs, for training and scoring. Where none are kept, the run is simulated again.
+
+use std::iter;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Dataset;
+use crate::catalog::SnapshotRow;
+use crate::error::{Error, Result};
+use crate::field::{Device, Snapshot};
+use crate::simulation::{Run, Simulation};
+
+/// Gives ψ and V in single precision, as the networks take them.
+#[derive(Clone)]
+pub(crate) struct SnapshotReader {
+    pub dataset: Dataset,
+    /// Where runs are simulated again.
+    pub device: Device,
+    pub stop: CancellationToken,
+}
+
+/// Snapshots of one run, each of which is read or made when it is asked for.
+pub(crate) type RunSnapshots = Box<dyn Iterator<Item = Result<Snapshot>> + Send>;
+
+impl SnapshotReader {
+    /// The snapshots with these `indices`, which must rise.
+    pub(crate) fn snapshots(&self, run: &Run, indices: Vec<usize>) -> Result<RunSnapshots> {
+        let Self { dataset, device, stop } = self.clone();
+        let run = run.clone();
+        if run.case.settings.store.keep_snapshots {
+            let rows = dataset.snapshots(&run)?;
+            return Ok(Box::new(
+                indices.into_iter().map(move |index| dataset.read_wave(&run, row_of(&rows, &run, index)?)),
+            ));
+        }
+        let initial = dataset.initial_conditions(&run.case)?;
+        let mut simulation = Simulation::new(run.clone(), &initial, None, device)?.only(indices).forcing(usize::MAX);
+        let made = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
+        Ok(Box::new(made.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
+    }
+
+    pub(crate) fn snapshot(&self, run: &Run, index: usize) -> Result<Snapshot> {
+        self.snapshots(run, vec![index])?.next().expect("one snapshot was asked for")
+    }
+
+    pub(crate) fn row(&self, run: &Run, index: usize) -> Result<SnapshotRow> {
+        row_of(&self.dataset.snapshots(run)?, run, index).cloned()
+    }
+}
+
+fn row_of<'a>(rows: &'a [SnapshotRow], run: &Run, index: usize) -> Result<&'a SnapshotRow> {
+    let missing =
+        || format!("snapshot {index} of {} is not in the catalog; `psistream verify` finds the damage", run.id);
+    rows.get(index).ok_or_else(|| Error::Failed(missing()))
+}

@@ -1,0 +1,92 @@
+//! Which snapshots a model is scored on, and the means of its scores.
+
+use itertools::Itertools;
+
+use crate::catalog::EvaluationRow;
+use crate::dataset::RunOutcome;
+use crate::model::{ModelCard, Split};
+use crate::simulation::Run;
+
+/// Runs by their positions, each with its snapshots to score.
+pub(crate) type HeldOutRuns = Vec<(usize, Vec<usize>)>;
+
+/// Only resolved snapshots are scored. A run that stopped before any of its unseen snapshots is listed too.
+pub(crate) fn held_out_runs(card: &ModelCard, runs: &[Run], outcomes: &[RunOutcome]) -> HeldOutRuns {
+    let split = Split::new(&card.train);
+    let of_run = |(position, run): (usize, &Run)| {
+        let is_unseen = |&index: &usize| !card.has_seen(run.realization.seed, run.case.times[index]);
+        let mut planned = (split.first_target(&run.case)..run.case.times.len()).filter(is_unseen).peekable();
+        planned
+            .peek()
+            .is_some()
+            .then(|| (position, planned.filter(|&index| index < outcomes[position].resolved_snapshots(run)).collect()))
+    };
+    runs.iter().enumerate().filter_map(of_run).collect()
+}
+
+/// The mean errors of a model and its baselines.
+///
+/// The runs that become unresolved are those with the most power, so no mean includes a scale factor that some
+/// held-out run did not reach.
+#[derive(Clone, Debug)]
+pub struct MeanScores {
+    /// The scored folder, relative to the model's. It is empty for the model's own runs.
+    pub dataset: String,
+    /// How many runs were held out.
+    pub runs: usize,
+    /// How many snapshots the means are over.
+    pub snapshots: usize,
+    /// The model and each baseline, by rising density error.
+    pub methods: Vec<MethodMeans>,
+    /// How many scored snapshots the means leave out.
+    pub left_out: usize,
+}
+
+/// The mean errors of one method.
+#[derive(Clone, Debug)]
+pub struct MethodMeans {
+    /// `model`, or the name of a baseline.
+    pub method: String,
+    /// The density, ψ, power and mass errors, and the `sp` and `kdk` residuals.
+    pub means: [f64; 6],
+}
+
+impl MeanScores {
+    /// A sentence that says so, if a method with no training has a lower density error than the model.
+    pub fn baseline_warning(&self) -> Option<String> {
+        let best = self.methods.first()?;
+        let model = self.methods.iter().find(|means| means.method == "model")?;
+        (best.means[0] < model.means[0]).then(|| {
+            format!(
+                "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",
+                best.method, model.means[0], best.means[0]
+            )
+        })
+    }
+
+    pub(crate) fn new(card: &ModelCard, runs: &[Run], outcomes: &[RunOutcome], rows: &[EvaluationRow]) -> Self {
+        let held_out = held_out_runs(card, runs, outcomes);
+        let first_missing =
+            |(run, _): &(usize, _)| runs[*run].case.times.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied();
+        let limit = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
+        let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < limit);
+        let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
+            let columns = |row: &EvaluationRow| {
+                [row.density_error, row.psi_error, row.power_error, row.mass_error, row.sp_residual, row.kdk_residual]
+            };
+            let mean = |column| rows.iter().map(|row| columns(row)[column]).sum::<f64>() / rows.len() as f64;
+            MethodMeans { method: method.clone(), means: std::array::from_fn(mean) }
+        };
+        let methods = counted.iter().into_group_map_by(|row| &row.method).into_iter().map(means);
+        let snapshots = |rows: &[&EvaluationRow]| rows.iter().filter(|row| row.seconds.is_some()).count();
+        Self {
+            dataset: rows.first().map(|row| row.dataset.clone()).unwrap_or_default(),
+            runs: held_out.len(),
+            snapshots: snapshots(&counted),
+            methods: methods
+                .sorted_by(|a, b| a.means[0].total_cmp(&b.means[0]).then(a.method.cmp(&b.method)))
+                .collect(),
+            left_out: snapshots(&left_out),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A snapshot: one time, and a set of named arrays on one grid.
+
+use super::Complex;
+use super::grid::Grid;
+use super::named::{ArraySpec, Field, Wave};
+use super::real::{Precision, Real};
+use super::values::Values;
+
+/// One named array of a snapshot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    pub(crate) spec: &'static ArraySpec,
+    pub(crate) values: Values,
+}
+
+impl Array {
+    /// Its name in a Zarr group or an `.npz` file, such as `psi` or `velocity_x`.
+    pub fn name(&self) -> &'static str {
+        self.spec.name
+    }
+
+    /// Its units, such as `km s-1`. A pure number has `1`.
+    pub fn units(&self) -> &'static str {
+        self.spec.units
+    }
+
+    /// Whether [`Self::values`] holds pairs of a real and an imaginary part.
+    pub fn is_complex(&self) -> bool {
+        self.spec.is_complex()
+    }
+
+    /// Its numbers.
+    pub fn values(&self) -> &Values {
+        &self.values
+    }
+}
+
+/// All of its arrays have one precision.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Snapshot {
+    pub grid: Grid,
+    /// On the clock's axis. In an expanding box it is the scale factor.
+    pub time: f64,
+    pub arrays: Vec<Array>,
+}
+
+impl Snapshot {
+    /// A snapshot of ψ, with ⟨|ψ|²⟩ = 1, and of V in (km/s)², with mean zero.
+    pub(crate) fn wave<T: Real>(grid: Grid, time: f64, psi: Vec<Complex<T>>, potential: Vec<T>) -> Self {
+        let arrays = Field::WAVE.into_iter().zip([Values::of_complex(psi), Values::of(potential)]);
+        Self {
+            grid,
+            time,
+            arrays: arrays.map(|(field, values)| Array { spec: &field.spec().arrays[0], values }).collect(),
+        }
+    }
+
+    /// The bytes of ψ and V in single precision, as the networks take them.
+    pub(crate) fn wave_bytes(grid: Grid) -> usize {
+        3 * size_of::<f32>() * grid.cells()
+    }
+
+    pub(crate) fn precision(&self) -> Precision {
+        self.arrays[0].values.precision()
+    }
+
+    pub(crate) fn array(&self, name: &str) -> Option<&Array> {
+        self.arrays.iter().find(|array| array.spec.name == name)
+    }
+
+    pub(crate) fn has(&self, field: Field) -> bool {
+        self.array(field.spec().arrays[0].name).is_some()
+    }
+
+    /// The numbers of a field with one array. Panics unless the snapshot has it.
+    pub(crate) fn values(&self, field: Field) -> &Values {
+        &self.array(field.spec().name).expect("the field was checked for").values
+    }
+
+    /// ψ of a snapshot in single precision.
+    pub(crate) fn psi(&self) -> &[Complex<f32>] {
+        self.values(Field::PSI).as_complex()
+    }
+
+    /// V of a snapshot in single precision.
+    pub(crate) fn potential(&self) -> &[f32] {
+        self.values(Field::POTENTIAL).as_slice()
+    }
+
+    /// Takes out the numbers of a field with one array, and drops the rest.
+    pub(crate) fn into_values(self, field: Field) -> Option<Values> {
+        self.arrays.into_iter().find(|array| array.spec.name == field.spec().name).map(|array| array.values)
+    }
+
+    /// Keeps only `fields`, in that order, and derives those that it lacks.
+    pub(crate) fn select(mut self, fields: &[Field], hbar_over_m: f64, scale_factor: f64) -> Self {
+        for &field in fields {
+            if let Some(derive) = field.spec().derive.filter(|_| !self.has(field)) {
+                let wave = Wave { psi: self.values(Field::PSI), grid: self.grid, hbar_over_m, scale_factor };
+                let derived = field.spec().arrays.iter().zip(derive(&wave));
+                self.arrays.extend(derived.map(|(spec, values)| Array { spec, values }));
+            }
+        }
+        self.keep(fields)
+    }
+
+    /// Keeps only `fields`, in that order.
+    pub(crate) fn keep(mut self, fields: &[Field]) -> Self {
+        let wanted = || fields.iter().flat_map(|field| field.spec().arrays);
+        let rank = |array: &Array| wanted().position(|spec| spec.name == array.spec.name);
+        self.arrays.retain(|array| rank(array).is_some());
+        self.arrays.sort_by_key(rank);
+        self
+    }
+
+    /// Copies nothing if it is in single precision already.
+    pub(crate) fn into_f32(self) -> Self {
+        let convert = |Array { spec, values }| Array { spec, values: Values::F32(values.into_vec()) };
+        Self { arrays: self.arrays.into_iter().map(convert).collect(), ..self }
+    }
+}

@@ -1,0 +1,219 @@
+//! `model.json`: all that is needed to use the weights, and what they were trained on.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::scaling::Scaling;
+use super::settings::{SplitBy, Task, TrainSettings};
+use super::split::{Split, SplitPart};
+use crate::dataset::RunOutcome;
+use crate::initial::InitialSettings;
+use crate::simulation::{Case, Run};
+
+/// The version of `model.json`, the weights and the checkpoint.
+pub(crate) const MODEL_FORMAT: u32 = 2;
+/// A scale factor counts as learnt if this share of the training runs reached it.
+const QUORUM: f64 = 0.95;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ModelCard {
+    pub format: u32,
+    psistream_version: String,
+    /// Its `dataset` is relative to the output folder.
+    pub train: TrainSettings,
+    /// The side of the answers.
+    pub grid: usize,
+    pub cases: Vec<Case>,
+    /// The first and the last that training was planned on.
+    pub scale_factors: [f64; 2],
+    /// The last that 95% of the training runs reached; zero if there is none. Null until they have ended.
+    pub reached: Option<f64>,
+    /// For the paper's networks, from the first training run.
+    pub scaling: Option<Scaling>,
+    /// For the paper's networks, the scale factors at which the condition s is −1 and 1.
+    pub condition_range: [f64; 2],
+    /// What the paper's networks multiply their output by.
+    pub output_gain: f32,
+    training_seeds: Vec<u64>,
+    validation_seeds: Vec<u64>,
+    held_out_seeds: Vec<u64>,
+    /// With hold-out by time, those that were supervised or picked the checkpoint.
+    seen_scale_factors: Vec<f64>,
+    /// Ties the model's tables and checkpoint to it. It is made once, from the settings and the runs, and is
+    /// never compared with a new one, which a new setting would change.
+    fingerprint: String,
+    /// The names of the cases that had a snapshot to train on. Null until the runs have ended, and in format 1.
+    trained_cases: Option<BTreeSet<String>>,
+    /// Of the runs' ids. Null in format 1.
+    runs_sha256: Option<String>,
+    /// Null until training has ended, and in format 1.
+    pub weights_sha256: Option<String>,
+}
+
+/// Without what has no bearing on the weights.
+fn decisive(train: &TrainSettings) -> TrainSettings {
+    TrainSettings { dataset: None, wait_seconds: 0.0, learning_rate: Some(train.peak_learning_rate()), ..train.clone() }
+}
+
+fn runs_sha256(runs: &[Run]) -> String {
+    crate::hash::of(runs.iter().map(|run| &run.id).join(" ").as_bytes())
+}
+
+/// Whether the runs of `other` are those that the card's `own` case had.
+fn is_same(own: &Case, other: &Case) -> bool {
+    let has_same_spectrum = match own.id.as_ref().zip(other.id.as_ref()) {
+        Some((own, other)) => own == other,
+        // A migrated dataset keeps its revision where the table is moved in time, and a remade one does not.
+        None => {
+            let is_moved = |initial: &InitialSettings| {
+                initial.spectrum.as_ref().is_some_and(|table| table.redshift != initial.redshift)
+            };
+            own.spectrum_revision == other.spectrum_revision || !own.settings.initial.iter().any(is_moved)
+        }
+    };
+    own.name == other.name && own.physics() == other.physics() && has_same_spectrum
+}
+
+fn cases_of(runs: &[Run]) -> impl Iterator<Item = &Case> {
+    runs.iter().map(|run| &*run.case).unique_by(|case| &case.name)
+}
+
+impl ModelCard {
+    /// For a model in the folder `output`.
+    pub(crate) fn new(train: &TrainSettings, runs: &[Run], output: &Path) -> Self {
+        let split = Split::new(train);
+        let seeds = |part| split.runs(part, runs).iter().map(|&run| runs[run].realization.seed).dedup().collect_vec();
+        let of_each_case = runs.iter().unique_by(|run| &run.case.name).collect_vec();
+        let cases = of_each_case.iter().map(|run| (*run.case).clone()).collect_vec();
+        let trained =
+            split.runs(SplitPart::Training, runs).into_iter().map(|run| &runs[run].case).unique_by(|case| &case.name);
+        let targets = trained.flat_map(|case| &case.times[split.first_target(case)..]);
+        let (&first, &last) = targets.minmax().into_option().expect("the split was checked");
+        let seen = itertools::iproduct!(&of_each_case, [SplitPart::Training, SplitPart::Validation])
+            .filter(|_| train.split == SplitBy::Time)
+            .flat_map(|(run, part)| split.snapshots(part, run, usize::MAX).map(|index| run.case.times[index]));
+        let identity =
+            serde_json::json!((decisive(train), cases.iter().map(|case| &case.id).collect_vec(), runs_sha256(runs)));
+        // The embedding has period 2 in s, so the two ends of the data must not lie at ±1.
+        let margin = if first < last { (last / first).powf(0.05) } else { std::f64::consts::E };
+        let training_seeds = seeds(SplitPart::Training);
+        Self {
+            format: MODEL_FORMAT,
+            psistream_version: crate::VERSION.into(),
+            train: TrainSettings {
+                dataset: train.dataset.as_ref().map(|path| crate::paths::relative(path, output)),
+                ..train.clone()
+            },
+            grid: cases[0].settings.simulation.grid,
+            scale_factors: [first, last],
+            reached: None,
+            condition_range: [first / margin, last * margin],
+            scaling: None,
+            output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
+            training_seeds,
+            validation_seeds: seeds(SplitPart::Validation),
+            held_out_seeds: seeds(SplitPart::HeldOut),
+            seen_scale_factors: seen.sorted_by(f64::total_cmp).dedup().collect(),
+            fingerprint: crate::hash::of(identity.to_string().as_bytes()),
+            trained_cases: None,
+            runs_sha256: Some(runs_sha256(runs)),
+            weights_sha256: None,
+            cases,
+        }
+    }
+
+    /// `None` in format 1, whose tables and checkpoint name no model.
+    pub(crate) fn id(&self) -> Option<&str> {
+        (self.format > 1).then_some(&self.fingerprint)
+    }
+
+    /// Whether it is the model that `train` makes of `runs`. Both sides were read with today's defaults, so a new
+    /// setting is harmless if its default is what earlier versions did.
+    pub(crate) fn is_made_by(&self, train: &TrainSettings, runs: &[Run]) -> bool {
+        decisive(&self.train) == decisive(train) && self.has_runs(runs)
+    }
+
+    /// Takes what may have moved, and what format 1 lacks, from a new card of the same model.
+    pub(crate) fn refresh(&mut self, new: Self) {
+        self.train.dataset = new.train.dataset;
+        if self.runs_sha256.is_none() {
+            (self.cases, self.runs_sha256) = (new.cases, new.runs_sha256);
+        }
+    }
+
+    /// The dataset that it was trained on, for a model in the folder `output`.
+    pub(crate) fn dataset(&self, output: &Path) -> PathBuf {
+        self.train.dataset.as_ref().map_or_else(|| output.into(), |path| output.join(path))
+    }
+
+    fn seeds(&self) -> HashSet<u64> {
+        [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds].into_iter().flatten().copied().collect()
+    }
+
+    /// Whether these are the very runs that the model was made with.
+    pub(crate) fn has_runs(&self, runs: &[Run]) -> bool {
+        let cases = cases_of(runs).collect_vec();
+        let has_same_ids = match &self.runs_sha256 {
+            Some(own) => *own == runs_sha256(runs),
+            None => {
+                let is_paired = self.cases.iter().flat_map(|case| &case.settings.initial).any(|initial| initial.paired);
+                is_paired == runs.iter().any(|run| run.realization.inverted)
+            }
+        };
+        has_same_ids
+            && self.seeds() == runs.iter().map(|run| run.realization.seed).collect()
+            && self.cases.len() == cases.len()
+            && self.cases.iter().zip(cases).all(|(own, other)| is_same(own, other))
+    }
+
+    /// The model's own among the `runs` of a dataset that may have been extended; `None` if it lacks some.
+    pub(crate) fn own_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
+        let seeds = self.seeds();
+        let names = self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>();
+        let is_listed = |run: &&Run| seeds.contains(&run.realization.seed) && names.contains(&run.case.name);
+        let listed = runs.iter().filter(is_listed).cloned().collect_vec();
+        let unpaired = listed.iter().filter(|run| !run.realization.inverted).cloned().collect_vec();
+        [listed, unpaired].into_iter().find(|runs| self.has_runs(runs))
+    }
+
+    /// Whether one of the model's own runs has the id of `run`, and is another run.
+    pub(crate) fn has_other_run_named(&self, run: &Run) -> bool {
+        let lists = [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds];
+        let has_seed =
+            !run.case.is_drawn() || lists.iter().any(|seeds| seeds.binary_search(&run.realization.seed).is_ok());
+        has_seed && self.cases.iter().any(|own| own.name == run.case.name && !is_same(own, &run.case))
+    }
+
+    pub(crate) fn trained_cases(&self) -> impl Iterator<Item = &Case> {
+        self.cases.iter().filter(|case| self.trained_cases.as_ref().is_none_or(|names| names.contains(&case.name)))
+    }
+
+    /// Runs that fail first have the most power, so beyond this the model has seen a biased sample.
+    pub(crate) fn record_training_range(&mut self, runs: &[Run], outcomes: &[RunOutcome]) {
+        if self.reached.is_some() && self.trained_cases.is_some() {
+            return;
+        }
+        let split = Split::new(&self.train);
+        let training = split.runs(SplitPart::Training, runs);
+        let resolved = |run: usize| outcomes[run].resolved_snapshots(&runs[run]);
+        let has_data =
+            |&&run: &&usize| split.snapshots(SplitPart::Training, &runs[run], resolved(run)).next().is_some();
+        self.trained_cases = Some(training.iter().filter(has_data).map(|&run| runs[run].case.name.clone()).collect());
+        let lasts = training.iter().map(|&run| runs[run].case.times[..resolved(run)].last().copied().unwrap_or(0.0));
+        let lasts = lasts.sorted_by(|a, b| b.total_cmp(a)).collect_vec();
+        self.reached = Some(lasts[(QUORUM * lasts.len() as f64 - 1e-9).ceil() as usize - 1]);
+    }
+
+    /// Whether training or the choice of checkpoint looked at this seed or, with hold-out by time,
+    /// at this snapshot of it.
+    pub(crate) fn has_seen(&self, seed: u64, a: f64) -> bool {
+        let is_known =
+            [&self.training_seeds, &self.validation_seeds].iter().any(|seeds| seeds.binary_search(&seed).is_ok());
+        let next =
+            self.seen_scale_factors.get(self.seen_scale_factors.partition_point(|&seen| seen < a * (1.0 - 1e-9)));
+        is_known && (self.train.split == SplitBy::Seed || next.is_some_and(|&seen| seen < a * (1.0 + 1e-9)))
+    }
+}

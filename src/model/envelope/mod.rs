@@ -1,0 +1,162 @@
+//! The envelope networks: periodic convolutions on a small grid, which correct a physical prior.
+//!
+//! A task gives the prior's δ and phase, and turns the network's output into corrections to both,
+//! on a grid twice as fine as the network's. Training compares them with the truth there. An answer
+//! interpolates them to the full grid, rescales ψ to unit mass and solves for V, so mass, Poisson's
+//! equation and periodicity hold by construction.
+
+mod evolution;
+mod super_resolution;
+
+use burn::prelude::*;
+use itertools::{Itertools, izip};
+
+use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveTensors, stack};
+use super::physics_loss::potential;
+use super::settings::{Task, TrainSettings};
+use crate::analysis::phase::unwrapped_phase;
+use crate::field::{Complex, Snapshot};
+use crate::nn::{
+    Activation, Filter, GatedBlock, Kernel, Layer, LayerBuilder, Padding, ParameterList, Weights, mean, tensor,
+};
+
+/// The prior's δ and phase, on some grid.
+struct Prior {
+    contrast: Vec<f32>,
+    phase: Vec<f32>,
+}
+
+/// A task's side of the network.
+trait EnvelopeTask: Send + Sync {
+    /// Channels in and out.
+    fn widths(&self) -> [usize; 2];
+
+    /// The input without its base, and the prior on a grid of `prior_side`.
+    fn prepare(&self, request: PredictionRequest, prior_side: usize) -> (NetworkInput, Prior);
+
+    /// What to add to the prior's δ and phase, each `[batch, x, y, z]` on the doubled grid.
+    fn corrections(&self, output: Tensor<5>, batch: &[&NetworkInput]) -> [Tensor<4>; 2];
+}
+
+pub(crate) struct EnvelopeNetwork {
+    parameters: ParameterList,
+    stem: Layer,
+    blocks: Vec<GatedBlock>,
+    head: Layer,
+    factor: usize,
+    task: Box<dyn EnvelopeTask>,
+}
+
+impl EnvelopeNetwork {
+    pub(crate) fn new(train: &TrainSettings) -> Self {
+        let task: Box<dyn EnvelopeTask> = match train.task {
+            Task::SuperResolution => Box::new(super_resolution::SuperResolution(train.downsample)),
+            Task::Evolution => Box::new(evolution::Evolution { factor: train.factor }),
+        };
+        let mut builder = LayerBuilder::new(Padding::Periodic);
+        let [from, to] = task.widths();
+        let c = train.channels;
+        // The path past the blocks is linear, as most of the correction is.
+        let stem = builder.layer("stem", Kernel::Same, [from, c], Activation::NONE);
+        let blocks = (0..train.blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), c)).collect();
+        // So the untrained network is exactly its prior.
+        builder.gain = 0.0;
+        let head = builder.layer("head", Kernel::Same, [c, to], Activation::NONE);
+        Self { parameters: builder.parameters, stem, blocks, head, factor: train.factor, task }
+    }
+
+    fn corrections(&self, weights: &Weights, batch: &[&NetworkInput]) -> [Tensor<4>; 2] {
+        let input = stack(batch.iter().map(|input| &input.channels[..]), batch[0].side, &weights.device());
+        let hidden = self.blocks.iter().fold(self.stem.forward(weights, input), |x, block| block.forward(weights, x));
+        self.task.corrections(self.head.forward(weights, hidden), batch)
+    }
+}
+
+/// `[x, y, z, channel]`, from whole fields and then from `levels` that are the same everywhere.
+fn interleave(fields: &[Vec<f32>], levels: &[f32]) -> Vec<f32> {
+    let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + levels.len()));
+    for cell in 0..fields[0].len() {
+        channels.extend(fields.iter().map(|field| field[cell]));
+        channels.extend(levels);
+    }
+    channels
+}
+
+/// `[batch, 1, 1, 1]`: one of each input's numbers.
+fn number(batch: &[&NetworkInput], index: usize, device: &Device) -> Tensor<4> {
+    tensor(batch.iter().map(|input| input.numbers[index]).collect(), [batch.len(), 1, 1, 1], device)
+}
+
+fn rms(field: &[f32]) -> f32 {
+    (field.iter().map(|x| x * x).sum::<f32>() / field.len() as f32).sqrt().max(1e-12)
+}
+
+impl Network for EnvelopeNetwork {
+    fn parameters(&self) -> &ParameterList {
+        &self.parameters
+    }
+
+    fn input(&self, request: PredictionRequest) -> NetworkInput {
+        let (input, Prior { contrast, phase }) = self.task.prepare(request, request.grid.side);
+        NetworkInput { base: [contrast, phase].concat(), ..input }
+    }
+
+    fn truth_side(&self, side: usize) -> usize {
+        2 * side / self.factor
+    }
+
+    /// The target holds the corrections to δ and to the phase, then the true δ, then the weight of
+    /// a squared error of δ in that of ψ.
+    fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example {
+        let (input, guess) = self.task.prepare(request, truth.grid.side);
+        let density = || truth.psi().iter().map(Complex::norm_sqr);
+        let target = izip!(density(), &guess.contrast)
+            .map(|(density, guess)| density - 1.0 - guess)
+            .chain(izip!(unwrapped_phase(truth, request.cosmology), &guess.phase).map(|(phase, guess)| phase - guess))
+            .chain(density().map(|density| density - 1.0))
+            .chain(density().map(|density| 0.25 / density.max(0.01)));
+        Example { input, target: target.collect() }
+    }
+
+    /// The mean square root of the density error and of the ψ error. Single seeds lie orders of
+    /// magnitude apart; the root lets the hardest count most without drowning the rest.
+    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
+        let [contrast, phase] = self.corrections(weights, &batch.iter().map(|example| &example.input).collect_vec());
+        let side = contrast.dims()[1];
+        let device = &weights.device();
+        let [wanted_contrast, wanted_phase, truth, weight] = [0, 1, 2, 3].map(|part| {
+            let parts = batch.iter().map(|example| &example.target[part * side.pow(3)..][..side.pow(3)]);
+            stack(parts, side, device).squeeze_dim::<4>(4)
+        });
+        let squares = (contrast - wanted_contrast).square();
+        let density = truth.clone() + 1.0;
+        let turn = phase - wanted_phase;
+        // The global phase that fits best.
+        let turn = turn.clone() - mean(turn.detach() * density.clone()) / mean(density.clone());
+        let density_error = mean(squares.clone()) / (mean(truth.square()) + 1e-20);
+        let psi_error = mean(squares * weight + turn.square() * density);
+        let [density_error, psi_error] = [density_error, psi_error].map(|square| (square + 1e-14).powf_scalar(0.25));
+        (density_error + psi_error).mean() / 2.0
+    }
+
+    fn predict(&self, weights: &Weights, batch: &[&NetworkInput]) -> Vec<WaveTensors> {
+        let corrections = self.corrections(weights, batch);
+        let device = &weights.device();
+        let prediction = |(sample, input): (usize, &&NetworkInput)| {
+            let &NetworkInput { grid, a, .. } = *input;
+            let side = input.grid.side;
+            let [contrast, phase] = [0, 1].map(|part| {
+                let base =
+                    tensor(input.base[part * grid.cells()..][..grid.cells()].to_vec(), [1, side, side, side], device);
+                base + Filter::to(side).apply(corrections[part].clone().narrow(0, sample, 1))
+            });
+            let contrast = contrast.clamp_min(1e-6 - 1.0);
+            let excess = mean(contrast.clone());
+            let contrast = (contrast - excess.clone()) / (excess + 1.0);
+            let amplitude = (contrast.clone() + 1.0).clamp_min(1e-12).sqrt();
+            let psi = Tensor::cat(vec![phase.clone().cos() * amplitude.clone(), phase.sin() * amplitude], 0);
+            WaveTensors { grid, a, psi, potential: potential(contrast, grid, &input.cosmology) }
+        };
+        batch.iter().enumerate().map(prediction).collect()
+    }
+}

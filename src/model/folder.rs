@@ -1,0 +1,238 @@
+//! `model/`: the card, the weights and the checkpoint, and how they are kept consistent.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::card::{MODEL_FORMAT, ModelCard};
+use super::settings::{Architecture, TrainSettings};
+use super::tables::ModelTables;
+use crate::dataset::Dataset;
+use crate::error::{At, Error, Result};
+use crate::hash;
+use crate::simulation::Run;
+use crate::storage::{Location, checksum};
+
+const CURRENT: &str = "model";
+const CARD: &str = "model.json";
+const CARD_FIX: &str = "restore it; or move its folder elsewhere, and the pipeline's `run` command trains a new model";
+
+#[derive(Clone)]
+pub(crate) struct ModelFolder {
+    pub output: Dataset,
+    /// `model/` in the output folder, or an earlier model beside it.
+    pub location: Location,
+}
+
+impl ModelFolder {
+    pub(crate) fn at(output: &Dataset) -> Self {
+        Self::named(output, CURRENT)
+    }
+
+    fn named(output: &Dataset, name: impl AsRef<Path>) -> Self {
+        Self { output: output.clone(), location: output.root.join(name) }
+    }
+
+    /// The model of an output folder, or `path` itself if it is a model's folder.
+    pub(crate) fn find(path: &Path) -> Self {
+        let location = Location::new(path);
+        if !location.join(CARD).exists() {
+            return Self::at(&Dataset::new(location));
+        }
+        let path = crate::paths::resolved(path);
+        Self::named(&Dataset::new(Location::new(path.with_file_name(""))), path.file_name().unwrap_or_default())
+    }
+
+    /// The current model and the earlier ones, as far as they are there.
+    pub(crate) fn all(output: &Dataset) -> Vec<Self> {
+        let is_model = |name: &String| name.strip_prefix("model-").is_some_and(|number| number.parse::<u32>().is_ok());
+        let earlier = output.root.list().into_iter().flatten().filter(is_model).map(|name| Self::named(output, name));
+        [Self::at(output)].into_iter().chain(earlier).filter(Self::exists).collect()
+    }
+
+    /// Whether its tables are those of the output folder's catalog.
+    pub(crate) fn is_current(&self) -> bool {
+        self.location.path().ends_with(CURRENT) && self.output.has_manifest()
+    }
+
+    /// Whether training has at least begun here.
+    pub(crate) fn exists(&self) -> bool {
+        self.location.exists()
+    }
+
+    /// Opens the model that `train` makes of `runs`, and returns its card as far as it has been filled in. Any
+    /// other model is moved aside, with its tables. The caller holds the claim on the model.
+    pub(crate) fn open(output: &Dataset, train: &TrainSettings, runs: &[Run]) -> Result<(Self, ModelCard)> {
+        let folder = Self::at(output);
+        let card = ModelCard::new(train, runs, output.root.path());
+        match folder.try_card()? {
+            Some(held) if held.is_made_by(train, runs) => {
+                folder.migrate()?;
+                let card = folder.update_card(|held| held.refresh(card))?;
+                return Ok((folder, card));
+            }
+            Some(held) if folder.is_trained(&held) => {
+                folder.tables(&held).repair_history()?;
+                folder.move_aside()?;
+            }
+            _ => folder.move_aside()?,
+        }
+        folder.save_card(&card)?;
+        Ok((folder, card))
+    }
+
+    fn move_aside(&self) -> Result<()> {
+        let tables = self.unowned_tables();
+        let is_used = [self.card_file(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
+        if !is_used && tables.files()?.is_empty() {
+            return Ok(());
+        }
+
+        tables.move_into_folder()?;
+        let aside = (1..).map(|number| self.output.root.join(format!("model-{number}"))).find(|path| !path.exists());
+        let aside = aside.expect("some name is free");
+        self.location.rename(&aside)?;
+        tracing::warn!("the settings or the runs have changed, so the earlier model is now in {aside}");
+        Ok(())
+    }
+
+    /// Brings a model of format 1 up to date. Its weights stay as they are, and its card is written last.
+    pub(crate) fn migrate(&self) -> Result<()> {
+        let Some(old) = self.try_card()?.filter(|card| card.format < MODEL_FORMAT) else { return Ok(()) };
+        let weights_sha256 = self.weights().read()?.map(|bytes| hash::of(&bytes));
+        let mut card = old.clone();
+        (card.format, card.weights_sha256) = (MODEL_FORMAT, weights_sha256);
+        self.tables(&old).migrate(&self.tables(&card))?;
+        self.save_card(&card)
+    }
+
+    fn tables_of(&self, owner: Option<&str>) -> ModelTables {
+        ModelTables {
+            output: self.output.clone(),
+            folder: self.location.clone(),
+            is_current: self.is_current(),
+            owner: owner.map(String::from),
+        }
+    }
+
+    pub(crate) fn tables(&self, card: &ModelCard) -> ModelTables {
+        self.tables_of(card.id())
+    }
+
+    /// For listing them where the card may be damaged or gone.
+    pub(crate) fn unowned_tables(&self) -> ModelTables {
+        self.tables_of(None)
+    }
+
+    /// Those of the card that is here, if there is one.
+    pub(crate) fn current_tables(&self) -> Result<ModelTables> {
+        Ok(self.tables_of(self.try_card()?.as_ref().and_then(ModelCard::id)))
+    }
+
+    /// A line for each thing that is damaged.
+    pub(crate) fn verify(&self) -> Vec<Error> {
+        let card = match self.try_card() {
+            Ok(Some(card)) => card,
+            Ok(None) if self.weights().exists() => {
+                return vec![Error::file(&self.card_file(), "it is missing").with_fix(CARD_FIX)];
+            }
+            Ok(None) => return Vec::new(),
+            Err(error) => return vec![error],
+        };
+        let is_trained = self.is_trained(&card);
+        let is_lost = card.weights_sha256.is_some() && card.reached.is_some() && !self.checkpoint().exists();
+        let weights = (is_trained || is_lost).then(|| self.read_weights(&card).err()).flatten();
+        weights.into_iter().chain(self.tables(&card).verify(is_trained)).collect()
+    }
+
+    fn card_file(&self) -> Location {
+        self.location.join(CARD)
+    }
+
+    /// `None` if training has not begun.
+    pub(crate) fn try_card(&self) -> Result<Option<ModelCard>> {
+        let path = self.card_file();
+        let Some(bytes) = path.read()? else { return Ok(None) };
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let format = serde_json::from_slice(&bytes).ok().map(|version: Version| version.format);
+        let card = checksum::parse_json::<ModelCard>(&bytes, format, MODEL_FORMAT, path.path());
+        card.and_then(|card| card.train.validate().at(&path).map(|()| Some(card)))
+            .map_err(|error| error.with_fix(CARD_FIX))
+    }
+
+    /// That of a model whose training has ended.
+    pub(crate) fn card(&self) -> Result<ModelCard> {
+        let is_whole = |card: &ModelCard| {
+            let is_scaled = card.scaling.is_some() || card.train.network == Architecture::Envelope;
+            self.is_trained(card) && card.reached.is_some() && is_scaled && !card.cases.is_empty()
+        };
+        self.try_card()?.filter(is_whole).ok_or_else(|| {
+            let problem = format!("{} holds no trained model", self.location);
+            Error::input(problem, "give the output folder of a pipeline with [train], and `run` it to its end")
+        })
+    }
+
+    fn save_card(&self, card: &ModelCard) -> Result<()> {
+        self.output.check_not_moved()?;
+        self.card_file().write_if_changed(&checksum::fill_in(format!("{:#}\n", checksum::json(card))))
+    }
+
+    /// Changes the card on disk, and returns it.
+    pub(crate) fn update_card(&self, change: impl FnOnce(&mut ModelCard)) -> Result<ModelCard> {
+        self.output.check_not_moved()?;
+        let mut card = self.try_card()?.ok_or("it is missing").at(&self.card_file())?;
+        change(&mut card);
+        self.save_card(&card).map(|()| card)
+    }
+
+    /// Weights that the card does not name are another model's.
+    pub(crate) fn is_trained(&self, card: &ModelCard) -> bool {
+        self.weights().exists() && (card.weights_sha256.is_some() || card.format == 1)
+    }
+
+    /// It is there once training has ended.
+    pub(crate) fn weights(&self) -> Location {
+        self.location.join("weights.safetensors")
+    }
+
+    pub(crate) fn read_weights(&self, card: &ModelCard) -> Result<Vec<u8>> {
+        let path = self.weights();
+        let fix = "restore it; or, once it is removed, the pipeline's `run` command trains the model again";
+        let bytes = path
+            .read()
+            .and_then(|bytes| bytes.ok_or("it is missing").at(&path))
+            .map_err(|error| error.with_fix(fix))?;
+        let checked = match &card.weights_sha256 {
+            Some(expected) if *expected != hash::of(&bytes) => Err(checksum::MISMATCH).at(&path),
+            _ => safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&path),
+        };
+        checked.map(|()| bytes).map_err(|error| error.with_fix(fix))
+    }
+
+    pub(crate) fn checkpoint(&self) -> Location {
+        self.location.join("checkpoint.state")
+    }
+
+    /// A crash just after the weights were saved leaves it.
+    pub(crate) fn remove_checkpoint(&self) -> Result<()> {
+        self.checkpoint().remove()
+    }
+
+    /// Scores of earlier weights go first, and the weights come last.
+    pub(crate) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
+        self.output.check_not_moved()?;
+        self.weights().remove()?;
+        let card = self.update_card(|card| card.weights_sha256 = Some(hash::of(bytes)))?;
+        self.tables(&card).remove_evaluations()?;
+        self.weights().write(bytes)?;
+        self.remove_checkpoint()
+    }
+
+    pub(crate) fn save_last_good(&self, bytes: &[u8]) -> Result<Location> {
+        let path = self.location.join("last-good.safetensors");
+        path.write(bytes).map(|()| path)
+    }
+}

@@ -1,0 +1,57 @@
+//! Networks, their files, and prediction.
+//!
+//! A [`ModelFolder`] holds a [`ModelCard`] and the weights. The card has the [`TrainSettings`], from which
+//! `architecture` builds a `Network`: the `envelope` one or the `paper`'s. A `Model` is a network with its
+//! trained weights, and a `Predictor` checks a user's input before it gives that to the model.
+//!
+//! Settings and files need no Burn, so a build without training can still verify and query a model's folder.
+
+#[cfg(feature = "train")]
+mod architecture;
+mod card;
+#[cfg(feature = "train")]
+mod consistency;
+#[cfg(feature = "train")]
+mod envelope;
+mod folder;
+#[cfg(feature = "train")]
+mod input;
+#[cfg(feature = "train")]
+mod interpolation;
+#[cfg(feature = "train")]
+mod network;
+#[cfg(feature = "train")]
+mod paper;
+#[cfg(feature = "train")]
+mod physics_loss;
+#[cfg(feature = "train")]
+mod predict;
+mod scaling;
+mod settings;
+mod split;
+mod tables;
+#[cfg(feature = "train")]
+mod trained;
+
+#[cfg(feature = "train")]
+pub(crate) use architecture::build_network;
+pub(crate) use card::{MODEL_FORMAT, ModelCard};
+pub(crate) use folder::ModelFolder;
+#[cfg(feature = "train")]
+pub use input::PredictOptions;
+#[cfg(feature = "train")]
+pub(crate) use input::PredictionInput;
+#[cfg(feature = "train")]
+pub(crate) use interpolation::Interpolation;
+#[cfg(feature = "train")]
+pub(crate) use network::{Example, Network, NetworkInput, PredictionRequest, WaveTensors};
+#[cfg(feature = "train")]
+pub(crate) use physics_loss::PhysicsResidual;
+#[cfg(feature = "train")]
+pub(crate) use predict::Predictor;
+pub(crate) use scaling::{Extremes, Scaling};
+pub(crate) use settings::{Architecture, LossKind, MAX_PHYSICS_GAP, PhysicsLoss, Task, TrainSettings};
+pub(crate) use split::{Split, SplitPart};
+pub(crate) use tables::{EvaluationRows, ModelTables};
+#[cfg(feature = "train")]
+pub(crate) use trained::Model;

@@ -1,0 +1,87 @@
+//! What every network does, whatever its task.
+
+use burn::prelude::*;
+
+use crate::cosmology::Cosmology;
+use crate::field::{Complex, Grid, Snapshot};
+use crate::nn::{ParameterList, Weights, tensor, values};
+
+/// Asks for the fields at `a` on `grid`, from a coarse snapshot or from initial conditions.
+#[derive(Clone, Copy)]
+pub(crate) struct PredictionRequest<'a> {
+    pub source: &'a Snapshot,
+    pub a: f64,
+    pub grid: Grid,
+    pub cosmology: &'a Cosmology,
+}
+
+/// A question in a network's own terms.
+pub(crate) struct NetworkInput {
+    /// Of the answer.
+    pub grid: Grid,
+    pub a: f64,
+    pub cosmology: Cosmology,
+    /// `[side, side, side, channels]`.
+    pub channels: Vec<f32>,
+    pub side: usize,
+    /// Values that hold for the whole volume.
+    pub numbers: Vec<f32>,
+    /// What the network's output corrects, on the answer's grid.
+    pub base: Vec<f32>,
+}
+
+pub(crate) struct Example {
+    pub input: NetworkInput,
+    pub target: Vec<f32>,
+}
+
+/// The layers and the scaling, without the weights.
+pub(crate) trait Network: Send + Sync {
+    fn parameters(&self) -> &ParameterList;
+
+    /// An input for [`Self::predict`].
+    fn input(&self, request: PredictionRequest) -> NetworkInput;
+
+    /// The side of the point samples of the answer that training looks at, if the answer's is `side`.
+    fn truth_side(&self, side: usize) -> usize;
+
+    fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example;
+
+    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1>;
+
+    fn predict(&self, weights: &Weights, batch: &[&NetworkInput]) -> Vec<WaveTensors>;
+}
+
+/// A snapshot as tensors.
+#[derive(Clone)]
+pub(crate) struct WaveTensors {
+    pub grid: Grid,
+    pub a: f64,
+    /// `[2, x, y, z]`: the real and the imaginary part.
+    pub psi: Tensor<4>,
+    /// `[1, x, y, z]`.
+    pub potential: Tensor<4>,
+}
+
+impl WaveTensors {
+    pub(crate) fn of(snapshot: &Snapshot, device: &Device) -> Self {
+        let psi = snapshot.psi();
+        let side = snapshot.grid.side;
+        let parts = psi.iter().map(|z| z.re).chain(psi.iter().map(|z| z.im)).collect();
+        let potential = tensor(snapshot.potential().to_vec(), [1, side, side, side], device);
+        Self { grid: snapshot.grid, a: snapshot.time, psi: tensor(parts, [2, side, side, side], device), potential }
+    }
+
+    pub(crate) fn into_snapshot(self) -> Snapshot {
+        let parts = values(self.psi);
+        let (re, im) = parts.split_at(self.grid.cells());
+        let psi = re.iter().zip(im).map(|(&re, &im)| Complex::new(re, im)).collect();
+        Snapshot::wave(self.grid, self.a, psi, values(self.potential))
+    }
+}
+
+/// `[samples, side, side, side, channels]`.
+pub(crate) fn stack<'a>(samples: impl IntoIterator<Item = &'a [f32]>, side: usize, device: &Device) -> Tensor<5> {
+    let samples: Vec<_> = samples.into_iter().collect();
+    tensor(samples.concat(), [samples.len(), side, side, side, samples[0].len() / side.pow(3)], device)
+}

@@ -1,0 +1,50 @@
+//! The first convolution, over the fields and the embedded scale factor.
+
+use std::f64::consts::PI;
+
+use burn::prelude::*;
+
+use crate::nn::{Activation, Kernel, Layer, LayerBuilder, Weights};
+
+const OCTAVES: i32 = 8;
+const CONDITION: usize = 64;
+
+pub(crate) struct Stem {
+    hidden: Layer,
+    out: Layer,
+    conv: Layer,
+}
+
+/// sin and cos of 2ʲπs, where s is ln a mapped from `range` onto [−1, 1].
+pub(crate) fn embed(a: f64, [first, last]: [f64; 2]) -> Vec<f32> {
+    let s = 2.0 * (a / first).ln() / (last / first).ln() - 1.0;
+    let angles = (0..OCTAVES).map(|j| 2f64.powi(j) * PI * s);
+    angles.clone().map(f64::sin).chain(angles.map(f64::cos)).map(|value| value as f32).collect()
+}
+
+impl Stem {
+    pub(crate) fn new(builder: &mut LayerBuilder, width: usize, activation: Activation) -> Self {
+        Self {
+            hidden: builder.linear("stem.hidden", [2 * OCTAVES as usize, 128], Activation::LEAKY),
+            out: builder.linear("stem.out", [128, CONDITION], Activation::LEAKY),
+            conv: builder.layer("stem.conv", Kernel::Same, [3 + CONDITION, width], activation),
+        }
+    }
+
+    /// The condition is the same at every node, so it is folded into the taps of one channel for
+    /// each sample. That channel is one in its own sample, and zero in the others and the padding.
+    pub(crate) fn forward(&self, weights: &Weights, fields: Tensor<5>, embedded: Tensor<5>) -> Tensor<5> {
+        let [batch, x, y, z, _] = fields.dims();
+        let taps = weights[self.conv.weight].clone();
+        let code = self.out.forward(weights, self.hidden.forward(weights, embedded)).reshape([batch, CONDITION]);
+        let (constants, taps) = if batch < CONDITION {
+            let folded = code.unsqueeze::<3>().matmul(taps.clone().narrow(1, 3, CONDITION));
+            (Tensor::eye(batch, &fields.device()), Tensor::cat(vec![taps.narrow(1, 0, 3), folded], 1))
+        } else {
+            (code, taps)
+        };
+        let count = constants.dims()[1];
+        let constants = constants.reshape([batch, 1, 1, 1, count]).expand([batch, x, y, z, count]);
+        self.conv.forward_with(taps, weights, Tensor::cat(vec![fields, constants], 4), None)
+    }
+}

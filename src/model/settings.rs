@@ -1,0 +1,324 @@
+//! The `[train]` table.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::augment::{DownsampleMethod, Downsampling};
+use crate::error::{Error, Result, check_range};
+use crate::simulation::Case;
+
+/// The largest Δa that one kick–drift–kick step spans with no error to speak of.
+pub(crate) const MAX_PHYSICS_GAP: f64 = 1e-4;
+/// The paper's super-resolution answers in pieces once one layer's output would hold more values than this.
+pub(crate) const MAX_LAYER_VALUES: usize = 1 << 29;
+
+/// What to learn, and how.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TrainSettings {
+    /// What the network predicts, as in `task = "super-resolution"`.
+    pub task: Task,
+    /// The kind of network, as in `network = "envelope"`.
+    pub network: Architecture,
+    /// The full grid's side over that of the coarse input, or of the grid that an envelope network
+    /// for evolution works on, as in `factor = 4`.
+    pub factor: usize,
+    /// How the coarse fields are made, as in `downsample = "sample"`.
+    pub downsample: DownsampleMethod,
+    /// The network's width, as in `channels = 32`.
+    pub channels: usize,
+    /// An envelope network's residual blocks, as in `blocks = 3`.
+    pub blocks: usize,
+    /// The loss added to the data loss, as in `physics = "sp"`.
+    pub physics: PhysicsLoss,
+    /// The norm of the physics loss's gradient over the data loss's, as in `physics_weight = 0.02`.
+    pub physics_weight: f64,
+    /// Steps on the data loss alone, as in `physics_start = 500`.
+    pub physics_start: usize,
+    /// Steps over which the physics weight then rises from zero, as in `physics_ramp = 1000`.
+    pub physics_ramp: usize,
+    /// The Δa between the two predictions that a physics loss compares, as in `physics_gap = 1e-5`.
+    pub physics_gap: f64,
+    /// Samples in each step, as in `batch = 2`.
+    pub batch: usize,
+    /// Optimiser steps, as in `steps = 2000`.
+    pub steps: usize,
+    /// The peak of Adam's learning rate, as in `learning_rate = 0.001`. Left out, it is 0.001 for
+    /// an envelope network and 0.0003 for the paper's.
+    pub learning_rate: Option<f64>,
+    /// How the learning rate changes, as in `schedule = "constant"`.
+    pub schedule: LearningRateSchedule,
+    /// The largest norm of a step's gradient, as in `clip = 1.0`.
+    pub clip: f64,
+    /// Whether each sample is turned, mirrored, shifted and given a phase, as in `augment = false`.
+    pub augment: bool,
+    /// Trains the paper's super-resolution network on sub-cubes of this fine side, as in `crop = 32`.
+    pub crop: Option<usize>,
+    /// Whether whole seeds or single snapshots are held out, as in `split = "time"`.
+    pub split: SplitBy,
+    /// The share kept for the final scores, as in `holdout = 0.2`.
+    pub holdout: f64,
+    /// The share that picks the checkpoint, as in `validation = 0.1`.
+    pub validation: f64,
+    /// The validation loss that picks it, as in `keep_best = "physics"`.
+    pub keep_best: LossKind,
+    /// Seeds the first weights and the order of samples, as in `seed = 0`.
+    pub seed: u64,
+    /// Memory for recent snapshots in MiB, as in `replay_mib = 1024`.
+    pub replay_mib: usize,
+    /// A folder to train from in place of `[simulation]`, as in `dataset = "../out/ensemble"`.
+    pub dataset: Option<PathBuf>,
+    /// How long to wait for runs of `dataset` while nothing is writing it, as in `wait_seconds = 3600`.
+    pub wait_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Task {
+    /// From coarse ψ and V to fine ones.
+    SuperResolution,
+    /// From the initial conditions to ψ and V at a later scale factor.
+    Evolution,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Architecture {
+    /// Periodic convolutions that correct a physical prior for the envelope.
+    Envelope,
+    /// The Cosmo-SPINN paper's networks, which work on Re ψ, Im ψ and V.
+    Paper,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum PhysicsLoss {
+    /// The data loss alone.
+    None,
+    /// The residuals of Schrödinger's and Poisson's equations.
+    Sp,
+    /// The distance from one kick–drift–kick step.
+    Kdk,
+    /// The paper's form of `sp`, with a forward difference.
+    SpFirstOrder,
+    /// The paper's form of `kdk`, with each exponential cut after its linear term.
+    KdkFirstOrder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum LearningRateSchedule {
+    /// A short linear rise, then half a cosine down to zero.
+    Cosine,
+    Constant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum SplitBy {
+    Seed,
+    /// Every run is trained on, at some of its scale factors.
+    Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum LossKind {
+    Data,
+    Physics,
+}
+
+impl Default for TrainSettings {
+    fn default() -> Self {
+        Self {
+            task: Task::SuperResolution,
+            network: Architecture::Envelope,
+            factor: 4,
+            downsample: DownsampleMethod::default(),
+            channels: 32,
+            blocks: 3,
+            physics: PhysicsLoss::None,
+            physics_weight: 0.3,
+            physics_start: 0,
+            physics_ramp: 0,
+            physics_gap: 1e-5,
+            batch: 2,
+            steps: 2000,
+            learning_rate: None,
+            schedule: LearningRateSchedule::Cosine,
+            clip: 1.0,
+            augment: true,
+            crop: None,
+            split: SplitBy::Seed,
+            holdout: 0.2,
+            validation: 0.1,
+            keep_best: LossKind::Data,
+            seed: 0,
+            replay_mib: 1024,
+            dataset: None,
+            wait_seconds: 30.0,
+        }
+    }
+}
+
+fn require(holds: bool, key: &str, problem: impl ToString, fix: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::setting(key, problem.to_string(), fix)) }
+}
+
+impl TrainSettings {
+    pub(crate) fn has_physics(&self) -> bool {
+        self.physics != PhysicsLoss::None
+    }
+
+    pub(crate) fn peak_learning_rate(&self) -> f64 {
+        self.learning_rate.unwrap_or(if self.network == Architecture::Paper { 3e-4 } else { 1e-3 })
+    }
+
+    /// The learning rate of `step`, counted from 0.
+    pub(crate) fn learning_rate_at(&self, step: usize) -> f64 {
+        let share = (step as f64 + 0.5) / self.steps as f64;
+        self.peak_learning_rate()
+            * match self.schedule {
+                LearningRateSchedule::Cosine => {
+                    (share / 0.03).min(1.0) * (std::f64::consts::FRAC_PI_2 * share).cos().powi(2)
+                }
+                LearningRateSchedule::Constant => 1.0,
+            }
+    }
+
+    /// The physics weight α of `step`, counted from 0.
+    pub(crate) fn physics_weight_at(&self, step: usize) -> f64 {
+        let since = (step + 1).saturating_sub(self.physics_start) * usize::from(self.has_physics());
+        self.physics_weight * (since as f64 / self.physics_ramp.max(1) as f64).min(1.0)
+    }
+
+    /// From a fine grid of this `side`.
+    pub(crate) fn downsampling(&self, side: usize) -> Downsampling {
+        Downsampling { method: self.downsample, fine: side, coarse: side / self.factor }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let found = format!("expected 2, 4 or 8, found {}", self.factor);
+        require([2, 4, 8].contains(&self.factor), "train.factor", found, "use one of those")?;
+        check_range("train.channels", self.channels, 1..=1024, "give a width such as 32")?;
+        check_range("train.blocks", self.blocks, 0..=64, "give a count such as 3")?;
+        check_range("train.batch", self.batch, 1..=4096, "give a batch such as 2")?;
+        check_range("train.steps", self.steps, 1..=10_000_000, "give a count such as 2000")?;
+        check_range("train.learning_rate", self.peak_learning_rate(), 1e-9..=1.0, "give a rate such as 0.001")?;
+        check_range("train.clip", self.clip, 1e-9..=1e30, "give a norm such as 1.0")?;
+        check_range("train.physics_weight", self.physics_weight, 1e-9..=1e3, "give a weight such as 0.3")?;
+        let between = "give a gap such as 1e-5: rounding spoils a smaller one, and the time step a larger";
+        check_range("train.physics_gap", self.physics_gap, 1e-6..=MAX_PHYSICS_GAP, between)?;
+        check_range("train.holdout", self.holdout, 0.0..=0.9, "give a share such as 0.2")?;
+        check_range("train.validation", self.validation, 0.0..=0.95 - self.holdout, "leave some seeds to train on")?;
+        check_range("train.replay_mib", self.replay_mib, 1..=1 << 24, "give MiB, such as 1024")?;
+        check_range("train.wait_seconds", self.wait_seconds, 0.0..=1e9, "give seconds, such as 3600")?;
+        if self.has_physics() {
+            check_range("train.physics_start", self.physics_start, 0..=self.steps - 1, "start before the last step")?;
+        }
+        let has_loss = self.keep_best == LossKind::Data || self.has_physics();
+        require(has_loss, "train.keep_best", "there is no physics loss to pick by", "set `physics`, or remove this")?;
+        let downsamples = self.task == Task::SuperResolution || self.downsample == DownsampleMethod::Sample;
+        require(downsamples, "train.downsample", "evolution has no coarse input", "remove this setting")?;
+        let Some(crop) = self.crop else { return Ok(()) };
+        let is_local = self.task == Task::SuperResolution && self.network == Architecture::Paper;
+        let problem = "only the paper's super-resolution network can learn from a sub-cube";
+        require(is_local, "train.crop", problem, "remove `crop`, or set `network = \"paper\"`")?;
+        let is_spectral = self.has_physics() || self.downsample == DownsampleMethod::Spectral;
+        let problem = "physics losses and spectral downsampling need the whole periodic volume";
+        require(!is_spectral, "train.crop", problem, "remove `crop`, or those settings")?;
+        let problem = format!("expected a multiple of the factor, {}, found {crop}", self.factor);
+        require(crop > 0 && crop.is_multiple_of(self.factor), "train.crop", problem, "give a side such as 32")
+    }
+
+    /// Refuses a case that this network cannot learn from beside `first`.
+    pub(crate) fn check_case(&self, case: &Case, first: &Case) -> Result<()> {
+        let side = case.settings.simulation.grid;
+        let store = &case.settings.store;
+        let own = first.settings.simulation.grid;
+        let problem = format!("the runs have grids of {own} and {side}, and a model has one");
+        require(side == own, "train", problem, "train on runs of one grid")?;
+        self.check_grid(side)?;
+        let problem = format!("expected at most the grid's side, {side}");
+        require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
+        require(store.has_wavefunction(), "store.fields", "training needs `psi` and `potential`", "store both")?;
+        let readers = [
+            ("train.dataset", self.dataset.is_some()),
+            ("train.crop", self.crop.is_some()),
+            ("train.split", self.split == SplitBy::Time),
+        ];
+        readers.into_iter().try_for_each(|(key, reads)| {
+            let fix = "simulate without `store.keep_snapshots = false`";
+            require(store.keep_snapshots || !reads, key, "this reads snapshots back, and the runs keep none", fix)
+        })
+    }
+
+    /// Refuses a full grid that the network's own grids do not divide.
+    pub(crate) fn check_grid(&self, side: usize) -> Result<()> {
+        if (self.task, self.network) == (Task::Evolution, Architecture::Paper) {
+            let problem = format!("the U-Net halves its grid twice, and {side} is no multiple of 4");
+            return require(side.is_multiple_of(4), "train.network", problem, "use a grid such as 64");
+        }
+        let problem =
+            format!("expected the grid over the factor to be even and at least 4, found {side}/{}", self.factor);
+        let divides = side.is_multiple_of(2 * self.factor) && side >= 4 * self.factor;
+        require(divides, "train.factor", problem, "use a smaller factor, or a grid such as 64")
+    }
+
+    /// The side of the point samples that are enough to train on, of a snapshot of this `side`. The
+    /// envelope networks look at a small grid, so the replay buffer can hold many more runs.
+    pub(crate) fn replay_side(&self, side: usize) -> usize {
+        let coarse = side / self.factor;
+        match (self.network, self.task) {
+            (Architecture::Envelope, Task::Evolution) => 2 * coarse,
+            // Four nodes to a coarse cell leave 64 ways to place the coarse grid.
+            (Architecture::Envelope, _) if self.downsample == DownsampleMethod::Sample && !self.has_physics() => {
+                side.min(4 * coarse)
+            }
+            _ => side,
+        }
+    }
+
+    /// Memory for one prediction of this `side`: some twenty fields, and four outputs of the widest layer.
+    pub(crate) fn prediction_memory(&self, side: usize) -> f64 {
+        let cells = (side as f64).powi(3);
+        let c = self.channels as f64;
+        let layer = match (self.network, self.task) {
+            (Architecture::Paper, Task::SuperResolution) => (c * cells).min(MAX_LAYER_VALUES as f64),
+            (Architecture::Paper, Task::Evolution) => 1.5 * c * cells,
+            (Architecture::Envelope, _) => c * cells / self.factor.pow(3) as f64,
+        };
+        4.0 * (20.0 * cells + 4.0 * layer)
+    }
+
+    pub(crate) fn check_prediction_fits(&self, side: usize) -> Result<()> {
+        crate::memory::check(
+            &format!("a field of {side}³"),
+            self.prediction_memory(side),
+            "give a smaller input or factor",
+        )
+    }
+
+    /// Memory that training and scoring need on a grid of this `side`, apart from the replay buffer.
+    pub(crate) fn memory(&self, grid_side: usize) -> f64 {
+        let cells = |side: usize| (side as f64).powi(3);
+        let c = self.channels as f64;
+        // The values that a sample holds for the backward pass, and the parameters over c².
+        let (sample, parameters) = match (self.network, self.task) {
+            (Architecture::Paper, Task::SuperResolution) => {
+                ((8.0 * c + 60.0) * cells(self.crop.unwrap_or(grid_side)), 650.0)
+            }
+            (Architecture::Paper, Task::Evolution) => ((18.0 * c + 60.0) * cells(grid_side), 4300.0),
+            (Architecture::Envelope, _) => {
+                let layers = 2.0 * self.blocks as f64;
+                (((layers + 4.0) * c + 400.0) * cells(grid_side / self.factor), 27.0 * layers)
+            }
+        };
+        let pair = if self.has_physics() { 2.0 * sample + 90.0 * cells(grid_side) } else { sample };
+        let scoring =
+            if self.holdout > 0.0 { 50.0 * cells(grid_side) + self.prediction_memory(grid_side) / 2.0 } else { 0.0 };
+        4.0 * ((self.batch as f64 * pair).max(scoring) + 9.0 * parameters * c * c)
+    }
+}

@@ -1,0 +1,51 @@
+//! [`Filter`] as sums over every node, for its tests.
+
+use std::f64::consts::TAU;
+
+use burn::prelude::*;
+use itertools::{Itertools, iproduct};
+
+use super::filter::Filter;
+use super::tensor;
+use crate::field::{Complex, Modes, signed};
+
+impl Filter {
+    /// Each axis's transform as a product with its matrix.
+    pub(super) fn plain(&self, fields: Tensor<4>) -> Tensor<4> {
+        let side = fields.dims()[1];
+        let device = fields.device();
+        let least = side.min(self.side);
+        let modes = (0..least).map(|i| signed(i, least)).filter(|k| side == self.side || 2 * k != -(least as i64));
+        let modes = modes.collect_vec();
+        let wave = |k: i64, node: usize, side: usize| Complex::cis(TAU * (k * node as i64) as f64 / side as f64);
+        let there =
+            iproduct!(0..side, &modes).map(|(node, &k)| wave(-k, node, side) * self.along_axis(k) / side as f64);
+        let back = iproduct!(&modes, 0..self.side).map(|(&k, node)| wave(k, node, self.side));
+        let radial = iproduct!(&modes, &modes, &modes).map(|(&x, &y, &z)| self.radial(Modes::<f32>::square([x, y, z])));
+        let radial =
+            tensor(radial.map(|gain| gain as f32).collect(), [1, modes.len(), modes.len(), modes.len()], &device);
+        let parts = match self.is_complex {
+            true => [0, 1].map(|part| fields.clone().narrow(0, part, 1)),
+            false => [fields.clone(), fields.zeros_like()],
+        };
+        let filtered = along_axes(parts, there.collect()).map(|part| part * radial.clone());
+        let [re, im] = along_axes(filtered, back.collect());
+        if self.is_complex { Tensor::cat(vec![re, im], 0) } else { re }
+    }
+}
+
+/// Multiplies the last axis by a complex matrix, and brings the next axis last, three times.
+fn along_axes(parts: [Tensor<4>; 2], matrix: Vec<Complex<f64>>) -> [Tensor<4>; 2] {
+    let from = parts[0].dims()[3];
+    let device = parts[0].device();
+    let to = matrix.len() / from;
+    let [cos, sin] = [|z: &Complex<f64>| z.re as f32, |z: &Complex<f64>| z.im as f32]
+        .map(|part: fn(&Complex<f64>) -> f32| tensor(matrix.iter().map(part).collect(), [from, to], &device));
+    (0..3).fold(parts, |parts, _| {
+        let [count, x, y, _] = parts[0].dims();
+        let [re, im] = parts.map(|part| part.reshape([count * x * y, from]));
+        let real = re.clone().matmul(cos.clone()) - im.clone().matmul(sin.clone());
+        [real, re.matmul(sin.clone()) + im.matmul(cos.clone())]
+            .map(|part| part.reshape([count, x, y, to]).permute([0, 3, 1, 2]))
+    })
+}

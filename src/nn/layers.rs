@@ -1,0 +1,121 @@
+//! Convolutions and residual blocks, with their places among a network's weights.
+
+use burn::prelude::*;
+
+use super::convolution::{Activation, Convolution};
+use super::gate::gate;
+use super::weights::{Parameter, ParameterId, ParameterList, Weights};
+use super::winograd::{Kernel, Padding};
+
+pub(crate) struct Layer {
+    operator: Convolution,
+    pub weight: ParameterId,
+    pub bias: ParameterId,
+}
+
+impl Layer {
+    pub(crate) fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
+        self.forward_with(weights[self.weight].clone(), weights, input, None)
+    }
+
+    /// With these `taps` in place of its own, and a `skip` that is added before the activation.
+    pub(crate) fn forward_with(
+        &self,
+        taps: Tensor<3>,
+        weights: &Weights,
+        input: Tensor<5>,
+        skip: Option<Tensor<5>>,
+    ) -> Tensor<5> {
+        self.operator.apply(input, taps, weights[self.bias].clone(), skip)
+    }
+}
+
+/// `relu(second(leaky(first x)) + skip x)`, where `skip` is 1×1×1 if the width changes.
+pub(crate) struct ResidualBlock {
+    first: Layer,
+    second: Layer,
+    skip: Option<Layer>,
+}
+
+impl ResidualBlock {
+    pub(crate) fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
+        let hidden = self.first.forward(weights, input.clone());
+        let skip = self.skip.iter().fold(input, |input, skip| skip.forward(weights, input));
+        self.second.forward_with(weights[self.second.weight].clone(), weights, hidden, Some(skip))
+    }
+}
+
+/// `x + second(first x · g/√(1 + g²))`, with a 1×1×1 gate g. Products of fields are what the
+/// equations are made of, and this learns them far sooner than a rectifier does.
+pub(crate) struct GatedBlock {
+    first: Layer,
+    gate: Layer,
+    second: Layer,
+}
+
+impl GatedBlock {
+    pub(crate) fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
+        let gated = gate(self.first.forward(weights, input.clone()), self.gate.forward(weights, input.clone()));
+        self.second.forward_with(weights[self.second.weight].clone(), weights, gated, Some(input))
+    }
+}
+
+/// Adds layers to a layout, with PyTorch's names, shapes and first values.
+pub(crate) struct LayerBuilder {
+    pub parameters: ParameterList,
+    padding: Padding,
+    /// Multiplies the first values of the layers that are added next.
+    pub gain: f32,
+}
+
+impl LayerBuilder {
+    pub(crate) fn new(padding: Padding) -> Self {
+        Self { parameters: ParameterList::default(), padding, gain: 1.0 }
+    }
+
+    pub(crate) fn layer(&mut self, name: &str, kernel: Kernel, widths: [usize; 2], activation: Activation) -> Layer {
+        self.add(name, kernel, &[kernel.side(); 3], widths, activation)
+    }
+
+    /// A 1×1×1 convolution that is stored as a matrix.
+    pub(crate) fn linear(&mut self, name: &str, widths: [usize; 2], activation: Activation) -> Layer {
+        self.add(name, Kernel::Point, &[], widths, activation)
+    }
+
+    pub(crate) fn block(&mut self, name: &str, [from, to]: [usize; 2]) -> ResidualBlock {
+        ResidualBlock {
+            first: self.layer(&format!("{name}.first"), Kernel::Same, [from, to], Activation::LEAKY),
+            second: self.layer(&format!("{name}.second"), Kernel::Same, [to, to], Activation::RELU),
+            skip: (from != to)
+                .then(|| self.layer(&format!("{name}.skip"), Kernel::Point, [from, to], Activation::NONE)),
+        }
+    }
+
+    pub(crate) fn gated_block(&mut self, name: &str, width: usize) -> GatedBlock {
+        let [first, gate, second] = [("first", Kernel::Same), ("gate", Kernel::Point), ("second", Kernel::Same)]
+            .map(|(part, kernel)| self.layer(&format!("{name}.{part}"), kernel, [width; 2], Activation::NONE));
+        GatedBlock { first, gate, second }
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        kernel: Kernel,
+        taps: &[usize],
+        [from, to]: [usize; 2],
+        activation: Activation,
+    ) -> Layer {
+        let count = kernel.side().pow(3);
+        let inputs_first = kernel == Kernel::Double;
+        let widths = if inputs_first { [from, to] } else { [to, from] };
+        let bound = self.gain / ((count * widths[1]) as f32).sqrt();
+        let mut add = |part: &str, shape, stored_shape| {
+            self.parameters.add(Parameter { name: format!("{name}.{part}"), shape, stored_shape, inputs_first, bound })
+        };
+        Layer {
+            operator: Convolution { kernel, padding: self.padding, activation },
+            weight: add("weight", [count, from, to], [&widths, taps].concat()),
+            bias: add("bias", [1, 1, to], vec![to]),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Each operator's CPU path against its plain composition.
+
+use burn::prelude::*;
+use rand::RngExt;
+
+use super::convolution::Convolution;
+use super::*;
+use crate::field::Complex;
+use crate::field::simd::Level;
+use crate::random;
+
+pub(crate) fn noise<const D: usize>(shape: [usize; D], seed: u64) -> Tensor<D> {
+    let mut random = random::keyed(&[seed]);
+    let values = (0..shape.iter().product()).map(|_: usize| random.random_range(-1.0..1.0)).collect();
+    tensor(values, shape, &Device::flex())
+}
+
+/// The largest difference, over the RMS of `expected`.
+pub(crate) fn gap(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let rms = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
+    found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap() / rms.max(1e-30)
+}
+
+fn levels() -> Vec<Level> {
+    let best = Level::new();
+    #[cfg(target_arch = "x86_64")]
+    let lesser = [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)];
+    #[cfg(not(target_arch = "x86_64"))]
+    let lesser = [None];
+    lesser.into_iter().flatten().chain([best, Level::baseline()]).collect()
+}
+
+/// The output and the gradients of the input, the weights, the bias and the skip.
+fn through_convolution(layer: Convolution, shape: [usize; 5], to: usize, level: Option<Level>) -> Vec<Vec<f32>> {
+    let out = layer.kernel.output(shape, to);
+    let [input, skip] = [noise(shape, 1), noise(out, 2)].map(|tensor| tensor.autodiff().require_grad());
+    let [weights, bias] = [noise([layer.kernel.side().pow(3), shape[4], to], 3), noise([1, 1, to], 4)]
+        .map(|tensor| tensor.autodiff().require_grad());
+    let convolve = |layer: Convolution, level| {
+        let input = input.clone();
+        let weights = weights.clone();
+        let bias = bias.clone();
+        let skip = Some(skip.clone());
+        match level {
+            Some(level) => layer.winograd(level, input, weights, bias, skip),
+            None => layer.plain(input, weights, bias, skip),
+        }
+    };
+    // Rounding could put a value on either side of the kink, so those near it get no gradient.
+    let sums = convolve(Convolution { activation: Activation::NONE, ..layer }, None).inner();
+    let cotangent = noise(out, 5).mask_fill(sums.abs().lower_elem(1e-2), 0.0).autodiff();
+    let output = convolve(layer, level);
+    // The second term leaves a gradient for the convolution to add to.
+    let deep = (0..6).fold(input.clone(), |x, _| x * 1.1);
+    let gradients = ((output.clone() * cotangent).sum() + deep.square().sum()).backward();
+    let of_volumes = [input, skip].map(|tensor| values(tensor.grad(&gradients).unwrap()));
+    let of_parameters = [weights, bias].map(|tensor| values(tensor.grad(&gradients).unwrap()));
+    [values(output)].into_iter().chain(of_volumes).chain(of_parameters).collect()
+}
+
+#[test]
+fn convolutions_and_their_gradients_match_on_awkward_shapes_and_every_instruction_set() {
+    for seed in 0..96 {
+        let mut random = random::keyed(&[seed]);
+        let layer = Convolution {
+            kernel: [Kernel::Same, Kernel::Halve, Kernel::Double, Kernel::Point][seed as usize % 4],
+            padding: [Padding::Zeros, Padding::Periodic][seed as usize / 4 % 2],
+            activation: [Activation::NONE, Activation::LEAKY, Activation::RELU][seed as usize % 3],
+        };
+        let [from, to] = [(); 2].map(|()| [1, 3, 16, 17, 40, 70][random.random_range(0..6)]);
+        let step = if layer.kernel == Kernel::Halve && layer.padding == Padding::Periodic { 2 } else { 1 };
+        let most = if from * to < 400 { 22 } else { 7 };
+        let [x, y, z] = [(); 3].map(|()| random.random_range(1..most as usize).next_multiple_of(step));
+        let shape = [random.random_range(1..4), x, y, z, from];
+        let expected = through_convolution(layer, shape, to, None);
+        for level in levels() {
+            for (part, found) in through_convolution(layer, shape, to, Some(level)).iter().enumerate() {
+                let gap = gap(found, &expected[part]);
+                assert!(gap < 1e-4, "{layer:?} {shape:?} to {to} on {level:?}: part {part} is off by {gap}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_thread_count_changes_no_bit_of_a_convolution() {
+    let layer = Convolution { kernel: Kernel::Same, padding: Padding::Periodic, activation: Activation::LEAKY };
+    let on = |threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| through_convolution(layer, [2, 21, 20, 18, 40], 35, Some(Level::new())))
+    };
+    assert!(on(1) == on(3) && on(1) == on(32));
+}
+
+#[test]
+fn filters_and_their_gradients_match() {
+    let shift = |k: i64| Complex::from_polar(1.0 / (1.0 + k.abs() as f64), 0.3 * k as f64);
+    let drift = |k: i64| Complex::cis(0.1 * (k * k) as f64);
+    for (from, filter) in [
+        (6, Filter::to(14)),
+        (18, Filter::to(8).gain(shift).laplacian(-1, 2.0)),
+        (8, Filter::to(12).gain(shift).laplacian(1, 0.5)),
+        (10, Filter::to(10).laplacian(1, 3.0)),
+        (12, Filter::to(12).gain(drift).complex()),
+        (4, Filter::to(6).complex()),
+    ] {
+        let [found, expected] = [false, true].map(|is_plain| {
+            let input = noise([2, from, from, from], 1).autodiff().require_grad();
+            let output = if is_plain { filter.plain(input.clone()) } else { filter.clone().apply(input.clone()) };
+            let gradients = (output.clone() * noise(output.dims(), 2).autodiff()).sum().backward();
+            [values(output), values(input.grad(&gradients).unwrap())]
+        });
+        assert!(gap(&found[0], &expected[0]).max(gap(&found[1], &expected[1])) < 1e-4, "{filter:?}");
+    }
+}
+
+#[test]
+fn the_gate_and_its_gradients_match() {
+    let shape = [2, 9, 10, 11, 13];
+    let [found, expected] = [gate::gate, gate::plain].map(|gate| {
+        let [x, g] = [1, 2].map(|seed| (noise(shape, seed) * 3.0).autodiff().require_grad());
+        let output = gate(x.clone(), g.clone());
+        let gradients = (output.clone() * noise(shape, 3).autodiff()).sum().backward();
+        [output, x.grad(&gradients).unwrap(), g.grad(&gradients).unwrap()].map(values)
+    });
+    assert!(found.iter().zip(&expected).all(|(found, expected)| gap(found, expected) < 1e-5));
+}
+
+#[test]
+fn adam_matches_and_its_first_step_is_the_learning_rate() {
+    let shape = [3, 70, 101];
+    let [found, expected] = [Adam::update, Adam::plain].map(|update| {
+        let start = (noise(shape, 0), [(); 2].map(|()| Tensor::zeros(shape, &Device::flex())));
+        let step =
+            |(weights, moments), step| update(Adam::new(step, 0.1, 0.5), weights, moments, noise(shape, step as u64));
+        let first = step(start, 1);
+        let moved = values((first.0.clone() - noise(shape, 0)).abs());
+        assert!(gap(&moved, &vec![0.1; moved.len()]) < 0.01);
+        values((2..5).fold(first, step).0)
+    });
+    assert!(gap(&found, &expected) < 1e-5);
+    let plain: f64 = noise(shape, 0).square().sum().into_scalar();
+    assert!((norm(&[noise(shape, 0), noise(shape, 0)]) / (2.0 * plain).sqrt() - 1.0).abs() < 1e-5);
+}

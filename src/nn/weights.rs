@@ -1,0 +1,117 @@
+//! A network's parameters, and their safetensors file in PyTorch's layouts.
+
+use std::ops::Index;
+
+use burn::prelude::*;
+use itertools::{Itertools, iproduct};
+use rand::RngExt;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+
+use super::{tensor, values};
+use crate::random;
+
+/// Sets this generator apart from that of the samples.
+const WEIGHTS: u64 = 0;
+
+/// A position in the [`ParameterList`] and in its [`Weights`].
+#[derive(Clone, Copy)]
+pub(crate) struct ParameterId(usize);
+
+pub(crate) struct Parameter {
+    pub name: String,
+    /// `[taps, inputs, outputs]`, as the operators take it.
+    pub shape: [usize; 3],
+    /// In the file, where the taps come last.
+    pub stored_shape: Vec<usize>,
+    /// Whether the file has inputs before outputs, as for a transposed convolution.
+    pub inputs_first: bool,
+    /// The first values are uniform within ± this.
+    pub bound: f32,
+}
+
+impl Parameter {
+    /// The position in memory of each value in the file.
+    fn stored_order(&self) -> impl Iterator<Item = usize> {
+        let [taps, from, to] = self.shape;
+        let [outer, inner] = if self.inputs_first { [(from, to), (to, 1)] } else { [(to, 1), (from, to)] };
+        iproduct!(0..outer.0, 0..inner.0, 0..taps).map(move |(i, j, tap)| tap * from * to + i * outer.1 + j * inner.1)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ParameterList(Vec<Parameter>);
+
+#[derive(Clone)]
+pub(crate) struct Weights(pub Vec<Tensor<3>>);
+
+impl Index<ParameterId> for Weights {
+    type Output = Tensor<3>;
+    fn index(&self, slot: ParameterId) -> &Tensor<3> {
+        &self.0[slot.0]
+    }
+}
+
+impl Weights {
+    pub(crate) fn device(&self) -> Device {
+        self.0[0].device()
+    }
+
+    /// The same values, as the leaves of a new graph.
+    pub(crate) fn tracked(&self) -> Self {
+        Self(self.0.iter().map(|tensor| tensor.clone().autodiff().require_grad()).collect())
+    }
+
+    pub(crate) fn zeros_like(&self) -> Self {
+        Self(self.0.iter().map(Tensor::zeros_like).collect())
+    }
+}
+
+impl ParameterList {
+    pub(crate) fn add(&mut self, parameter: Parameter) -> ParameterId {
+        self.0.push(parameter);
+        ParameterId(self.0.len() - 1)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn count(&self) -> usize {
+        self.0.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
+    }
+
+    /// From our own generator, since Burn has one for the whole process.
+    pub(crate) fn draw(&self, seed: u64, device: &Device) -> Weights {
+        let draw = |(index, Parameter { shape, bound, .. }): (usize, &Parameter)| {
+            let mut random = random::keyed(&[WEIGHTS, seed, index as u64]);
+            let values = (0..shape.iter().product()).map(|_: usize| bound * random.random_range(-1.0..1.0));
+            tensor(values.collect(), *shape, device)
+        };
+        Weights(self.0.iter().enumerate().map(draw).collect())
+    }
+
+    pub(crate) fn save(&self, weights: &Weights) -> Vec<u8> {
+        let reorder = |(parameter, tensor): (&Parameter, &Tensor<3>)| {
+            let values = values(tensor.clone());
+            parameter.stored_order().map(|at| values[at]).collect_vec()
+        };
+        let stored = self.0.iter().zip(&weights.0).map(reorder).collect_vec();
+        let views = self.0.iter().zip(&stored).map(|(Parameter { name, stored_shape, .. }, values)| {
+            let view = TensorView::new(Dtype::F32, stored_shape.clone(), bytemuck::cast_slice(values));
+            (name, view.expect("both shapes hold as many values"))
+        });
+        safetensors::serialize(views, None).expect("the header is small")
+    }
+
+    pub(crate) fn load(&self, bytes: &[u8], device: &Device) -> Result<Weights, String> {
+        let file = SafeTensors::deserialize(bytes).map_err(|error| error.to_string())?;
+        let load = |parameter: &Parameter| {
+            let Parameter { name, stored_shape, .. } = parameter;
+            let view = file.tensor(name).ok().filter(|view| view.dtype() == Dtype::F32 && view.shape() == stored_shape);
+            let view = view.ok_or_else(|| format!("it has no `{name}` of f32 with the shape {stored_shape:?}"))?;
+            let stored: Vec<f32> = bytemuck::pod_collect_to_vec(view.data());
+            let mut values = vec![0.0; stored.len()];
+            parameter.stored_order().zip(stored).for_each(|(at, value)| values[at] = value);
+            Ok(tensor(values, parameter.shape, device))
+        };
+        self.0.iter().map(load).try_collect().map(Weights)
+    }
+}

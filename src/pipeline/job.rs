@@ -1,0 +1,101 @@
+//! What a pipeline has to do in its output folder. All that can refuse the job comes before the first write.
+
+use std::path::Path;
+
+use super::context::Context;
+use crate::config::{self, Plan};
+use crate::dataset::{Additions, Dataset, Manifest, RunOutcome};
+use crate::error::{Error, Result};
+use crate::simulation::{Run, SPECTRUM_REVISION};
+
+/// One process's share of the runs: every `count`-th, from the `index`-th. All shares use one folder.
+#[derive(Clone, Copy, Debug)]
+pub struct JobShard {
+    index: usize,
+    count: usize,
+}
+
+impl JobShard {
+    /// Share `index` of `count`, counted from 0.
+    pub fn new(index: usize, count: usize) -> Result<Self> {
+        if index >= count {
+            return Err(Error::input(format!("there is no share {index} of {count}"), "count the shares from 0"));
+        }
+        Ok(Self { index, count })
+    }
+}
+
+pub(crate) struct Job {
+    /// Where the runs are: the output folder, or the dataset that is trained from.
+    pub dataset: Dataset,
+    pub runs: Vec<Run>,
+    /// For each run, its outcome if it had finished before the job began.
+    pub outcomes: Vec<Option<RunOutcome>>,
+    /// False if the output folder holds only a model.
+    pub output_has_runs: bool,
+    shard: Option<JobShard>,
+}
+
+/// The planned runs as `manifest` has them, since its cases may be older than the plan.
+fn share_of_runs(manifest: &Manifest, plan: &Plan, shard: Option<JobShard>) -> Vec<Run> {
+    let JobShard { index, count } = shard.unwrap_or(JobShard { index: 0, count: 1 });
+    manifest.runs_of(&plan.manifest).into_iter().skip(index).step_by(count).collect()
+}
+
+impl Job {
+    /// Simulates the plan's runs into the output folder.
+    pub(crate) fn of_planned_runs(context: &Context, shard: Option<JobShard>) -> Result<Self> {
+        let manifest = context.output.manifest_with(&context.plan.manifest)?;
+        let runs = share_of_runs(&manifest, context.plan, shard);
+        Ok(Self { shard, ..Self::checked(context, context.output.clone(), runs, true)? })
+    }
+
+    /// Trains on the `runs` of a dataset, which may still be in the making.
+    pub(crate) fn of_stored_runs(context: &Context, dataset: Dataset, runs: Vec<Run>) -> Result<Self> {
+        let output = &context.output;
+        let output_has_runs = !output.manifest_with(&context.plan.manifest)?.cases.is_empty();
+        if output_has_runs && crate::paths::relative(dataset.root.path(), output.root.path()) != Path::new(".") {
+            let problem = format!("{} has runs of its own, which this model's scores would be joined to", output.root);
+            return Err(Error::input(
+                problem,
+                "give a new folder with `--out`, or the dataset's own; nothing was changed",
+            ));
+        }
+        Self::checked(context, dataset, runs, output_has_runs)
+    }
+
+    fn checked(context: &Context, dataset: Dataset, runs: Vec<Run>, output_has_runs: bool) -> Result<Self> {
+        let outcomes = dataset.outcomes(&runs)?;
+        config::check_fits(context.plan, &runs, &outcomes, &context.output)?;
+        Ok(Self { dataset, runs, outcomes, output_has_runs, shard: None })
+    }
+
+    /// Creates the output folder, or adds the job to it.
+    pub(crate) fn create_folder(mut self, context: &Context) -> Result<Self> {
+        let _span = tracing::info_span!("prepare").entered();
+        let Context { plan, output, .. } = context;
+        let simulates = !plan.runs.is_empty();
+        // Training beside its own dataset must leave that dataset's record alone.
+        let record = (simulates || !self.output_has_runs).then(|| plan.record(output.root.path())).transpose()?;
+        let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
+        let manifest = output.create_or_extend(&additions, &|| context.monitor.is_stopping())?;
+        if simulates {
+            self.runs = share_of_runs(&manifest, plan, self.shard);
+            // A crash just after a run's last commit leaves its restart point.
+            let mut finished = self.runs.iter().zip(&self.outcomes).filter(|(_, outcome)| outcome.is_some());
+            finished.try_for_each(|(run, _)| output.remove_restart(run))?;
+            if self.runs.iter().any(|run| run.case.spectrum_revision < SPECTRUM_REVISION) {
+                tracing::warn!(
+                    "an earlier version read this folder's table in another way, and all its runs start from that \
+                     spectrum, which is in initial/; a new --out takes the table as it is read today"
+                );
+            }
+        }
+        tracing::debug!(
+            runs = self.runs.len(),
+            finished = self.outcomes.iter().flatten().count(),
+            "the folder is ready"
+        );
+        Ok(self)
+    }
+}

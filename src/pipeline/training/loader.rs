@@ -1,0 +1,256 @@
+//! The stage that makes each step's batch of the snapshots that arrive, or that it reads back.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use tokio::sync::mpsc;
+
+use crate::augment::subsample;
+use crate::dataset::SnapshotReader;
+use crate::error::{Error, Result};
+use crate::field::Snapshot;
+use crate::model::{Extremes, ModelCard, Scaling, SplitPart, Task, TrainSettings};
+use crate::pipeline::context::Context;
+use crate::pipeline::simulate::RunUpdate;
+use crate::pipeline::threads::{Movable, compute};
+use crate::simulation::Run;
+use crate::train::{ReplayBuffer, Sample, SampleBuilder, SampleChoice, SampleSchedule, SampleSource, SnapshotKey};
+
+/// Stands for a run's initial conditions where a snapshot's index is expected.
+const START: usize = usize::MAX;
+
+/// One optimiser step's samples, and those to validate on after it.
+pub(crate) struct Batch {
+    pub samples: Vec<Sample>,
+    pub validation: Option<Arc<[Sample]>>,
+}
+
+#[derive(Clone)]
+struct EndedRun {
+    resolved_snapshots: usize,
+    training_snapshots: Vec<usize>,
+}
+
+pub(crate) struct BatchLoader<'a> {
+    context: &'a Context<'a>,
+    train: &'a TrainSettings,
+    runs: &'a [Run],
+    reader: &'a SnapshotReader,
+    schedule: &'a SampleSchedule,
+    updates: mpsc::Receiver<RunUpdate>,
+    replay: ReplayBuffer,
+    ended: Vec<Option<EndedRun>>,
+}
+
+fn nothing_to_learn() -> Error {
+    let problem = "every training run became unresolved before its first snapshot";
+    let fix = "unresolved snapshots are never trained on; use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds";
+    Error::setting("simulation.grid", problem, fix)
+}
+
+impl<'a> BatchLoader<'a> {
+    pub(crate) fn new(
+        context: &'a Context<'a>,
+        train: &'a TrainSettings,
+        runs: &'a [Run],
+        reader: &'a SnapshotReader,
+        schedule: &'a SampleSchedule,
+        updates: mpsc::Receiver<RunUpdate>,
+    ) -> Self {
+        let replay = ReplayBuffer::new(train.replay_mib << 20);
+        Self { context, train, runs, reader, schedule, updates, replay, ended: vec![None; runs.len()] }
+    }
+
+    /// Fits the paper's scaling to both ends of the first training run that has a snapshot.
+    pub(crate) async fn fit_scaling(&mut self) -> Result<Scaling> {
+        for &run in &self.schedule.training {
+            let ends = self.wait_for(run).await?.training_snapshots.iter().copied().minmax().into_option();
+            let Some((first, last)) = ends else { continue };
+            let indices = [first, last].into_iter().chain((self.train.task == Task::Evolution).then_some(START));
+            let fit = move |reader: &SnapshotReader, run: &Run| {
+                indices.map(|index| extremes(reader, run, index)).process_results(|all| Scaling::fit(all))
+            };
+            return self.read(run, fit).await;
+        }
+        Err(nothing_to_learn())
+    }
+
+    /// Sends the batch of each step from `first_step` on.
+    pub(crate) async fn run(
+        mut self,
+        card: &ModelCard,
+        first_step: usize,
+        to_trainer: mpsc::Sender<Batch>,
+    ) -> Result<()> {
+        let builder = SampleBuilder::new(self.train, card.network(), card.grid);
+        let physics_range = |has_physics: bool| has_physics.then_some(card.scale_factors);
+        let mut validation_set = None;
+        for step in first_step..self.train.steps {
+            let choices = self.training_choices(step).await?;
+            let samples =
+                self.samples(&builder, &choices, physics_range(self.train.physics_weight_at(step) > 0.0)).await?;
+            let validates = self.schedule.validates_after(step);
+            if validates && validation_set.is_none() {
+                let choices = self.validation_choices(builder.validation_size()).await?;
+                let samples = self.samples(&builder, &choices, physics_range(self.train.has_physics())).await?;
+                validation_set = Some(Arc::<[_]>::from(samples));
+            }
+            let validation = validation_set.clone().filter(|set| validates && !set.is_empty());
+            let sent = self.context.monitor.unless_stopped(to_trainer.send(Batch { samples, validation })).await?;
+            sent.map_err(|_| Error::Stopped)?;
+        }
+        Ok(())
+    }
+
+    /// Takes updates only until `run` has ended. The rest wait, and hold the solver back.
+    async fn wait_for(&mut self, run: usize) -> Result<&EndedRun> {
+        while self.ended[run].is_none() {
+            let to_train_on =
+                |run: usize, made| self.schedule.split.snapshots(SplitPart::Training, &self.runs[run], made);
+            match self.context.monitor.unless_stopped(self.updates.recv()).await?.ok_or(Error::Stopped)? {
+                RunUpdate::Ended { run, resolved_snapshots } => {
+                    let training_snapshots = to_train_on(run, resolved_snapshots).collect();
+                    self.ended[run] = Some(EndedRun { resolved_snapshots, training_snapshots });
+                }
+                RunUpdate::Snapshot { run, index, snapshot, _permit } => {
+                    if self.train.crop.is_none() && to_train_on(run, index + 1).contains(&index) {
+                        self.keep(SnapshotKey { run, snapshot: index }, snapshot).await?;
+                    }
+                }
+            }
+        }
+        Ok(self.ended[run].as_ref().expect("the loop has ended"))
+    }
+
+    async fn training_choices(&mut self, step: usize) -> Result<Vec<SampleChoice>> {
+        for extra in 0..self.schedule.training.len() {
+            for run in self.schedule.runs(step, extra) {
+                self.wait_for(run).await?;
+            }
+            let window = self
+                .schedule
+                .runs(step, extra)
+                .filter_map(|run| Some((run, &self.ended[run].as_ref()?.training_snapshots[..])));
+            if let Some(choices) = self.schedule.batch(step, &window.collect_vec()) {
+                return Ok(choices);
+            }
+        }
+        Err(nothing_to_learn())
+    }
+
+    async fn validation_choices(&mut self, most: usize) -> Result<Vec<SampleChoice>> {
+        let mut keys = Vec::new();
+        for &run in &self.schedule.validation {
+            let made = self.wait_for(run).await?.resolved_snapshots;
+            let snapshots = self.schedule.split.snapshots(SplitPart::Validation, &self.runs[run], made);
+            keys.extend(snapshots.map(|snapshot| SnapshotKey { run, snapshot }));
+        }
+        Ok(self.schedule.validation_set(&keys, most))
+    }
+
+    /// The samples have inputs for the physics loss too, if its range of scale factors is given.
+    async fn samples(
+        &mut self,
+        builder: &SampleBuilder,
+        choices: &[SampleChoice],
+        physics_range: Option<[f64; 2]>,
+    ) -> Result<Vec<Sample>> {
+        let mut samples = Vec::new();
+        // A few at a time, so that a large batch does not hold its snapshots past the buffer's bound.
+        for choices in choices.chunks(rayon::current_num_threads().max(4)) {
+            let mut sources = Vec::new();
+            for &choice in choices {
+                sources.push(self.source(choice, physics_range).await?);
+            }
+            let builder = builder.clone();
+            samples.extend(
+                compute(move || Ok(sources.par_iter().map(|source| builder.build(source)).collect::<Vec<_>>())).await?,
+            );
+        }
+        Ok(samples)
+    }
+
+    async fn source(&mut self, choice: SampleChoice, physics_range: Option<[f64; 2]>) -> Result<SampleSource> {
+        let SampleChoice { key, augmentation, physics_position } = choice;
+        let truth = match augmentation.crop {
+            Some(crop) => {
+                let read = move |reader: &SnapshotReader, run: &Run| {
+                    reader.dataset.read_crop(run, &reader.row(run, key.snapshot)?, crop)
+                };
+                Arc::new(self.read(key.run, read).await?)
+            }
+            None => self.fetch(key).await?,
+        };
+        let start = match self.train.task {
+            Task::Evolution => Some(self.fetch(SnapshotKey { snapshot: START, ..key }).await?),
+            Task::SuperResolution => None,
+        };
+        let physics_a = physics_range.map(|[first, last]| first + physics_position * (last - first));
+        Ok(SampleSource {
+            truth,
+            start,
+            cosmology: self.runs[key.run].case.settings.cosmology,
+            augmentation,
+            physics_a,
+        })
+    }
+
+    /// A snapshot from the replay buffer, which gets it first if it lacks it.
+    async fn fetch(&mut self, key: SnapshotKey) -> Result<Arc<Snapshot>> {
+        if let Some(held) = self.replay.get(key) {
+            return Ok(held);
+        }
+        if key.snapshot == START {
+            let start = self.read(key.run, |reader, run| reader.dataset.initial_wave(run)).await?;
+            return self.keep(key, start.into()).await;
+        }
+        let mut indices = vec![key.snapshot];
+        if !self.runs[key.run].case.settings.store.keep_snapshots {
+            // The run is simulated again, and passes its other snapshots anyway.
+            indices = self.wait_for(key.run).await?.training_snapshots.iter().copied().merge(indices).dedup().collect();
+        }
+        let to_read = indices.clone();
+        let mut snapshots = Movable::new(self.read(key.run, |reader, run| reader.snapshots(run, to_read)).await?);
+        let mut wanted = None;
+        for index in indices {
+            let snapshot =
+                snapshots.compute(|snapshots| snapshots.next().expect("there is one for each index")).await?;
+            let kept = self.keep(SnapshotKey { snapshot: index, ..key }, snapshot.into()).await?;
+            wanted = wanted.or((index == key.snapshot).then_some(kept));
+        }
+        Ok(wanted.expect("it was among those that were read"))
+    }
+
+    /// Puts into the replay buffer the nodes of a snapshot that training looks at, and returns those.
+    async fn keep(&mut self, key: SnapshotKey, whole: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
+        let side = self.train.replay_side(whole.grid.side);
+        let kept =
+            if side == whole.grid.side { whole } else { compute(move || Ok(subsample(&whole, side).into())).await? };
+        self.replay.insert(key, kept.clone());
+        Ok(kept)
+    }
+
+    /// Does `work` with the reader and one run, on the rayon pool.
+    async fn read<T: Send + 'static>(
+        &self,
+        run: usize,
+        work: impl FnOnce(&SnapshotReader, &Run) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let reader = self.reader.clone();
+        let run = self.runs[run].clone();
+        self.context.monitor.unless_stopped(compute(move || work(&reader, &run))).await?
+    }
+}
+
+/// They come from the catalog where it has them, so that training on crops reads no whole snapshot.
+fn extremes(reader: &SnapshotReader, run: &Run, index: usize) -> Result<Extremes> {
+    if index == START {
+        return Ok(Extremes::of(&reader.dataset.initial_wave(run)?));
+    }
+    let row = reader.row(run, index)?;
+    match row.min_potential.zip(row.max_potential) {
+        Some(potential) => Ok(Extremes { max_density: row.max_density, potential: potential.into() }),
+        None => Ok(Extremes::of(&reader.snapshot(run, index)?)),
+    }
+}

@@ -1,0 +1,263 @@
+//! What makes a run: its settings and its seed.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::analysis::wave_snapshot;
+use crate::cosmology::{Clock, Cosmology, Spectrum};
+use crate::error::{Error, Result};
+use crate::field::{Field, Grid, Snapshot};
+use crate::initial::{InitialSettings, InitialSpectrum, Realization};
+use crate::solver::{FORECAST_SIDE, ListOr, SimulationSettings, SolverFactory, SolverSetup};
+use crate::store::StoreSettings;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CaseSettings {
+    pub cosmology: Cosmology,
+    pub simulation: SimulationSettings,
+    /// `None` for imported runs.
+    pub initial: Option<InitialSettings>,
+    pub store: StoreSettings,
+}
+
+/// Rises whenever the same settings come to mean another initial spectrum. In revision 1, a table was in
+/// Mpc/h whatever its header said, and grew as cold matter does.
+pub(crate) const SPECTRUM_REVISION: u32 = 2;
+
+/// One point of a sweep, or the whole of a pipeline that has none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Case {
+    /// Empty without a sweep.
+    pub name: String,
+    /// The dotted keys that the sweep or the listed case sets.
+    pub swept: Vec<String>,
+    pub settings: CaseSettings,
+    /// The times of the snapshots, rising.
+    #[serde(rename = "scale_factors")]
+    pub times: Vec<f64>,
+    /// That of the spectrum, where it is known.
+    pub sigma8: Option<f64>,
+    pub input_sha256: Option<String>,
+    #[serde(default = "first_revision")]
+    pub spectrum_revision: u32,
+    /// Ties each run's files to this case. It is made once, from its physics, and then stored, so that a
+    /// new setting cannot change it. `None` in format 1.
+    pub id: Option<String>,
+}
+
+fn first_revision() -> u32 {
+    1
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RunKey {
+    pub seed: u64,
+    pub id: String,
+    pub inverted: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub id: String,
+    pub realization: Realization,
+    pub case: Arc<Case>,
+}
+
+/// A number in [0, 1) from the seed alone. Multiples of the golden ratio spread any stretch of
+/// seeds evenly.
+pub(crate) fn split_key(seed: u64) -> f64 {
+    (seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 11) as f64 / (1u64 << 53) as f64
+}
+
+/// The run with this `id`. An error calls the list its `owner`'s.
+pub(crate) fn find_run<'a>(runs: &'a [Run], id: &str, owner: impl Display) -> Result<&'a Run> {
+    runs.iter().find(|run| run.id == id).ok_or_else(|| {
+        let fix = match runs.iter().take(3).map(|run| &run.id).join(", ") {
+            none if none.is_empty() => "give one that has runs".into(),
+            some => format!("give a `run_id` of the runs table, such as {some}"),
+        };
+        Error::input(format!("{owner} has no run {id:?}"), fix)
+    })
+}
+
+impl Run {
+    pub(crate) fn split_key(&self) -> f64 {
+        split_key(self.realization.seed)
+    }
+}
+
+impl Case {
+    /// A case with no name, no id and no input file.
+    pub(crate) fn new(settings: CaseSettings, times: Vec<f64>) -> Self {
+        Self {
+            name: String::new(),
+            swept: Vec::new(),
+            settings,
+            times,
+            sigma8: None,
+            input_sha256: None,
+            spectrum_revision: SPECTRUM_REVISION,
+            id: None,
+        }
+    }
+
+    /// The one place that says which clock a run has.
+    pub(crate) fn clock(&self) -> Arc<dyn Clock> {
+        Arc::new(self.settings.cosmology)
+    }
+
+    pub(crate) fn grid(&self) -> Grid {
+        self.settings.simulation.full_grid()
+    }
+
+    /// The time of the last snapshot.
+    pub(crate) fn end(&self) -> f64 {
+        self.times[self.times.len() - 1]
+    }
+
+    pub(crate) fn solver(&self) -> &'static dyn SolverFactory {
+        self.settings.simulation.solver.factory()
+    }
+
+    pub(crate) fn solver_setup(&self) -> SolverSetup<'_> {
+        let CaseSettings { simulation, cosmology, .. } = &self.settings;
+        SolverSetup { settings: simulation, clock: self.clock(), cosmology, start: self.start(), times: &self.times }
+    }
+
+    /// `spectrum` at the start, as a table on the modes of the grid and on those that a forecast looks at.
+    pub(crate) fn tabulate(&self, spectrum: &Spectrum) -> InitialSpectrum {
+        let grid = self.grid();
+        InitialSpectrum::tabulate(spectrum.at_start(self.start()), grid.with_side(grid.side.max(FORECAST_SIDE)))
+    }
+
+    /// ψ and V of a stored snapshot, in single precision, as the networks take them. Where the store rounds, V is
+    /// solved for again, since ∇² would amplify its rounding.
+    pub(crate) fn wave_for_networks(&self, stored: Snapshot) -> Snapshot {
+        if self.settings.store.mantissa_bits.is_none() {
+            return stored.keep(&Field::WAVE).into_f32();
+        }
+        let Snapshot { grid, time, .. } = stored;
+        let psi = stored.into_values(Field::PSI).expect("the fields were checked for");
+        wave_snapshot(psi.into_complex::<f32>(), grid, time, &*self.clock())
+    }
+
+    pub(crate) fn with_id(self) -> Self {
+        let identity = serde_json::json!((self.physics(), self.spectrum_revision)).to_string();
+        Self { id: Some(crate::hash::of(identity.as_bytes())[..16].into()), ..self }
+    }
+
+    fn run_id(&self, rest: String) -> String {
+        if self.name.is_empty() { rest } else { format!("{}_{rest}", self.name) }
+    }
+
+    /// The one run of a wavefunction from a file, which has this `seed`, or else one made from its contents.
+    pub(crate) fn file_run_key(&self, seed: Option<u64>) -> RunKey {
+        // 52 bits: too many to meet a seed that was typed, and few enough for a float to hold.
+        let of_contents = || u64::from_str_radix(self.input_sha256.as_ref()?.get(..13)?, 16).ok();
+        RunKey { seed: seed.or_else(of_contents).unwrap_or_default(), id: self.run_id("file".into()), inverted: false }
+    }
+
+    pub(crate) fn run_keys(&self, seeds: &[u64]) -> Vec<RunKey> {
+        let paired = self.settings.initial.as_ref().is_some_and(|initial| initial.paired);
+        let key = |(&seed, &inverted)| RunKey {
+            seed,
+            id: self.run_id(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
+            inverted,
+        };
+        itertools::iproduct!(seeds, &[false, true][..1 + usize::from(paired)]).map(key).collect()
+    }
+
+    /// The scale factor of the initial conditions. An imported run starts at its first snapshot.
+    pub(crate) fn start(&self) -> f64 {
+        self.settings.initial.as_ref().map_or(self.times[0], InitialSettings::scale_factor)
+    }
+
+    /// Whether its runs are drawn from a spectrum, and neither read from a file nor imported.
+    pub(crate) fn is_drawn(&self) -> bool {
+        self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
+    }
+
+    pub(crate) fn stores_start(&self) -> bool {
+        self.times[0] <= self.start() * (1.0 + 1e-9)
+    }
+
+    /// With the σ8 of the spectrum, where that is known.
+    pub(crate) fn cosmology(&self) -> Cosmology {
+        Cosmology { sigma8: self.sigma8, ..self.settings.cosmology }
+    }
+
+    /// Bytes in one stored snapshot, before any compression.
+    pub(crate) fn snapshot_bytes(&self) -> usize {
+        let CaseSettings { simulation, store, .. } = &self.settings;
+        simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
+    }
+
+    /// Refuses settings that no pipeline could have given, as in a manifest that was edited.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let CaseSettings { cosmology, simulation, initial, store } = &self.settings;
+        cosmology.validate()?;
+        initial.iter().try_for_each(InitialSettings::validate)?;
+        let listed = ListOr::List(self.times.clone());
+        let start = initial.as_ref().map_or(1e-5, InitialSettings::scale_factor);
+        SimulationSettings { scale_factors: listed, ..simulation.clone() }.validate(start)?;
+        store.clone().validate(simulation.precision)
+    }
+
+    /// By dotted key, all that decides a run's stored values. An input file counts by its contents.
+    ///
+    /// Two cases are compared by this, after each has been read with today's defaults. So a new setting
+    /// is harmless if its default is what earlier versions did.
+    pub(crate) fn physics(&self) -> BTreeMap<String, Value> {
+        let mut flat = BTreeMap::new();
+        flatten(String::new(), serde_json::json!(self.settings), &mut flat);
+        let free = [
+            "simulation.seeds",
+            "simulation.scale_factors",
+            "simulation.allow_unresolved",
+            "initial.paired",
+            "initial.spectrum.allow_unusual",
+            "store.restart_seconds",
+        ];
+        flat.retain(|key, _| !free.iter().any(|free| key.starts_with(free)));
+        if !self.is_drawn() {
+            flat.retain(|key, _| !["cosmology.omega_b", "cosmology.n_s"].contains(&key.as_str()));
+        }
+        flat.insert("simulation.scale_factors".into(), self.times.clone().into());
+        if let Some(hash) = &self.input_sha256 {
+            let key = flat.keys().find(|key| key.ends_with(".file")).map_or("input".into(), String::clone);
+            flat.insert(key, format!("a file with SHA-256 {hash:.16}…").into());
+        }
+        flat
+    }
+}
+
+fn flatten(key: String, value: Value, flat: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Object(table) => {
+            for (name, value) in table {
+                flatten(if key.is_empty() { name } else { format!("{key}.{name}") }, value, flat);
+            }
+        }
+        Value::Null => {}
+        value => drop(flat.insert(key, value)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_stretch_of_seeds_is_split_in_proportion() {
+        for first in [0, 17, 1 << 40] {
+            let held_out = (first..first + 50).filter(|&seed| split_key(seed) < 0.2).count();
+            assert!((8..=12).contains(&held_out), "{held_out}");
+        }
+    }
+}

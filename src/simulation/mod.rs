@@ -1,0 +1,281 @@
+//! One run as an iterator of snapshots, with no disk.
+//!
+//! A [`Case`] is one set of settings, and a [`Run`] is one seed of it. [`Simulation`] holds the one loop that
+//! drives a solver, whether a run is stored, made again for training, timed, or iterated over by a user.
+
+mod case;
+mod start;
+mod timing;
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::Diagnostics;
+use crate::error::{Error, Result};
+use crate::field::{Device, Snapshot};
+use crate::initial::InitialConditions;
+use crate::solver::{SavedSolver, Solver, SolverStatus};
+pub(crate) use case::{Case, CaseSettings, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
+use start::RunStart;
+pub(crate) use timing::{seconds_per_cell, seconds_to_reach};
+
+/// What the `runs` table says of the solver's progress.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SolverProgress {
+    pub steps: u64,
+    pub seconds: f64,
+    pub resolved_until: f64,
+    pub unresolved: bool,
+}
+
+/// A snapshot that is ready to store.
+pub(crate) struct MeasuredSnapshot {
+    /// Its position among the case's times.
+    pub index: usize,
+    pub snapshot: Snapshot,
+    pub diagnostics: Diagnostics,
+    pub progress: SolverProgress,
+}
+
+/// All that a run needs to go on with the very same steps.
+pub(crate) struct RestartPoint {
+    pub solver: SavedSolver,
+    pub progress: SolverProgress,
+}
+
+/// What a [`Simulation`] is ready to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NextAction {
+    Step,
+    TakeSnapshot,
+    /// It has given every snapshot that is wanted, or has stopped unresolved.
+    End,
+}
+
+pub(crate) struct Simulation {
+    run: Run,
+    solver: Box<dyn Solver>,
+    seconds: f64,
+    /// The snapshots that are still to be taken.
+    wanted: VecDeque<usize>,
+    /// The snapshot at which stepping ends.
+    last: usize,
+    /// The run goes on for this many snapshots even if it is unresolved.
+    forced_snapshots: usize,
+}
+
+impl Simulation {
+    /// Goes on from `restart` if there is one that the solver can use, and otherwise starts from `initial`.
+    pub(crate) fn new(
+        run: Run,
+        initial: &InitialConditions,
+        restart: Option<RestartPoint>,
+        device: Device,
+    ) -> Result<Self> {
+        let began = Instant::now();
+        let setup = run.case.solver_setup();
+        let resume = |RestartPoint { solver, progress }| {
+            let solver = run.case.solver().resume(&setup, solver, device);
+            let solver = solver
+                .inspect_err(|error| tracing::warn!("the restart point of {}: {error}; the run starts again", run.id));
+            let solver = solver.ok()?;
+            tracing::debug!(time = solver.status().time, steps = progress.steps, "resumed from a restart point");
+            Some((solver, progress.seconds))
+        };
+        let (solver, earlier_seconds) = match restart.and_then(resume) {
+            Some(resumed) => resumed,
+            None => (run.case.solver().start(&setup, &RunStart { run: &run, initial }, device)?, 0.0),
+        };
+        Ok(Self::with_solver(run, solver, earlier_seconds + began.elapsed().as_secs_f64()))
+    }
+
+    fn with_solver(run: Run, solver: Box<dyn Solver>, seconds: f64) -> Self {
+        let count = run.case.times.len();
+        let forced_snapshots = if run.case.settings.simulation.allow_unresolved { count } else { 0 };
+        Self { run, solver, seconds, wanted: (0..count).collect(), last: count - 1, forced_snapshots }
+    }
+
+    /// Takes only these snapshots, which must rise. With none, it still steps to the run's end.
+    pub(crate) fn only(self, snapshots: Vec<usize>) -> Self {
+        Self { last: snapshots.last().copied().unwrap_or(self.last), wanted: snapshots.into(), ..self }
+    }
+
+    /// Makes the first `count` snapshots even if the run is unresolved, since an earlier version or other
+    /// settings have made them before.
+    pub(crate) fn forcing(self, count: usize) -> Self {
+        Self { forced_snapshots: count.max(self.forced_snapshots), ..self }
+    }
+
+    pub(crate) fn time(&self) -> f64 {
+        self.solver.status().time
+    }
+
+    pub(crate) fn progress(&self) -> SolverProgress {
+        let SolverStatus { steps, resolved_until, unresolved, .. } = self.solver.status();
+        SolverProgress { steps, seconds: self.seconds, resolved_until, unresolved }
+    }
+
+    pub(crate) fn next_action(&self) -> NextAction {
+        let status = self.solver.status();
+        let next = self.wanted.front().copied().unwrap_or(self.last);
+        if status.unresolved && next >= self.forced_snapshots {
+            NextAction::End
+        } else if status.time < self.run.case.times[next] {
+            NextAction::Step
+        } else if self.wanted.is_empty() {
+            NextAction::End
+        } else {
+            NextAction::TakeSnapshot
+        }
+    }
+
+    /// Steps while that is the next action, and asks `should_pause` after each step. It lands on snapshots that
+    /// are not wanted too, so that the steps are the same whichever ones are taken.
+    pub(crate) fn step_until(&mut self, should_pause: impl Fn() -> bool) -> Result<()> {
+        let began = Instant::now();
+        while self.next_action() == NextAction::Step {
+            let times = &self.run.case.times;
+            self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())]);
+            let status = self.solver.status();
+            tracing::trace!(time = status.time, steps = status.steps, "took a step");
+            self.check_finite(status.is_finite)?;
+            if should_pause() {
+                break;
+            }
+        }
+        self.seconds += began.elapsed().as_secs_f64();
+        Ok(())
+    }
+
+    /// Panics unless that is the next action.
+    pub(crate) fn take_snapshot(&mut self) -> Result<MeasuredSnapshot> {
+        assert_eq!(self.next_action(), NextAction::TakeSnapshot);
+        let began = Instant::now();
+        let index = self.wanted.pop_front().expect("a snapshot is wanted");
+        let (snapshot, diagnostics) = self.solver.snapshot();
+        let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
+        self.seconds += began.elapsed().as_secs_f64();
+        self.check_finite(diagnostics.is_finite())?;
+        let progress = self.progress();
+        tracing::debug!(
+            index,
+            time = snapshot.time,
+            steps = progress.steps,
+            grid_error = diagnostics.grid_error,
+            "took a snapshot"
+        );
+        Ok(MeasuredSnapshot { index, snapshot, diagnostics, progress })
+    }
+
+    /// Steps to the next snapshot and takes it, or returns `None` at the end. It fails with [`Error::Stopped`]
+    /// within a step of when `is_stopping` says so.
+    pub(crate) fn next_snapshot(&mut self, is_stopping: impl Fn() -> bool) -> Result<Option<MeasuredSnapshot>> {
+        self.step_until(is_stopping)?;
+        match self.next_action() {
+            NextAction::Step => Err(Error::Stopped),
+            NextAction::TakeSnapshot => self.take_snapshot().map(Some),
+            NextAction::End => Ok(None),
+        }
+    }
+
+    pub(crate) fn restart_point(&mut self) -> RestartPoint {
+        RestartPoint { solver: self.solver.save(), progress: self.progress() }
+    }
+
+    fn check_finite(&self, is_finite: bool) -> Result<()> {
+        if is_finite {
+            return Ok(());
+        }
+        let axis = self.run.case.clock().axes().time.name;
+        Err(Error::Failed(format!(
+            "{} is no longer finite at {axis} = {}; its earlier snapshots are kept",
+            self.run.id,
+            self.time()
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::{Resolution, measure_wave};
+    use crate::cosmology::Cosmology;
+    use crate::field::{Complex, Grid};
+    use crate::initial::Realization;
+    use crate::solver::SimulationSettings;
+    use crate::store::StoreSettings;
+
+    const TIMES: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
+
+    /// A solver that is no wave solver. It takes steps of 1/8, and is unresolved after 0.6.
+    struct Counter(SolverStatus);
+
+    impl Solver for Counter {
+        fn step_towards(&mut self, target: f64) {
+            let time = target.min(self.0.time + 0.125);
+            self.0 = SolverStatus {
+                time,
+                steps: self.0.steps + 1,
+                resolved_until: time.min(0.6),
+                unresolved: time > 0.6,
+                is_finite: true,
+            };
+        }
+
+        fn status(&self) -> SolverStatus {
+            self.0
+        }
+
+        fn snapshot(&mut self) -> (Snapshot, Diagnostics) {
+            let grid = Grid::new(4, 1.0);
+            let psi = vec![Complex::<f32>::ONE; grid.cells()];
+            let resolution = Resolution::measure(&psi, grid);
+            measure_wave(psi, grid, self.0.time, &Cosmology::default(), resolution, None)
+        }
+
+        fn save(&mut self) -> SavedSolver {
+            unreachable!("no test saves it")
+        }
+    }
+
+    fn simulation() -> Simulation {
+        let simulation = SimulationSettings::new(1.0, 4, TIMES.into());
+        let settings = CaseSettings {
+            cosmology: Cosmology::default(),
+            simulation,
+            initial: None,
+            store: StoreSettings::default(),
+        };
+        let run = Run {
+            id: String::new(),
+            realization: Realization::default(),
+            case: Case::new(settings, TIMES.into()).into(),
+        };
+        let start = SolverStatus { time: 0.0, steps: 0, resolved_until: 0.0, unresolved: false, is_finite: true };
+        Simulation::with_solver(run, Box::new(Counter(start)), 0.0)
+    }
+
+    /// The times of the snapshots, and the time at the end.
+    fn finish(mut simulation: Simulation) -> (Vec<f64>, f64) {
+        let times = std::iter::from_fn(|| Some(simulation.next_snapshot(|| false).unwrap()?.snapshot.time)).collect();
+        (times, simulation.time())
+    }
+
+    #[test]
+    fn the_loop_takes_what_is_wanted_and_stops_when_any_solver_is_unresolved() {
+        assert_eq!(finish(simulation()), (vec![0.25, 0.5], 0.625));
+        assert_eq!(finish(simulation().forcing(3)), (vec![0.25, 0.5, 0.75], 0.75));
+        assert_eq!(finish(simulation().only(vec![1])), (vec![0.5], 0.5));
+        assert_eq!(finish(simulation().only(Vec::new()).forcing(4)), (Vec::new(), 1.0));
+    }
+
+    #[test]
+    fn a_stop_comes_within_a_step_and_loses_no_snapshot() {
+        let mut simulation = simulation();
+        assert!(matches!(simulation.next_snapshot(|| true), Err(Error::Stopped)));
+        assert_eq!(simulation.time(), 0.125);
+        assert_eq!(finish(simulation).0, [0.25, 0.5]);
+    }
+}

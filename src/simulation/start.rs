@@ -1,0 +1,103 @@
+//! A run's initial conditions as its solver asks for them, and what the solver foresees from them.
+
+use super::case::Run;
+use crate::analysis::wave_snapshot;
+use crate::error::Result;
+use crate::field::{Grid, Modes, Snapshot, Values};
+use crate::initial::{InitialConditions, InitialSettings};
+use crate::solver::{Forecast, InitialState};
+
+pub(crate) struct RunStart<'a> {
+    pub run: &'a Run,
+    pub initial: &'a InitialConditions,
+}
+
+impl RunStart<'_> {
+    fn settings(&self) -> &InitialSettings {
+        self.run.case.settings.initial.as_ref().expect("imported runs have no initial conditions")
+    }
+}
+
+impl InitialState for RunStart<'_> {
+    fn wavefunction(&self) -> Result<Values> {
+        let Run { case, realization, .. } = self.run;
+        let precision = case.settings.simulation.precision;
+        match self.initial {
+            InitialConditions::Wavefunction(read) => read(case.grid(), precision),
+            InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
+                let psi = self.settings().wavefunction::<T>(spectrum, *realization, case.grid(), &case.settings.cosmology);
+                psi.map(Values::of_complex)
+            }),
+        }
+    }
+
+    fn linear_contrast(&self, grid: Grid) -> Option<Modes<f32>> {
+        let InitialConditions::Spectrum(spectrum) = self.initial else { return None };
+        Some(self.settings().contrast(spectrum, grid, self.run.realization))
+    }
+}
+
+impl Run {
+    pub(crate) fn forecast(&self, initial: &InitialConditions) -> Result<Forecast> {
+        self.case.solver().forecast(&self.case.solver_setup(), &RunStart { run: self, initial })
+    }
+
+    /// A side that should resolve the whole run, given that its own grid held up to `resolved_until`.
+    pub(crate) fn side_needed(&self, initial: Option<&InitialConditions>, resolved_until: f64) -> usize {
+        let start = initial.map(|initial| RunStart { run: self, initial });
+        self.case.solver().side_needed(
+            &self.case.solver_setup(),
+            start.as_ref().map(|start| start as _),
+            resolved_until,
+        )
+    }
+
+    /// The first ψ and V, in single precision, as the networks take them.
+    pub(crate) fn initial_wave(&self, initial: &InitialConditions) -> Result<Snapshot> {
+        let psi = RunStart { run: self, initial }.wavefunction()?.into_complex::<f32>();
+        Ok(wave_snapshot(psi, self.case.grid(), self.case.start(), &*self.case.clock()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cosmology::{Cosmology, Spectrum};
+    use crate::field::Device;
+    use crate::initial::Realization;
+    use crate::simulation::case::{Case, CaseSettings};
+    use crate::simulation::{NextAction, Simulation};
+    use crate::solver::SimulationSettings;
+    use crate::store::StoreSettings;
+
+    /// The time left is taken from this share.
+    #[test]
+    fn the_forecast_follows_the_work_that_a_run_has_done() {
+        let cosmology = Cosmology { h: 0.7, omega_b: 0.045, ..Cosmology::default() };
+        for (steps, first) in [(None, 1), (Some(400), 8)] {
+            let times: Vec<_> = (first..=8).map(|i| 0.01 * f64::from(i)).collect();
+            let simulation =
+                SimulationSettings { steps, accuracy: 2.0, ..SimulationSettings::new(1.0, 64, times.clone()) };
+            let initial = Some(InitialSettings::default());
+            let case =
+                Case::new(CaseSettings { cosmology, simulation, initial, store: StoreSettings::default() }, times);
+            let initial = InitialConditions::Spectrum(case.tabulate(&Spectrum::builtin(cosmology).unwrap()));
+            let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
+            let forecast = run.forecast(&initial).unwrap();
+            let mut simulation =
+                Simulation::new(run, &initial, None, Device::Cpu).unwrap().only(Vec::new()).forcing(usize::MAX);
+            let mut course = Vec::new();
+            let mut work = 0.0;
+            while simulation.next_action() == NextAction::Step {
+                let before = simulation.progress().steps;
+                simulation.step_until(|| true).unwrap();
+                let values = simulation.restart_point().solver.arrays[0].bytes().len();
+                work += (simulation.progress().steps - before) as f64 * values as f64;
+                course.push((simulation.time(), work));
+            }
+            let worst =
+                course.iter().map(|&(time, done)| (forecast.share_done(time) - done / work).abs()).fold(0.0, f64::max);
+            assert!(worst < 0.2, "{steps:?}: {worst}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What a run will cost and how far its grid will hold, from linear theory and the solver's own
+//! step control. The constants are fits to runs of 12³ to 256³, in boxes of 0.5 to 4 Mpc/h.
+
+use std::f32::consts::TAU;
+
+use itertools::izip;
+use rayon::prelude::*;
+
+use super::step_size::{StepConditions, StepControl};
+use crate::analysis::linear::linear_phase;
+use crate::analysis::{DensityStatistics, contrast};
+use crate::cosmology::{Clock, Cosmology};
+use crate::error::Result;
+use crate::field::{Complex, Fft3, Grid, Modes};
+use crate::solver::forecast::Forecast;
+use crate::solver::{InitialState, SolverSetup};
+
+/// Starting a run, and taking a snapshot, in steps on the full grid.
+const START_WORK: f64 = 4.0;
+const SNAPSHOT_WORK: f64 = 2.5;
+/// Advice aims this many times later than it must, since a forecast may be a tenth out.
+const ADVICE_MARGIN: f64 = 1.12;
+
+/// Flows come from the longest modes, so a grid of this side is enough to foresee them.
+pub(crate) const FORECAST_SIDE: usize = 24;
+
+/// What the forecast needs to know of a run's initial conditions.
+pub(crate) struct InitialFlow {
+    pub a: f64,
+    /// The wavenumber of the phase, in fundamentals, that a thousandth of the mass exceeds on some axis.
+    pub fastest: f64,
+    /// The Jeans wavenumber, in fundamentals.
+    pub jeans: f64,
+    pub max_contrast: f64,
+    pub rms_contrast: f64,
+    pub max_potential: f64,
+}
+
+/// A side that should resolve all of a run whose grid holds to `resolved_until`. Without the run's `flow`, it
+/// follows from the fastest flows needing a side that grows about as a^1.5, and faster once halos form.
+pub(crate) fn side_to_reach(flow: Option<&InitialFlow>, setup: &SolverSetup, resolved_until: f64) -> usize {
+    let cosmology = setup.cosmology;
+    let side = setup.settings.grid;
+    let end = setup.times[setup.times.len() - 1];
+    let by_power_law = 1.1 * side as f64 * (end / resolved_until).powf(1.6);
+    let needed = flow.map_or(by_power_law, |flow| {
+        let shortfall = side as f64 / flow.side_needed(cosmology, resolved_until.max(flow.a));
+        flow.side_needed(cosmology, ADVICE_MARGIN * end) * shortfall.max(1.0)
+    });
+    Grid::next_valid_side(needed.max(1.2 * side as f64).min(1e6).ceil() as usize)
+}
+
+fn largest_magnitude(field: &[f32]) -> f64 {
+    field.iter().fold(0.0, |largest, value| f64::max(largest, value.abs().into()))
+}
+
+impl InitialFlow {
+    pub(crate) fn of(setup: &SolverSetup, initial: &dyn InitialState) -> Result<Self> {
+        let grid = setup.settings.full_grid().with_side(FORECAST_SIDE);
+        match initial.linear_contrast(grid) {
+            Some(contrast) => Ok(Self::of_linear_contrast(setup, contrast, grid)),
+            None => Ok(Self::of_wavefunction(setup, &initial.wavefunction()?.into_complex())),
+        }
+    }
+
+    fn of_linear_contrast(setup: &SolverSetup, contrast: Modes<f32>, grid: Grid) -> Self {
+        let mut fft = Fft3::new(grid.side);
+        let phase = linear_phase(contrast.clone(), grid, setup.cosmology, setup.start);
+        let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
+        let wavenumbers = izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
+        let max_potential = largest_magnitude(&fft.inverse_real(phase)) / setup.cosmology.carrier(setup.start);
+        Self::new(setup, wavenumbers.collect(), &fft.inverse_real(contrast), max_potential)
+    }
+
+    fn of_wavefunction(setup: &SolverSetup, psi: &[Complex<f32>]) -> Self {
+        let grid = setup.settings.full_grid();
+        let max_potential = largest_magnitude(&DensityStatistics::with_potential(psi, grid, &*setup.clock).1);
+        let phase_step = |cell: usize, axis| (psi[grid.neighbour(cell, axis)] * psi[cell].conj()).arg().abs();
+        let wavenumber =
+            |cell| phase_step(cell, 0).max(phase_step(cell, 1)).max(phase_step(cell, 2)) * grid.side as f32 / TAU;
+        // Every 13th cell: no side has that factor, so the sample follows no plane.
+        let wavenumbers = (0..grid.cells()).into_par_iter().step_by(13).map(wavenumber).collect();
+        Self::new(setup, wavenumbers, &contrast(psi).0, max_potential)
+    }
+
+    /// `wavenumbers` are those of the phase in a sample of the cells.
+    fn new(setup: &SolverSetup, mut wavenumbers: Vec<f32>, contrast: &[f32], max_potential: f64) -> Self {
+        let rank = wavenumbers.len() * 999 / 1000;
+        let squares: f64 = contrast.iter().map(|&delta| f64::from(delta).powi(2)).sum();
+        Self {
+            a: setup.start,
+            fastest: (*wavenumbers.select_nth_unstable_by(rank, f32::total_cmp).1).into(),
+            jeans: setup.cosmology.jeans_wavenumber(setup.start) / setup.settings.full_grid().fundamental(),
+            max_contrast: contrast.iter().copied().fold(0.0, f32::max).into(),
+            rms_contrast: (squares / contrast.len() as f64).sqrt(),
+            max_potential,
+        }
+    }
+
+    /// The growth since the start, the highest peak and `fastest`, in linear theory: δ ∝ D, V ∝ D, and the phase ∝ βV.
+    fn linear(&self, cosmology: &Cosmology) -> impl Fn(f64) -> (f64, f64, f64) {
+        let first_growth = cosmology.growth(self.a);
+        let first_carrier = cosmology.carrier(self.a);
+        move |a| {
+            let growth = cosmology.growth(a) / first_growth;
+            (growth, self.max_contrast.min(1.0) * growth, self.fastest * growth * cosmology.carrier(a) / first_carrier)
+        }
+    }
+
+    /// The least side that resolves the run at `a`.
+    fn side_needed(&self, cosmology: &Cosmology, a: f64) -> f64 {
+        let (growth, peak, fastest) = self.linear(cosmology)(a);
+        let rms = (self.rms_contrast * growth).min(peak / 2.0);
+        let jeans = self.jeans * (a / self.a).powf(0.25);
+        // Infall outruns linear theory as the highest peak nears collapse, and the peak narrows. A stronger
+        // contrast is less disturbed by the same error in ψ.
+        fastest * (2.51 - 1.23 * rms + 0.159 * peak.powi(4)) + jeans * (0.5 + 0.876 * peak.powi(3)) + 4.1
+    }
+
+    pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {
+        let &SolverSetup { settings, cosmology, times: scale_factors, .. } = setup;
+        let control = StepControl::new(setup.clock.clone(), settings);
+        let full_side = control.full.side;
+        let linear = self.linear(cosmology);
+        let holds = |a: f64| self.side_needed(cosmology, a) < full_side as f64;
+        let mut low = self.a;
+        let mut high = 1.0;
+        for _ in 0..20 {
+            let middle = (low * high).sqrt();
+            *if holds(middle) { &mut low } else { &mut high } = middle;
+        }
+        let is_enough = scale_factors.last() <= Some(&high);
+        let side_needed = if is_enough { full_side } else { side_to_reach(Some(self), setup, high) };
+        let mut forecast = Forecast { resolved_until: high, side_needed, ..Forecast::default() };
+        let end = if settings.allow_unresolved { 1.0 } else { high };
+        forecast.snapshots = scale_factors.partition_point(|&a| a <= end);
+        forecast.add(self.a, START_WORK);
+        if let Some((steps, &last)) = settings.steps.zip(scale_factors.last()) {
+            let stride = cosmology.tau(self.a, last) / 32.0;
+            (1..=32).for_each(|part| {
+                forecast.add(cosmology.advance(self.a, f64::from(part) * stride), steps as f64 / 32.0)
+            });
+            forecast.add(last, SNAPSHOT_WORK);
+            return Forecast { steps, ..forecast };
+        }
+        let side = |a: f64| {
+            let needed = (linear(a).2 + 2.6 * settings.accuracy.sqrt()) / 0.285;
+            control.smaller_sides().find(|&side| settings.grow_grid && side as f64 > needed).unwrap_or(full_side)
+        };
+        let mut a = self.a;
+        for &target in scale_factors {
+            while a < target.min(end) {
+                let (growth, peak, _) = linear(a);
+                let max_density =
+                    (peak + 0.3 * peak.powi(4)).exp().min(full_side as f64 * 4.0).max(1.0 + self.max_contrast);
+                let left = cosmology.tau(a, target);
+                let now =
+                    StepConditions { time: a, side: side(a), max_potential: self.max_potential * growth, max_density };
+                let (splitting, count) = control.choose_step(left, &now);
+                // Long runs are taken in strides, over which the limits barely change.
+                let stride = (count / 100.0).ceil();
+                let next = if stride == count { target } else { cosmology.advance(a, left * stride / count) };
+                let steps = stride * splitting.drifts.len() as f64;
+                forecast.steps += steps as u64;
+                forecast.add(next, steps * (side((a * next).sqrt()) as f64 / full_side as f64).powi(3));
+                a = next;
+            }
+            if target <= end {
+                forecast.add(target, SNAPSHOT_WORK);
+            }
+        }
+        forecast
+    }
+}

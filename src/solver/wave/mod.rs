@@ -1,0 +1,335 @@
+//! The wave solver: the equations of [`Clock`], by unitary splitting on a growing grid.
+//!
+//! [`step_size`] chooses each step and its grid, [`splitting`] divides it into kicks and drifts, and a
+//! [`Stepper`] carries those out on the CPU or a GPU. [`error_monitor`] says when to estimate the grid's error.
+
+mod error_monitor;
+mod forecast;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod kernels;
+mod splitting;
+mod step_size;
+mod stepper;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::forecast::Forecast;
+use super::settings::SimulationSettings;
+use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus};
+use crate::analysis::{self, Diagnostics, ModeProfile, NoiseFloor, Resolution, SolverHistory};
+use crate::cosmology::Clock;
+use crate::error::{Error, Result};
+use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot, Values};
+use error_monitor::ErrorMonitor;
+pub(crate) use forecast::FORECAST_SIDE;
+use forecast::{InitialFlow, side_to_reach};
+use splitting::{LEAPFROG, Splitting};
+use step_size::{StepConditions, StepControl};
+use stepper::{CpuStepper, Stepper};
+
+pub(crate) struct WaveSolver<T> {
+    control: StepControl,
+    fixed_steps: Option<u64>,
+    stepper: Box<dyn Stepper<T>>,
+    state: WaveState,
+    /// ψ as it was judged at a snapshot's time, which that snapshot then need not make again.
+    checked_field: Option<(Vec<Complex<T>>, Resolution)>,
+}
+
+/// All that the solver knows besides ψ. With ψ it makes a restart point.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct WaveState {
+    /// It is saved in [`SavedState::time`].
+    #[serde(skip)]
+    time: f64,
+    /// The side of the grid in use.
+    side: usize,
+    /// Kick–drift pairs so far: one for a leapfrog step, and six for one of fourth order.
+    steps: u64,
+    /// The last time at which the grid's error was within its limit; zero if it never was.
+    resolved_until: f64,
+    unresolved: bool,
+    /// ∫a dτ that is still to be kicked. It merges with the first kick of the next step.
+    pending_kick: f64,
+    /// K + aW at the start, plus ∫W da since.
+    energy: f64,
+    max_potential: f64,
+    /// The mass at the last drift. The next one takes it back to 1, because rounding adds mass
+    /// steadily, and the stronger gravity would become the largest error in f32.
+    mass: f64,
+    /// The product of all the masses that were divided out.
+    renormalised: f64,
+    #[serde(default, rename = "watch")]
+    error_monitor: ErrorMonitor,
+    #[serde(default)]
+    noise: NoiseFloor,
+}
+
+impl<T: Real> WaveSolver<T> {
+    /// Starts from `psi`, on the full grid at this `time`.
+    pub(crate) fn new(psi: Vec<Complex<T>>, time: f64, clock: Arc<dyn Clock>, settings: &SimulationSettings) -> Self {
+        let (mut solver, reaches_edge) = Self::unchecked(psi, time, clock, settings);
+        solver.check_resolution(reaches_edge, true);
+        solver
+    }
+
+    /// Also says whether the first grid is [crowded](Self::reaches_edge).
+    fn unchecked(
+        psi: Vec<Complex<T>>,
+        time: f64,
+        clock: Arc<dyn Clock>,
+        settings: &SimulationSettings,
+    ) -> (Self, bool) {
+        let control = StepControl::new(clock.clone(), settings);
+        let full = control.full;
+        let mut modes = Fft3::new(full.side).forward(&psi);
+        let variance = analysis::variance(&psi);
+        drop(psi);
+        let profile = ModeProfile::of(&modes);
+        let varying_mass = profile.share(|mode| mode > 0);
+        // A field that starts with a phase alone soon has a contrast too.
+        let variance = variance.max(1e-3 * varying_mass).max(T::EPSILON.powi(2));
+        let grows = settings.grow_grid && settings.steps.is_none();
+        let side = if grows { control.first_side::<T>(&profile) } else { full.side };
+        if side < full.side {
+            modes = modes.resized(side, Nyquist::Drop);
+        }
+        let mut stepper = CpuStepper::from_modes(modes, full.box_size, clock.clone());
+        let state = WaveState {
+            time,
+            side,
+            energy: profile.kinetic_energy(full, &*clock) + clock.scale_factor(time) * stepper.potential().binding,
+            max_potential: stepper.field(0.0).1,
+            mass: 1.0,
+            renormalised: 1.0,
+            noise: NoiseFloor { truncation: 0.0, rounding: T::EPSILON.powi(2) / variance, cells: side.pow(3) as f64 },
+            ..WaveState::default()
+        };
+        let mut solver =
+            Self { control, fixed_steps: settings.steps, stepper: Box::new(stepper), state, checked_field: None };
+        if side == full.side {
+            solver.state.error_monitor.note_edge_mass(
+                time,
+                profile.edge_mass(side),
+                side,
+                solver.stepper.potential().max_density,
+            );
+        }
+        let reaches_edge = solver.reaches_edge(profile.edge_mass(side), varying_mass);
+        (solver, reaches_edge)
+    }
+
+    /// Goes on exactly as the solver that was saved would have.
+    fn resume(
+        SavedSolver { state, arrays }: SavedSolver,
+        clock: Arc<dyn Clock>,
+        settings: &SimulationSettings,
+    ) -> Result<Self> {
+        let state =
+            WaveState { time: state.time, ..serde_json::from_value(state.variables.into()).map_err(Error::failed)? };
+        let grid = settings.full_grid().with_side(state.side);
+        let psi = arrays.first().map(Values::as_complex).filter(|psi| psi.len() == grid.cells());
+        let psi = psi.ok_or_else(|| Error::failed("it has no ψ on its grid"))?;
+        let stepper = Box::new(CpuStepper::from_field(psi, state.steps, grid, clock.clone()));
+        Ok(Self {
+            control: StepControl::new(clock, settings),
+            fixed_steps: settings.steps,
+            stepper,
+            state,
+            checked_field: None,
+        })
+    }
+
+    /// Moves ψ to a `device` that has passed its check, where it stays between snapshots.
+    pub(crate) fn on(self, device: Device) -> Self {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = device.gpu() {
+            let mut solver = self;
+            let psi = solver.stepper.field(0.0).0;
+            let grid = solver.control.full.with_side(solver.state.side);
+            solver.stepper = Box::new(gpu::GpuStepper::new(&gpu, &psi, grid, solver.control.clock.clone()));
+            return solver;
+        }
+        assert_eq!(device, Device::Cpu);
+        self
+    }
+
+    /// Whether the field has reached the edge of the grid in use. A smaller grid than the full one then grows.
+    fn reaches_edge(&mut self, edge_mass: f64, varying_mass: f64) -> bool {
+        let WaveState { side, noise, .. } = &mut self.state;
+        let threshold = self.control.growth_threshold::<T>(varying_mass, *side);
+        if *side < self.control.full.side {
+            noise.truncation = noise.truncation.max((threshold / varying_mass).min(1.0));
+        }
+        edge_mass > threshold
+    }
+
+    /// Brings `resolved_until` up to date. At a snapshot that is never put off.
+    fn check_resolution(&mut self, reaches_edge: bool, is_snapshot: bool) {
+        let WaveState { time, steps, side, pending_kick, error_monitor, unresolved, .. } = self.state;
+        if unresolved {
+            return;
+        }
+        if !reaches_edge || side < self.control.full.side {
+            self.state.resolved_until = time;
+            self.state.error_monitor.record_room(time);
+        } else if is_snapshot || error_monitor.is_due(time, steps) {
+            let psi = self.stepper.field(pending_kick).0;
+            let resolution = Resolution::measure(&psi, self.control.full);
+            let failed_at = self.state.error_monitor.record(time, steps, resolution.grid_error);
+            self.checked_field = is_snapshot.then_some((psi, resolution));
+            self.state.unresolved = failed_at.is_some();
+            self.state.resolved_until = failed_at.unwrap_or(time).max(self.state.resolved_until);
+        }
+    }
+
+    /// Returns whether the last drift found the grid [crowded](Self::reaches_edge).
+    fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
+        let start = self.state.time;
+        let mut kicked = 0.0;
+        let mut reaches_edge = false;
+        self.checked_field = None;
+        for (kick, drift) in splitting.kicks.iter().zip(splitting.drifts) {
+            self.defer_kick(kick * dtau);
+            let state = &mut self.state;
+            let diagnostics = self.stepper.kick_and_drift(
+                std::mem::take(&mut state.pending_kick),
+                drift * dtau,
+                state.mass.sqrt().recip(),
+            );
+            state.renormalised *= std::mem::replace(&mut state.mass, diagnostics.mass);
+            state.steps += 1;
+            state.max_potential = diagnostics.max_potential;
+            // Kicks set the momenta, so the edge mass belongs to the time that they have reached.
+            kicked += kick * dtau;
+            if state.side == self.control.full.side && !state.unresolved {
+                let time = self.control.clock.advance(start, kicked);
+                state.error_monitor.note_edge_mass(
+                    time,
+                    diagnostics.edge_mass,
+                    state.side,
+                    self.stepper.potential().max_density,
+                );
+            }
+            state.time = self.control.clock.advance(state.time, drift * dtau);
+            reaches_edge = self.reaches_edge(diagnostics.edge_mass, diagnostics.varying_mass);
+            if reaches_edge && self.state.side < self.control.full.side {
+                self.state.side = self.control.next_side(self.state.side);
+                self.stepper.grow(self.state.side);
+            } else {
+                self.stepper.solve_potential();
+            }
+        }
+        self.defer_kick(splitting.kicks[splitting.drifts.len()] * dtau);
+        reaches_edge
+    }
+
+    /// The kicks' weights also integrate W da, to the order of the splitting.
+    fn defer_kick(&mut self, dtau: f64) {
+        let clock = &self.control.clock;
+        let a = clock.scale_factor(self.state.time);
+        self.state.pending_kick += a * dtau;
+        self.state.energy += self.stepper.potential().binding * a * clock.dlna_dtau(self.state.time) * dtau;
+    }
+}
+
+impl<T: Real> Solver for WaveSolver<T> {
+    fn step_towards(&mut self, target: f64) {
+        let WaveState { time, side, max_potential, steps, .. } = self.state;
+        let left = self.control.clock.tau(time, target);
+        let (splitting, count) = match self.fixed_steps {
+            Some(total) => (&LEAPFROG, total.saturating_sub(steps).max(1) as f64),
+            None => self.control.choose_step(
+                left,
+                &StepConditions { time, side, max_potential, max_density: self.stepper.potential().max_density },
+            ),
+        };
+        let reaches_edge = self.step(splitting, left / count);
+        if count == 1.0 {
+            self.state.time = target;
+        }
+        self.check_resolution(reaches_edge, count == 1.0);
+    }
+
+    fn status(&self) -> SolverStatus {
+        let WaveState { time, steps, resolved_until, unresolved, mass, energy, .. } = self.state;
+        SolverStatus { time, steps, resolved_until, unresolved, is_finite: (mass + energy).is_finite() }
+    }
+
+    fn snapshot(&mut self) -> (Snapshot, Diagnostics) {
+        let full = self.control.full;
+        let WaveState { time, side, steps, pending_kick, energy, renormalised, noise, .. } = self.state;
+        let (psi, resolution) = self.checked_field.take().unwrap_or_else(|| {
+            let psi = self.stepper.field(pending_kick).0;
+            let modes = Fft3::new(side).forward(&psi);
+            let finer = (side < full.side).then(|| modes.resized(full.side, Nyquist::Keep));
+            let resolution = Resolution::of(&psi, modes, full.with_side(side));
+            (finer.map_or(psi, |modes| Fft3::new(full.side).inverse(modes)), resolution)
+        });
+        analysis::measure_wave(
+            psi,
+            full,
+            time,
+            &*self.control.clock,
+            resolution,
+            Some(SolverHistory { energy, renormalised, steps, noise }),
+        )
+    }
+
+    fn save(&mut self) -> SavedSolver {
+        let serde_json::Value::Object(variables) = serde_json::json!(self.state) else {
+            unreachable!("it is a struct")
+        };
+        let psi = Values::of_complex(self.stepper.field(0.0).0);
+        SavedSolver { state: SavedState { time: self.state.time, variables }, arrays: vec![psi] }
+    }
+}
+
+pub(crate) struct WaveFactory;
+
+impl SolverFactory for WaveFactory {
+    fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>> {
+        let psi = initial.wavefunction()?;
+        with_precision!(setup.settings.precision, T => {
+            let solver = WaveSolver::<T>::new(psi.into_complex(), setup.start, setup.clock.clone(), setup.settings);
+            Ok(Box::new(solver.on(device)))
+        })
+    }
+
+    fn resume(&self, setup: &SolverSetup, saved: SavedSolver, device: Device) -> Result<Box<dyn Solver>> {
+        with_precision!(setup.settings.precision, T => {
+            Ok(Box::new(WaveSolver::<T>::resume(saved, setup.clock.clone(), setup.settings)?.on(device)))
+        })
+    }
+
+    fn forecast(&self, setup: &SolverSetup, initial: &dyn InitialState) -> Result<Forecast> {
+        Ok(InitialFlow::of(setup, initial)?.forecast(setup))
+    }
+
+    fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize {
+        let flow = initial.and_then(|initial| InitialFlow::of(setup, initial).ok());
+        side_to_reach(flow.as_ref(), setup, resolved_until)
+    }
+
+    /// The solver holds ψ and V̂, and a snapshot or an estimate of the grid's error somewhat more again. An
+    /// estimate may come while an earlier snapshot is still being written.
+    fn reals_per_cell(&self, setup: &SolverSetup) -> usize {
+        if setup.times.len() > 1 { 10 } else { 8 }
+    }
+}
+
+/// A snapshot of ψ and V after one kick–drift–kick step over a small `gap` in time.
+pub(crate) fn leapfrog_step(snapshot: &Snapshot, gap: f64, clock: Arc<dyn Clock>) -> Snapshot {
+    let Snapshot { grid, time, .. } = *snapshot;
+    let settings =
+        SimulationSettings { steps: Some(1), ..SimulationSettings::new(grid.box_size, grid.side, Vec::new()) };
+    let mut solver = WaveSolver::unchecked(snapshot.psi().to_vec(), time, clock.clone(), &settings).0;
+    solver.step(&LEAPFROG, clock.tau(time, time + gap));
+    let psi = solver.stepper.field(solver.state.pending_kick).0;
+    analysis::wave_snapshot(psi, grid, time + gap, &*clock)
+}

@@ -1,0 +1,179 @@
+//! Kicks, drifts and Poisson solves on one grid, in four passes over memory.
+//!
+//! 1. planes: V̂ → V, kick ψ, drift it along y and z
+//! 2. columns: drift ψ along x
+//! 3. planes: δ = |ψ|² − 1, transform δ
+//! 4. columns: transform, solve for V̂, transform back
+//!
+//! So V and δ never exist beyond one plane in cache. The first pass leaves y and z swapped. The
+//! equations treat them alike, so they are only swapped back for a copy of ψ.
+
+use std::f64::consts::GOLDEN_RATIO;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::kernels::{DriftKernel, PoissonKernel};
+use crate::cosmology::Clock;
+use crate::field::{ColumnTransform, Complex, Fft3, FreeDrift, Grid, Modes, Nyquist, PassTotals, Real, simd};
+
+/// Large enough that the cells of a faint field round differently from each other, and small enough that the
+/// transforms add little error with it.
+const DITHER: f64 = 0.1;
+
+pub(crate) struct CpuStepper<T> {
+    grid: Grid,
+    clock: Arc<dyn Clock>,
+    fft: Fft3<T>,
+    drift: DriftKernel<T>,
+    poisson: PoissonKernel<T>,
+    /// In real space.
+    psi: Modes<T>,
+    /// Since the start of the run. After an odd number, y and z are swapped.
+    drifts: u64,
+    /// V, transformed along y and z.
+    potential: Modes<T>,
+    diagnostics: PotentialDiagnostics,
+}
+
+/// What the solver asks of a device.
+pub(crate) trait Stepper<T>: Send {
+    /// ψ ← ψ·exp(−i·kick·V/λ), then ψ̂ ← scale·ψ̂·exp(−i·dtau·λk²/2). [`Self::solve_potential`] or [`Self::grow`]
+    /// must follow.
+    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics;
+
+    /// Solves for the potential.
+    fn solve_potential(&mut self);
+
+    /// Settles on a finer grid, by Fourier interpolation.
+    fn grow(&mut self, side: usize);
+
+    /// A copy of ψ after a further `kick`, and the largest |V|.
+    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64);
+
+    fn potential(&self) -> PotentialDiagnostics;
+}
+
+/// What the last solve for V saw.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PotentialDiagnostics {
+    /// W = ⟨V|ψ|²⟩/2.
+    pub binding: f64,
+    pub max_density: f64,
+}
+
+/// What a kick and a drift saw on their way.
+pub(crate) struct StepDiagnostics {
+    pub max_potential: f64,
+    /// The mass in modes other than the constant one, or down to a third of it.
+    pub varying_mass: f64,
+    /// Or up to three times it, where a mode lies at the edge of several axes.
+    pub edge_mass: f64,
+    pub mass: f64,
+}
+
+impl<T: Real> CpuStepper<T> {
+    fn with_psi(psi: Modes<T>, drifts: u64, grid: Grid, clock: Arc<dyn Clock>) -> Self {
+        Self {
+            grid,
+            fft: Fft3::new(grid.side),
+            drift: DriftKernel::new(grid.side),
+            poisson: PoissonKernel::new(grid.side, clock.poisson() / grid.fundamental().powi(2)),
+            psi,
+            drifts,
+            potential: Modes::real(grid.side),
+            clock,
+            diagnostics: PotentialDiagnostics::default(),
+        }
+    }
+
+    pub(crate) fn from_modes(psi: Modes<T>, box_size: f64, clock: Arc<dyn Clock>) -> Self {
+        let grid = Grid::new(psi.side(), box_size);
+        let mut stepper = Self::with_psi(psi, 0, grid, clock);
+        stepper.fft.inverse_in_place(&mut stepper.psi);
+        stepper.solve_potential();
+        stepper
+    }
+
+    /// The stepper that [`Stepper::field`] was taken from after so many `drifts`, bit for bit.
+    pub(crate) fn from_field(psi: &[Complex<T>], drifts: u64, grid: Grid, clock: Arc<dyn Clock>) -> Self {
+        let mut stepper = Self::with_psi(Modes::complex(grid.side), drifts, grid, clock);
+        let planes = stepper.psi.planes_mut().zip(psi.par_chunks_exact(grid.side * grid.side));
+        stepper.fft.planes(planes, |fft, _, (plane, saved)| {
+            plane.copy_from_slice(saved);
+            if drifts % 2 == 1 {
+                fft.transpose(plane);
+            }
+        });
+        stepper.solve_potential();
+        stepper
+    }
+}
+
+impl<T: Real> Stepper<T> for CpuStepper<T> {
+    fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics {
+        let hbar_over_m = self.clock.hbar_over_m();
+        let drift = FreeDrift::new(dtau, hbar_over_m, self.grid);
+        // Short steps add nearly the same change each time, which would round the same way each time.
+        // A phase and a factor that differ from step to step prevent that. The last axis takes them out again.
+        let dither = DITHER * ((self.drifts as f64 * GOLDEN_RATIO).fract() - 0.5);
+        self.drift.set(drift, (1.0 + dither).into());
+        let planes = self.psi.planes_mut().zip(self.potential.planes());
+        let across = self.fft.planes(planes, |fft, real, (psi, potential)| {
+            fft.inverse_real(potential, real);
+            let max = simd::rotate_and_turn(psi, real, -kick / hbar_over_m, dither);
+            PassTotals { max, ..fft.add_filtered(psi, |lines| self.drift.apply(lines)) }
+        });
+        self.drifts += 1;
+        let scale = scale / (1.0 + dither).powi(2);
+        self.drift.set(drift, Complex::from_polar(scale, -dither));
+        let along = self.fft.columns(&mut self.psi, ColumnTransform::Increment, |_, lines| self.drift.apply(lines));
+        StepDiagnostics {
+            max_potential: across.max,
+            varying_mass: (across.sums[0] + along.sums[0]) / 3.0,
+            edge_mass: across.sums[1] + along.sums[1],
+            mass: along.sums[2] * scale * scale,
+        }
+    }
+
+    fn solve_potential(&mut self) {
+        let planes = self.psi.planes().zip(self.potential.planes_mut());
+        let contrast = self.fft.planes(planes, |fft, real, (psi, potential)| {
+            let largest = simd::contrast(psi, real);
+            fft.forward_real(real, potential);
+            PassTotals::of_max(largest)
+        });
+        let solved = self.fft.columns(&mut self.potential, ColumnTransform::ThereAndBack, |first, lines| {
+            self.poisson.apply(first, lines)
+        });
+        self.diagnostics = PotentialDiagnostics { binding: solved.sums[0], max_density: 1.0 + contrast.max };
+    }
+
+    fn grow(&mut self, side: usize) {
+        self.potential = Modes::real(0);
+        self.fft.forward_in_place(&mut self.psi);
+        let finer = std::mem::replace(&mut self.psi, Modes::complex(0)).resized(side, Nyquist::Keep);
+        *self = Self { drifts: self.drifts, ..Self::from_modes(finer, self.grid.box_size, self.clock.clone()) };
+    }
+
+    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
+        let mut field = bytemuck::zeroed_vec(self.grid.cells());
+        let strength = -kick / self.clock.hbar_over_m();
+        let planes =
+            field.par_chunks_exact_mut(self.grid.side.pow(2)).zip(self.psi.planes().zip(self.potential.planes()));
+        let kicked = self.fft.planes(planes, |fft, real, (field, (psi, potential))| {
+            fft.inverse_real(potential, real);
+            field.copy_from_slice(psi);
+            let largest = simd::rotate(field, real, strength);
+            if self.drifts % 2 == 1 {
+                fft.transpose(field);
+            }
+            PassTotals::of_max(largest)
+        });
+        (field, kicked.max)
+    }
+
+    fn potential(&self) -> PotentialDiagnostics {
+        self.diagnostics
+    }
+}

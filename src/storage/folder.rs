@@ -1,0 +1,245 @@
+//! [`Storage`] on a POSIX file system. A file is replaced by a rename, and a claim is a lock on a file.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
+
+use super::{Claim, ClaimKind, Location, OpenFile, Storage, Transaction, Writing};
+use crate::error::{Error, Result};
+
+/// A large file is synced after this many bytes, since the disk would otherwise lie idle until the last one.
+const SYNC_BYTES: usize = 8 << 20;
+/// For a file up to this size, more syncs only cost time.
+const SMALL_FILE_BYTES: usize = 4 * SYNC_BYTES;
+
+pub(crate) struct LocalFolders;
+
+impl Storage for LocalFolders {
+    fn open(&self, path: &Path) -> io::Result<Option<Box<dyn OpenFile>>> {
+        Ok(unless_absent(File::open(path))?.map(|file| Box::new(file) as _))
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let entries = unless_absent(folder.read_dir())?.into_iter().flatten();
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn begin(&self) -> Box<dyn Transaction> {
+        Box::new(Renames::default())
+    }
+
+    /// Also removes what a crash left of a new version.
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        [&temporary_path(path), path].into_iter().try_for_each(|path| unless_absent(fs::remove_file(path)).map(drop))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::create_dir_all(parent(to))?;
+        fs::rename(from, to)
+    }
+
+    fn try_claim(&self, path: &Path, kind: ClaimKind) -> Result<Option<Box<dyn Claim>>> {
+        fs::create_dir_all(parent(path)).writing(parent(path))?;
+        let file = File::options().read(true).append(true).create(true).open(path).writing(path)?;
+        let attempt = if kind == ClaimKind::Shared { file.try_lock_shared() } else { file.try_lock() };
+        match attempt {
+            Ok(()) => Ok(Some(Box::new(LockedFile { file, path: path.into() }))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => {
+                let fix = "use a file system with locks, such as Lustre mounted with `flock`";
+                Err(Error::file(path, format!("cannot lock it: {cause}\n  fix: {fix}")))
+            }
+        }
+    }
+
+    fn is_claimed(&self, path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn is_writable(&self, folder: &Path) -> bool {
+        let Ok(folder) = CString::new(folder.as_os_str().as_bytes()) else { return false };
+        // SAFETY: the string ends in a zero, and outlives the call.
+        unsafe { libc::access(folder.as_ptr(), libc::W_OK) == 0 }
+    }
+
+    fn free_bytes(&self, folder: &Path) -> io::Result<u64> {
+        let folder = std::path::absolute(folder)?;
+        fs4::available_space(folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder))
+    }
+
+    fn local_copy(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.into())
+    }
+}
+
+impl OpenFile for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        FileExt::read_exact_at(self, bytes, offset)
+    }
+}
+
+/// The system releases the lock when its process dies, however it dies.
+struct LockedFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl Claim for LockedFile {
+    fn is_valid(&self) -> bool {
+        still_names(&self.path, &self.file)
+    }
+}
+
+/// Files are written under temporary names, synced and renamed, and then their folders are synced.
+#[derive(Default)]
+struct Renames {
+    staged: Vec<StagedFile>,
+    folders: BTreeSet<PathBuf>,
+}
+
+struct StagedFile {
+    file: Arc<File>,
+    target: PathBuf,
+    syncer: Option<BackgroundSync>,
+}
+
+impl Transaction for Renames {
+    fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn Write + Send>> {
+        let folder = parent(target.path());
+        // A new folder is itself an entry in the one above.
+        let new = folder.ancestors().take_while(|folder| !folder.exists()).count();
+        self.folders.extend(folder.ancestors().take(new + 1).filter(|folder| *folder != "").map(PathBuf::from));
+        fs::create_dir_all(folder).writing(folder)?;
+        let file = Arc::new(create_locked(&temporary_path(target.path())).writing(target)?);
+        let syncer = (size > SMALL_FILE_BYTES).then(|| BackgroundSync::start(file.clone()));
+        let requests = syncer.as_ref().map(|syncer| syncer.requests.clone());
+        self.staged.push(StagedFile { file: file.clone(), target: target.path().into(), syncer });
+        Ok(Box::new(StagedWriter { file, requests, unsynced: 0 }))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        for StagedFile { file, target, syncer } in &mut self.staged {
+            syncer.take().map_or(Ok(()), BackgroundSync::stop).and_then(|()| file.sync_data()).writing(target)?;
+        }
+        for StagedFile { target, .. } in &self.staged {
+            fs::rename(temporary_path(target), target).writing(target)?;
+        }
+        self.staged.clear();
+        self.folders.iter().try_for_each(|folder| File::open(folder).and_then(|open| open.sync_all()).writing(folder))
+    }
+}
+
+impl Drop for Renames {
+    fn drop(&mut self) {
+        for StagedFile { target, .. } in &self.staged {
+            let _ = fs::remove_file(temporary_path(target));
+        }
+    }
+}
+
+enum SyncRequest {
+    Sync,
+    Stop,
+}
+
+/// A thread that syncs a large file while the rest of it is being written.
+struct BackgroundSync {
+    requests: SyncSender<SyncRequest>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl BackgroundSync {
+    fn start(file: Arc<File>) -> Self {
+        let (requests, inbox) = sync_channel(1);
+        let sync = move || {
+            let mut syncs = inbox.into_iter().take_while(|request| matches!(request, SyncRequest::Sync));
+            syncs.try_for_each(|_| file.sync_data())
+        };
+        Self { requests, thread: std::thread::spawn(sync) }
+    }
+
+    /// The system reports a failed sync only once, so this result must not be dropped.
+    fn stop(self) -> io::Result<()> {
+        let _ = self.requests.send(SyncRequest::Stop);
+        self.thread.join().expect("syncing does not panic")
+    }
+}
+
+struct StagedWriter {
+    file: Arc<File>,
+    requests: Option<SyncSender<SyncRequest>>,
+    unsynced: usize,
+}
+
+impl Write for StagedWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.unsynced += written;
+        if let Some(requests) = self.requests.as_ref().filter(|_| self.unsynced >= SYNC_BYTES) {
+            // A request that is still waiting covers these bytes too.
+            let _ = requests.try_send(SyncRequest::Sync);
+            self.unsynced = 0;
+        }
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+/// A target has one temporary name, so one left by a crash is reused, and two writers take turns with it.
+/// No `*.parquet` pattern matches it, and pyarrow skips it for its leading dot.
+fn temporary_path(target: &Path) -> PathBuf {
+    target.with_file_name(format!(".{}.tmp", target.file_name().unwrap_or_default().display()))
+}
+
+/// An empty file at `path`, once any other writer has renamed or removed its own.
+fn create_locked(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        // A file system without locks can still take a lone export. Datasets are refused there by their claims.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            tracing::info!("waiting for another writer of {}", path.display());
+            file.lock()?;
+        }
+        if still_names(path, &file) {
+            if file.metadata()?.len() > 0 {
+                file.set_len(0)?;
+            }
+            return Ok(file);
+        }
+    }
+}
+
+/// Whether `path` still leads to this open file.
+fn still_names(path: &Path, file: &File) -> bool {
+    let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    identity(fs::metadata(path)).is_some_and(|named| Some(named) == identity(file.metadata()))
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

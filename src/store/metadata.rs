@@ -1,0 +1,139 @@
+//! The files of a group that are written before any snapshot: its Zarr metadata and its coordinates.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use zarrs::array::codec::{Crc32cCodec, ZstdCodec};
+use zarrs::array::{ArrayBuilder, BytesToBytesCodecTraits, ChunkKeySeparator, FillValue, data_type};
+
+use super::group::ZarrGroup;
+use super::shard::{Shard, ZSTD_LEVEL, append_crc32c};
+use crate::cosmology::Axes;
+use crate::error::{At, Result};
+use crate::field::{ArraySpec, Complex, Precision};
+
+impl ZarrGroup<'_> {
+    /// Writes the metadata and the coordinates. A file that [passes](Self::check_metadata) is left as it is.
+    pub(crate) fn create(&self, attributes: Value) -> Result<()> {
+        let mut transaction = self.location.begin();
+        for (name, bytes) in self.metadata_files(attributes)? {
+            if self.check_file(&name, &bytes).is_err() {
+                transaction.write(&self.location.join(name), &bytes)?;
+            }
+        }
+        transaction.finish()
+    }
+
+    /// Checks what [`Self::create`] wrote. Other tools may have added attributes, and saved it in their own way.
+    pub(crate) fn check_metadata(&self, attributes: Value) -> Result<()> {
+        self.metadata_files(attributes)?.iter().try_for_each(|(name, bytes)| self.check_file(name, bytes))
+    }
+
+    fn check_file(&self, name: &str, expected: &[u8]) -> Result<()> {
+        let file = self.location.join(name);
+        let found = file.read()?.ok_or("it is missing").at(&file)?;
+        let as_json = || Some(contains(&serde_json::from_slice(&found).ok()?, &serde_json::from_slice(expected).ok()?));
+        let is_sound = found == expected || (name.ends_with(".json") && as_json() == Some(true));
+        if is_sound { Ok(()) } else { Err("it is not as it was written").at(&file) }
+    }
+
+    /// The group's stored attributes, or null if they cannot be read.
+    pub(crate) fn attributes(&self) -> Value {
+        let node = self.location.join("zarr.json").read().ok().flatten();
+        node.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()).unwrap_or_default()["attributes"].clone()
+    }
+
+    /// The group's own `zarr.json`, which also holds that of every array.
+    pub(crate) fn metadata(&self, attributes: Value) -> Result<Value> {
+        let Axes { time, length_units, position_name } = self.axes;
+        let snapshots = self.times.len();
+        let mut arrays = Map::new();
+        for spec in self.settings.arrays() {
+            arrays.insert(spec.name.into(), self.describe(self.field_array(spec, snapshots))?);
+        }
+        arrays.insert(time.name.into(), self.describe(coordinate("time", snapshots, time.units, time.long_name))?);
+        for axis in ["x", "y", "z"] {
+            arrays.insert(axis.into(), self.describe(coordinate(axis, self.grid.side, length_units, position_name))?);
+        }
+        Ok(json!({
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": attributes,
+            "consolidated_metadata": { "kind": "inline", "must_understand": false, "metadata": arrays },
+        }))
+    }
+
+    fn metadata_files(&self, attributes: Value) -> Result<Vec<(String, Vec<u8>)>> {
+        let group = self.metadata(attributes)?;
+        let arrays = group["consolidated_metadata"]["metadata"].as_object().into_iter().flatten();
+        let mut files: Vec<_> =
+            arrays.map(|(name, array)| (format!("{name}/zarr.json"), array.to_string().into_bytes())).collect();
+        let nodes: Vec<_> = (0..self.grid.side).map(|i| i as f64 * self.grid.spacing()).collect();
+        for (name, values) in [(self.axes.time.name, self.times), ("x", &nodes), ("y", &nodes), ("z", &nodes)] {
+            let mut bytes = bytemuck::cast_slice(values).to_vec();
+            append_crc32c(&mut bytes);
+            files.push((format!("{name}/c.0"), bytes));
+        }
+        files.push(("zarr.json".into(), group.to_string().into_bytes()));
+        Ok(files)
+    }
+
+    fn describe(&self, mut array: ArrayBuilder) -> Result<Value> {
+        let metadata = array.chunk_key_encoding_default_separator(ChunkKeySeparator::Dot).build_metadata();
+        serde_json::to_value(metadata.at(&self.location)?).at(&self.location)
+    }
+
+    fn field_array(&self, spec: &ArraySpec, snapshots: usize) -> ArrayBuilder {
+        let (kind, fill): (_, FillValue) = match (self.precision, spec.is_complex()) {
+            (Precision::F32, false) => (data_type::float32(), f32::NAN.into()),
+            (Precision::F64, false) => (data_type::float64(), f64::NAN.into()),
+            (Precision::F32, true) => (data_type::complex64(), Complex::new(f32::NAN, f32::NAN).into()),
+            (Precision::F64, true) => (data_type::complex128(), Complex::new(f64::NAN, f64::NAN).into()),
+        };
+        let mut attributes = labels(spec.units, spec.long_name);
+        attributes.insert("coordinates".into(), self.axes.time.name.into());
+        let mut codecs: Vec<Arc<dyn BytesToBytesCodecTraits>> = vec![Arc::new(Crc32cCodec::new())];
+        if self.settings.mantissa_bits.is_some() {
+            attributes.insert("max_relative_error".into(), self.settings.rounding_error().into());
+            codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
+        }
+        let side = self.grid.side as u64;
+        let chunk = Shard::chunk_side(self.grid.side) as u64;
+        let mut array =
+            ArrayBuilder::new(vec![snapshots as u64, side, side, side], vec![1, side, side, side], kind, fill);
+        array.subchunk_shape(vec![1, chunk, chunk, chunk]).bytes_to_bytes_codecs(codecs);
+        array.dimension_names(Some(["time", "x", "y", "z"])).attributes(attributes);
+        array
+    }
+}
+
+/// Whether `found` says all that `expected` does. Consolidated metadata only repeats the rest, and may be dropped.
+fn contains(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(expected)) => {
+            let known = |key: &String| expected.contains_key(key) || key == "storage_transformers";
+            let holds = |(key, expected): (&String, &Value)| match found.get(key).filter(|found| !found.is_null()) {
+                Some(found) => contains(found, expected),
+                None => key == "consolidated_metadata",
+            };
+            // Zarr allows a node no keys but its own.
+            expected.iter().all(holds) && (!expected.contains_key("node_type") || found.keys().all(known))
+        }
+        (Value::Array(found), Value::Array(expected)) => {
+            found.len() == expected.len()
+                && found.iter().zip(expected).all(|(found, expected)| contains(found, expected))
+        }
+        _ => found == expected,
+    }
+}
+
+fn labels(units: &str, long_name: &str) -> Map<String, Value> {
+    Map::from_iter([("units".into(), units.into()), ("long_name".into(), long_name.into())])
+}
+
+fn coordinate(dimension: &str, len: usize, units: &str, long_name: &str) -> ArrayBuilder {
+    let mut array = ArrayBuilder::new(vec![len as u64], vec![len as u64], data_type::float64(), f64::NAN);
+    array.bytes_to_bytes_codecs(vec![Arc::new(Crc32cCodec::new())]);
+    array.dimension_names(Some([dimension])).attributes(labels(units, long_name));
+    array
+}

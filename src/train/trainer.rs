@@ -1,0 +1,187 @@
+//! Optimiser steps, the choice of the best weights, and checkpoints to resume from.
+
+use std::time::Instant;
+
+use itertools::{Itertools, izip};
+use serde::{Deserialize, Serialize};
+
+use super::objective::Objective;
+use super::samples::Sample;
+use crate::catalog::{FOREIGN, TrainingRow};
+use crate::error::{At, Error, Result};
+use crate::field::Device;
+use crate::model::{LossKind, MODEL_FORMAT, ModelCard, ModelFolder, ModelTables};
+use crate::nn::{self, Adam, Weights, norm};
+use crate::storage::StateFile;
+
+/// A data loss this many times the first one, or one, has diverged even if it is finite.
+const RUNAWAY: f64 = 1e6;
+
+pub(crate) struct Trainer {
+    objective: Objective,
+    folder: ModelFolder,
+    tables: ModelTables,
+    weights: Weights,
+    moments: [Weights; 2],
+    /// The weights with the least validation loss so far.
+    best: Option<Weights>,
+    progress: CheckpointHeader,
+    history: Vec<TrainingRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CheckpointHeader {
+    format: u32,
+    steps: usize,
+    /// The step and the validation loss of the best weights.
+    best: Option<(usize, f64)>,
+    /// The model's id, which format 1 lacks.
+    model: Option<String>,
+}
+
+impl Trainer {
+    /// Goes on from the folder's checkpoint, if it has one.
+    pub(crate) fn new(card: &ModelCard, folder: ModelFolder, device: Device) -> Result<Self> {
+        let objective = Objective { train: card.train.clone(), network: card.network() };
+        let network = objective.network.clone();
+        let device = &nn::burn_device(device);
+        let path = folder.checkpoint();
+        let weights = network.parameters().draw(objective.train.seed, device);
+        let mut trainer = Self {
+            moments: [weights.zeros_like(), weights.zeros_like()],
+            weights,
+            best: None,
+            progress: CheckpointHeader {
+                format: MODEL_FORMAT,
+                steps: 0,
+                best: None,
+                model: card.id().map(String::from),
+            },
+            tables: folder.tables(card),
+            history: Vec::new(),
+            objective,
+            folder,
+        };
+        // The table is written first, so it may be ahead.
+        let mut history = trainer.tables.best_history();
+        let usable = |saved: Option<StateFile<CheckpointHeader>>| match &saved {
+            Some(StateFile { header, .. }) if header.model.is_some() && header.model != trainer.progress.model => {
+                Err(FOREIGN).at(&path)
+            }
+            Some(StateFile { header, .. }) if history.len() < header.steps => {
+                Err("its training table is lost").at(&path)
+            }
+            _ => Ok(saved),
+        };
+        let saved = StateFile::read(&path)
+            .and_then(usable)
+            .inspect_err(|error| tracing::warn!("{error}; training starts again"));
+        if let Ok(Some(StateFile { header, parts })) = saved {
+            let mut parts = parts.iter().map(|part| network.parameters().load(part, device).at(&path));
+            let (weights, first, second) = parts.next_tuple().ok_or("it is incomplete").at(&path)?;
+            (trainer.weights, trainer.moments, trainer.best) = (weights?, [first?, second?], parts.next().transpose()?);
+            history.truncate(header.steps);
+            trainer.history = history;
+            (trainer.progress.steps, trainer.progress.best) = (header.steps, header.best);
+        }
+        Ok(trainer)
+    }
+
+    pub(crate) fn steps_done(&self) -> usize {
+        self.progress.steps
+    }
+
+    /// Returns the batch's losses before the step.
+    pub(crate) fn step(&mut self, batch: &[Sample]) -> Result<TrainingRow> {
+        let began = Instant::now();
+        let train = &self.objective.train;
+        let step = self.progress.steps;
+        let (data_loss, physics_loss, gradients) =
+            self.objective.balanced_gradient(train.physics_weight_at(step), &self.weights, batch);
+        let gradient_norm = norm(&gradients);
+        let bound = RUNAWAY * self.history.first().map_or(f64::MAX / RUNAWAY, |first| first.data_loss.max(1.0));
+        if !(data_loss < bound && gradient_norm.is_finite()) {
+            return Err(self.diverged());
+        }
+        let adam = Adam::new(step + 1, train.learning_rate_at(step), (train.clip / gradient_norm).min(1.0));
+        // Taken, so that the update finds them unshared.
+        let [first, second] = self.moments.each_mut().map(|moments| std::mem::take(&mut moments.0));
+        for (weights, first, second, gradient) in izip!(std::mem::take(&mut self.weights.0), first, second, gradients) {
+            let (weights, moments) = adam.update(weights, [first, second], gradient);
+            self.weights.0.push(weights);
+            izip!(&mut self.moments, moments).for_each(|(all, physics_a)| all.0.push(physics_a));
+        }
+        // The next step may run on another thread, and a GPU keeps a queue for each.
+        self.weights.device().sync().map_err(|error| Error::Failed(format!("the device failed: {error}")))?;
+        self.progress.steps += 1;
+        let row = TrainingRow {
+            step: self.progress.steps as i64,
+            data_loss,
+            physics_loss,
+            validation_loss: None,
+            validation_physics_loss: None,
+            learning_rate: train.learning_rate_at(step),
+            gradient_norm,
+            seconds: began.elapsed().as_secs_f64(),
+        };
+        self.history.push(row.clone());
+        Ok(row)
+    }
+
+    /// Leaves the last checkpoint as it is, and saves the curves and the best weights beside it.
+    fn diverged(&self) -> Error {
+        let saved =
+            self.tables.save_history(&self.history).and_then(|()| match self.best.as_ref().zip(self.progress.best) {
+                Some((best, (step, _))) => {
+                    let path = self.folder.save_last_good(&self.objective.network.parameters().save(best))?;
+                    Ok(format!("; the weights of step {step} are in {path}"))
+                }
+                None => Ok(String::new()),
+            });
+        let step = self.progress.steps + 1;
+        let fix = "lower `train.learning_rate`, or `train.clip`";
+        saved.map_or_else(
+            |error| error,
+            |kept| Error::Failed(format!("training diverged at step {step}{kept}\n  fix: {fix}")),
+        )
+    }
+
+    /// Keeps the present weights if they do best on `samples`.
+    pub(crate) fn validate(&mut self, samples: &[Sample]) {
+        let mean = |kind| {
+            let losses =
+                samples.chunks(1).map(|one| self.objective.loss(kind, &self.weights, one).into_scalar::<f64>());
+            losses.sum::<f64>() / samples.len() as f64
+        };
+        let data = mean(LossKind::Data);
+        let physics = self.objective.train.has_physics().then(|| mean(LossKind::Physics));
+        tracing::debug!(step = self.progress.steps, data_loss = data, physics_loss = physics, "validated");
+        if let Some(row) = self.history.last_mut() {
+            (row.validation_loss, row.validation_physics_loss) = (Some(data), physics);
+        }
+        let loss = physics.filter(|_| self.objective.train.keep_best == LossKind::Physics).unwrap_or(data);
+        // Weights that a physics loss has not yet touched are not the ones that were asked for.
+        let counts = physics.is_none() || self.progress.steps > self.objective.train.physics_start;
+        if counts && loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
+            (self.best, self.progress.best) = (Some(self.weights.clone()), Some((self.progress.steps, loss)));
+        }
+    }
+
+    pub(crate) fn checkpoint(&self) -> Result<()> {
+        tracing::debug!(step = self.progress.steps, "saving a checkpoint");
+        self.tables.save_history(&self.history)?;
+        let all = [&self.weights].into_iter().chain(&self.moments).chain(&self.best);
+        let parts = all.map(|weights| self.objective.network.parameters().save(weights)).collect_vec();
+        StateFile::write(&self.folder.checkpoint(), &self.progress, &parts.iter().map(Vec::as_slice).collect_vec())
+    }
+
+    /// Saves the best weights, or the last where there was nothing to validate on.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let weights = self.best.as_ref().unwrap_or(&self.weights);
+        if !norm(&weights.0).is_finite() {
+            return Err(self.diverged());
+        }
+        self.tables.save_history(&self.history)?;
+        self.folder.save_weights(&self.objective.network.parameters().save(weights))
+    }
+}
