@@ -29,7 +29,7 @@ COUNT = 5
 
 
 def our_benchmark() -> str:
-    command = ["cargo", "build", "--release", "--bench", "store", "--message-format=json"]
+    command = ["cargo", "build", "--release", "--features", "bench", "--bench", "store", "--message-format=json"]
     messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
     return next(m["executable"] for m in messages if m.get("target", {}).get("kind") == ["bench"])
 

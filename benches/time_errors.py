@@ -13,7 +13,7 @@ import numpy as np
 from harness import ROOT, run, scratch
 
 sys.path.append(str(ROOT / "tests"))
-from oracle import density_error
+from oracle import density_error, near_peak
 
 # The grid, the box, sigma8 and the seeds.
 HALOS = [(64, 0.4, 8.0, range(60, 66)), (128, 0.55, 2.0, range(60, 66)), (256, 1.0, 0.8, range(60, 62))]
@@ -25,10 +25,10 @@ def peak_errors(folder: str, n: int, box: float, sigma8: float, seed: int) -> It
     limit = run(folder, None, False, amplitude, scale_factors=[0.8], **settings).table("runs").resolved_until[0]
     times = (limit * np.linspace(0.93, 0.99, 4)).tolist()
     exact = run(folder, None, True, amplitude, scale_factors=times, accuracy=3, allow_unresolved=True, **settings)
-    for a, truth in [(a, np.abs(exact.psi(a)) ** 2) for a in times]:
+    for a, truth in [(a, exact.psi(a)) for a in times]:
         own = run(folder, None, True, amplitude, scale_factors=[a], allow_unresolved=True, **settings).psi(a)
-        near = np.ix_(*((np.arange(-2, 3) + node) % n for node in np.unravel_index(truth.argmax(), truth.shape)))
-        yield float(np.linalg.norm(np.abs(own[near]) ** 2 - truth[near]) / np.linalg.norm(truth[near] - 1))
+        peak = near_peak(truth, 2)
+        yield density_error(own[peak], truth[peak])
 
 
 if __name__ == "__main__":

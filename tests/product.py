@@ -85,6 +85,10 @@ class Job:
     def run(self, *flags, code=0):
         return psistream("run", self.file, "--out", self.out, *flags, code=code)
 
+    def logs(self, *flags, code=0):
+        """Runs it, and parses every line of stderr."""
+        return [json.loads(line) for line in self.run("--log-format", "json", *flags, code=code).stderr.splitlines()]
+
     def start(self, *flags):
         command = [BINARY, "run", self.file, "--out", self.out, *flags]
         return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

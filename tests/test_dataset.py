@@ -1,6 +1,7 @@
 """The output folder: its readers, what may be added to it, and the exchange with NumPy."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import pytest
 import xarray
 
 import oracle
-from product import ROOT, TABLE, TRAINING, psistream
+from product import ROOT, TABLE, TRAINING, flip, psistream
 
 
 def test_xarray_opens_a_run_with_names_coordinates_and_units(job):
@@ -40,6 +41,36 @@ def test_pyarrow_pandas_duckdb_and_query_agree(job):
              WHERE status = 'complete' AND seed < 5 GROUP BY a ORDER BY a"""
     header, *lines = psistream("query", job.out, sql, "--format", "csv").stdout.splitlines()
     assert header == "a,peak" and [tuple(map(float, line.split(","))) for line in lines] == database.sql(sql).fetchall()
+
+
+def test_a_filter_on_run_id_gives_the_same_rows_and_opens_no_other_run(job):
+    job.write(simulation={"seeds": [0, 1, 2, 3, 4, 5]}).run()
+    job.beside("learner").write(base={}, train={**TRAINING["train"], "dataset": "job"}).run()
+    ids = [f"'seed-000{seed}'" for seed in range(6)]
+    naming_runs = [
+        f"run_id = {ids[1]}",
+        f"{ids[1]} = run_id AND snapshot = 0",
+        f"run_id = {ids[1]} OR run_id = {ids[3]}",
+        f"run_id IN ({', '.join(ids[1:])})",
+        "run_id = 'none'",
+    ]
+    others = [f"run_id != {ids[1]}", f"run_id = {ids[1]} OR snapshot = 0", f"run_id NOT IN ({', '.join(ids[1:])})"]
+    database = duckdb.connect()
+    database.register("snapshots", job.table("snapshots").astype({"run_id": object, "checksum": object}))
+
+    def check(folder, condition):
+        sql = f"SELECT run_id, snapshot FROM snapshots WHERE {condition} ORDER BY 1, 2"
+        rows = json.loads(psistream("query", folder, sql, "--format", "json").stdout)
+        assert [tuple(row.values()) for row in rows] == database.sql(sql).fetchall(), condition
+
+    # The learner's folder has the rows of all runs in one file.
+    for folder, condition in itertools.product([job.out, job.folder / "learner"], naming_runs + others):
+        check(folder, condition)
+    flip(job.out / "catalog/snapshots/seed-0000.parquet")
+    for condition in naming_runs:
+        check(job.out, condition)
+    for condition in others:
+        psistream("query", job.out, f"SELECT * FROM snapshots WHERE {condition}", code=1)
 
 
 def test_query_names_a_mistake_and_writes_nothing(job):

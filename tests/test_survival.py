@@ -28,6 +28,10 @@ def committed(job):
     return {key: job.shard(*key).stat().st_mtime_ns for key in keys}
 
 
+def steps_taken(events):
+    return [event["steps"] for event in events if event["message"] == "took a step"]
+
+
 def test_sigkill_at_any_moment_loses_nothing_and_changes_nothing(job):
     began = time.monotonic()
     job.write(TRAINING, EAGER).run()
@@ -52,16 +56,20 @@ def test_sigkill_at_any_moment_loses_nothing_and_changes_nothing(job):
 def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
     job.write(LONG).run()
     stopped = job.beside("stopped").write(LONG)
-    process = stopped.start()
-    wait_until((stopped.out / "runs/seed-0000.zarr/zarr.json").exists)
-    time.sleep(0.2)
-    process.send_signal(stop)
-    assert process.wait(timeout=20) == 1
+    command = [BINARY, "run", stopped.file, "--out", stopped.out, "-vv"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("took a step" in line for line in process.stderr)
+        process.send_signal(stop)
+        process.communicate(timeout=20)
+    assert process.returncode == 1
 
     damaged = job.beside("damaged").write(LONG)
     shutil.copytree(stopped.out, damaged.out)
     flip(damaged.out / "restart/seed-0000.state")
-    assert "starts again" in damaged.run().stderr and "starts again" not in stopped.run().stderr
+    afresh, resumed = ([event["fields"] for event in each.logs("-vv")] for each in (damaged, stopped))
+    assert any("starts again" in event["message"] for event in afresh) and steps_taken(afresh) == [*range(1, 1501)]
+    [saved] = [event["steps"] for event in resumed if event["message"] == "resumed from a restart point"]
+    assert saved > 0 and steps_taken(resumed) == [*range(saved + 1, 1501)]
     assert stopped.contents() == damaged.contents() == job.contents()
 
 

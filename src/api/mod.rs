@@ -5,6 +5,8 @@ mod dataset;
 mod model;
 mod pipeline;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use dataset::Dataset;
 #[cfg(feature = "train")]
