@@ -15,6 +15,7 @@ pub(crate) struct Axes {
     pub position_name: &'static str,
 }
 
+/// The name and units of one coordinate.
 #[derive(Clone, Copy)]
 pub(crate) struct AxisLabel {
     pub name: &'static str,
@@ -22,13 +23,14 @@ pub(crate) struct AxisLabel {
     pub long_name: &'static str,
 }
 
+/// The background of a box: its time axis, and the coefficients of the equations above.
 pub(crate) trait Clock: Send + Sync {
     fn axes(&self) -> Axes;
 
     /// ħ/m in the box's units. Equations in comments write it as λ.
     fn hbar_over_m(&self) -> f64;
 
-    /// ∇²V / δ.
+    /// The coefficient of Poisson's equation, ∇²V / δ.
     fn poisson(&self) -> f64;
 
     /// Δτ from one time to another.

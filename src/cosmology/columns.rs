@@ -1,4 +1,4 @@
-//! Columns of numbers in a text file, as Boltzmann codes, editors and spreadsheets save them.
+//! Parses columns of numbers from a text file, as Boltzmann codes, editors and spreadsheets save them.
 
 use std::io::Read;
 use std::path::Path;
@@ -7,9 +7,10 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 
-/// Boltzmann codes write well under a megabyte.
+/// The largest table that is read. Boltzmann codes write well under a megabyte.
 const MAX_BYTES: u64 = 32 << 20;
-pub(crate) const KEY: &str = "initial.spectrum.file";
+/// The setting that is named in errors about the table's file.
+pub(crate) const FILE_KEY: &str = "initial.spectrum.file";
 
 #[derive(Debug, Default)]
 pub(crate) struct Columns {
@@ -20,8 +21,9 @@ pub(crate) struct Columns {
 
 #[derive(Debug)]
 pub(crate) struct Row {
+    /// The row's line in the file, counted from 1.
     pub line: usize,
-    /// NaN in a column of text.
+    /// One value for each column. A column of text has NaN.
     pub values: Vec<f64>,
 }
 
@@ -31,11 +33,11 @@ impl Columns {
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if let Err(cause) = read {
             let problem = format!("cannot read {}: {cause}", path.display());
-            return Err(Error::setting(KEY, problem, "give the table's path, relative to the pipeline file"));
+            return Err(Error::setting(FILE_KEY, problem, "give the table's path, relative to the pipeline file"));
         }
         if bytes.len() as u64 > MAX_BYTES {
             let problem = format!("{} is over the limit of {} MiB", path.display(), MAX_BYTES >> 20);
-            return Err(Error::setting(KEY, problem, "give a text table of a few thousand rows"));
+            return Err(Error::setting(FILE_KEY, problem, "give a text table of a few thousand rows"));
         }
         Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
     }
@@ -43,38 +45,41 @@ impl Columns {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let lines = || (1..).zip(text.lines().flat_map(|line| line.split('\r')));
         let are_numbers = |cells: &[&str]| cells.iter().map(|cell| starts_like_a_number(cell)).collect_vec();
-        // Titles start with a word, and so do rows whose first column is text. Most lines are rows.
-        let patterns = lines().map(|(_, text)| are_numbers(&cells(text))).filter(|pattern| pattern.contains(&true));
+        // Titles start with a word, but so do rows whose first column is text. Most lines are rows, so the commonest
+        // pattern of numbers and text is the pattern of a row.
+        let patterns =
+            lines().map(|(_, text)| are_numbers(&split_cells(text))).filter(|pattern| pattern.contains(&true));
         let commonest = patterns.counts().into_iter().max_by_key(|(pattern, count)| (*count, pattern.clone()));
-        let pattern = commonest.map(|(pattern, _)| pattern).unwrap_or_default();
+        let row_pattern = commonest.map(|(pattern, _)| pattern).unwrap_or_default();
         let mut table = Self::default();
         for (line, text) in lines() {
-            let cells = cells(text);
-            let own = are_numbers(&cells);
+            let cells = split_cells(text);
+            let line_pattern = are_numbers(&cells);
             // A row of units may start with the 1 of `1 / Mpc`, and pandas numbers the columns that have no name.
-            let is_heading = own != pattern && (text.contains("pc") || text.starts_with(",0,1"));
-            let is_row = !is_heading && own.first().is_some_and(|&is_number| is_number || own == pattern);
+            let is_heading = line_pattern != row_pattern && (text.contains("pc") || text.starts_with(",0,1"));
+            let is_row =
+                !is_heading && line_pattern.first().is_some_and(|&is_number| is_number || line_pattern == row_pattern);
             if !is_row && table.rows.is_empty() {
                 table.header.push(text.into());
             } else if !cells.is_empty() {
-                table.push(line, &cells, &pattern)?;
+                table.push(line, &cells, &row_pattern)?;
             }
         }
         if table.rows.len() < 2 {
             let problem = format!("the table has {} rows of numbers", table.rows.len());
-            return Err(Error::setting(KEY, problem, "give a text table with a row for each k"));
+            return Err(Error::setting(FILE_KEY, problem, "give a text table with a row for each k"));
         }
         Ok(table)
     }
 
-    /// `are_numbers` tells each column of numbers from one of text.
+    /// Parses one row and appends it. `are_numbers` says, for each column, whether it holds numbers or text.
     fn push(&mut self, line: usize, cells: &[&str], are_numbers: &[bool]) -> Result<()> {
         if cells.len() != are_numbers.len() {
             let problem = format!("found {} columns, but most rows have {}", cells.len(), are_numbers.len());
-            return Err(refuse(line, problem, "complete the row, or start the odd line with #"));
+            return Err(line_error(line, problem, "complete the row, or start the odd line with #"));
         }
         let parse = |(cell, &is_number): (&&str, &bool)| {
-            let value = if is_number { number(cell) } else { Some(f64::NAN) };
+            let value = if is_number { parse_number(cell) } else { Some(f64::NAN) };
             value.ok_or_else(|| {
                 let shown: String = cell.chars().take(40).collect();
                 let fix = if cell.contains(',') {
@@ -82,15 +87,15 @@ impl Columns {
                 } else {
                     "correct the value, or start the line with # to leave it out"
                 };
-                refuse(line, format!("expected a finite number, found {shown:?}"), fix)
+                line_error(line, format!("expected a finite number, found {shown:?}"), fix)
             })
         };
         self.rows.push(Row { line, values: cells.iter().zip(are_numbers).map(parse).try_collect()? });
         Ok(())
     }
 
-    /// Whether a column holds the rows' own numbers, from 0 or 1.
-    pub(crate) fn counts_rows(&self, column: usize) -> bool {
+    /// Whether a column just numbers the rows, from 0 or 1.
+    pub(crate) fn is_row_index(&self, column: usize) -> bool {
         let first = self.rows[0].values[column];
         (first == 0.0 || first == 1.0)
             && (0..).zip(&self.rows).all(|(index, row)| row.values[column] == first + f64::from(index))
@@ -105,21 +110,23 @@ impl Columns {
     }
 }
 
-pub(crate) fn refuse(line: usize, problem: impl std::fmt::Display, fix: &str) -> Error {
-    Error::setting(KEY, format!("line {line} of the table: {problem}"), fix)
+pub(crate) fn line_error(line: usize, problem: impl std::fmt::Display, fix: &str) -> Error {
+    Error::setting(FILE_KEY, format!("line {line} of the table: {problem}"), fix)
 }
 
-/// Splits a line, less its comment, at semicolons, else at commas, else at tabs, else at spaces. A comma
-/// among numbers that white space divides is a decimal comma, and is left for the caller to name.
-fn cells(line: &str) -> Vec<&str> {
+/// Drops a line's comment, and splits the line at semicolons, else at commas, else at tabs, else at spaces. A comma
+/// among numbers that white space separates is a decimal comma. It stays in its cell, so that the caller can report it.
+fn split_cells(line: &str) -> Vec<&str> {
     let line = line.split('#').next().unwrap_or_default();
-    let bare = |cell| str::trim_matches(cell, |c: char| c.is_whitespace() || c == '"');
-    let holds_several = |cell| bare(cell).contains(char::is_whitespace) && starts_like_a_number(bare(cell));
-    let divides = |gap: &char| line.contains(*gap) && (*gap == ';' || !line.split(*gap).any(holds_several));
-    let mut cells: Vec<_> = match [';', ',', '\t'].into_iter().find(divides) {
-        Some('\t') => line.split('\t').map(bare).filter(|cell| !cell.is_empty()).collect(),
-        Some(gap) => line.split(gap).map(bare).collect(),
-        None => line.split_whitespace().map(bare).collect(),
+    let trim = |cell| str::trim_matches(cell, |c: char| c.is_whitespace() || c == '"');
+    let holds_several = |cell| trim(cell).contains(char::is_whitespace) && starts_like_a_number(trim(cell));
+    let is_separator = |separator: &char| {
+        line.contains(*separator) && (*separator == ';' || !line.split(*separator).any(holds_several))
+    };
+    let mut cells: Vec<_> = match [';', ',', '\t'].into_iter().find(is_separator) {
+        Some('\t') => line.split('\t').map(trim).filter(|cell| !cell.is_empty()).collect(),
+        Some(separator) => line.split(separator).map(trim).collect(),
+        None => line.split_whitespace().map(trim).collect(),
     };
     while cells.last() == Some(&"") {
         cells.pop();
@@ -131,7 +138,7 @@ fn starts_like_a_number(cell: &str) -> bool {
     cell.trim_start_matches(['+', '-', '−', '.']).starts_with(|c: char| c.is_ascii_digit())
 }
 
-fn number(cell: &str) -> Option<f64> {
+fn parse_number(cell: &str) -> Option<f64> {
     // Fortran writes `1D-3`, and drops the letter from a three-digit exponent: `0.1-100`.
     let fortran = || {
         let mut text = cell.replace(['D', 'd'], "e").replace('−', "-");
@@ -190,12 +197,12 @@ mod tests {
         #[test]
         fn any_way_of_saving_gives_the_same_numbers(
             rows in prop::collection::vec(prop::collection::vec(-1e30..1e30, 3), 2..8),
-            gap in prop::sample::select(vec![" ", "\t", ",", ", ", ";", "   "]),
+            separator in prop::sample::select(vec![" ", "\t", ",", ", ", ";", "   "]),
             end in prop::sample::select(vec!["\n", "\r\n", "\r", "\n\n", ",\n", " # note\n"]),
             top in prop::sample::select(vec!["", "k,P,Q\n", "# 3 columns\n", "Spectrum at z = 127\n\n"]),
         ) {
-            prop_assume!(end != ",\n" || gap.contains(','));
-            let line = |row: &Vec<f64>| row.iter().map(|x| format!("{x:e}")).collect::<Vec<_>>().join(gap) + end;
+            prop_assume!(end != ",\n" || separator.contains(','));
+            let line = |row: &Vec<f64>| row.iter().map(|x| format!("{x:e}")).collect::<Vec<_>>().join(separator) + end;
             prop_assert_eq!(values(&format!("{top}{}", rows.iter().map(line).collect::<String>())), rows);
         }
 

@@ -9,14 +9,14 @@ use itertools::Itertools;
 use super::Cosmology;
 use super::clock::Clock;
 
-/// Even in ln a. Their number is fixed, so that the result is smooth in a.
+/// The number of time steps, evenly spaced in ln a. It is fixed, so that the result is smooth in a.
 const STEPS: usize = 48;
 
-/// From one scale factor to a later one.
+/// The linear evolution from one scale factor to a later one.
 pub(crate) struct LinearGrowth {
     cosmology: Cosmology,
     start: f64,
-    /// The mean scale factor and the super-comoving time of each.
+    /// The mean scale factor and the length in super-comoving time of each step.
     steps: Vec<(f64, f64)>,
 }
 
@@ -27,30 +27,34 @@ impl LinearGrowth {
         Self { cosmology: *cosmology, start, steps }
     }
 
-    /// By wavenumber, what δ is multiplied by if it starts in the growing mode.
+    /// Returns the factor by which δ grows, as a function of k, for a field that starts in the growing mode.
     pub(crate) fn factor(self) -> impl Fn(f64) -> f64 {
         let phase = self.cosmology.growing_phase(self.start);
         move |k| {
-            let [[of_contrast, _], [of_phase, _]] = self.transfer(k * k);
-            of_contrast + of_phase * phase(k * k)
+            let [[from_contrast, _], [from_phase, _]] = self.transfer(k * k);
+            from_contrast + from_phase * phase(k * k)
         }
     }
 
-    /// What a unit δ and a unit θ become, as (δ, θ). Each step is exact for its mean scale factor.
+    /// The transfer matrix at this k². Its first row is the (δ, θ) that a unit δ becomes, and its second row is the (δ,
+    /// θ) that a unit θ becomes. Each step is exact for its mean scale factor.
     pub(crate) fn transfer(&self, k2: f64) -> [[f64; 2]; 2] {
         if k2 == 0.0 {
             return [[0.0; 2]; 2];
         }
-        let flow = self.cosmology.hbar_over_m() * k2;
+        let lambda_k2 = self.cosmology.hbar_over_m() * k2;
         self.steps.iter().fold([[1.0, 0.0], [0.0, 1.0]], |modes, &(a, dtau)| {
-            let square = a * self.cosmology.poisson() - flow * flow / 4.0;
-            let rate = square.abs().sqrt().max(1e-150);
+            let rate_squared = a * self.cosmology.poisson() - lambda_k2 * lambda_k2 / 4.0;
+            let rate = rate_squared.abs().sqrt().max(1e-150);
             let (odd, even) = match rate * dtau {
-                angle if square > 0.0 => (angle.sinh(), angle.cosh()),
+                angle if rate_squared > 0.0 => (angle.sinh(), angle.cosh()),
                 angle => angle.sin_cos(),
             };
             modes.map(|[delta, theta]| {
-                [even * delta + odd / rate * flow * theta, even * theta + odd / rate * square / flow * delta]
+                [
+                    even * delta + odd / rate * lambda_k2 * theta,
+                    even * theta + odd / rate * rate_squared / lambda_k2 * delta,
+                ]
             })
         })
     }

@@ -1,16 +1,16 @@
-//! What the text above a spectrum table says: its redshift, its units, and the names of its columns.
+//! Reads the text above a spectrum table for its redshift, its units, and the names of its columns.
 
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::{Captures, Regex};
 
-use super::columns::{Columns, KEY};
+use super::columns::{Columns, FILE_KEY};
 use crate::error::{Error, Result};
 
 const NAME_THE_UNITS: &str = "name the columns with their units in its last line, as in `# k [h/Mpc]  P [(Mpc/h)^3]`";
 
-/// Compiles each pattern once.
+/// Gives a `&Regex` that is compiled on its first use only.
 macro_rules! regex {
     ($pattern:expr) => {{
         static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
@@ -20,25 +20,27 @@ macro_rules! regex {
 
 #[derive(Debug, Default)]
 pub(crate) struct Header {
-    /// Each one that it gives as the table's.
+    /// Every redshift that the header gives as the table's own.
     pub redshifts: Vec<f64>,
-    /// Whether its title says that the spectrum is not the linear one.
+    /// Whether the header says that the spectrum is nonlinear.
     pub is_nonlinear: bool,
-    /// One for each column; empty if no line names them.
-    pub names: Vec<Name>,
-    /// How many columns it numbers, where the rows have more or fewer.
-    pub stale_width: Option<usize>,
-    /// k is in this length to the power −1, and P to the power 3.
+    /// The name of each column. It is empty if no line names them.
+    pub names: Vec<ColumnName>,
+    /// The number of columns that the header numbers, if that differs from the width of the rows.
+    pub mismatched_width: Option<usize>,
+    /// The length unit of k, which is in this length to the power −1.
     pub wavenumber_unit: Option<Length>,
+    /// The length unit of P, which is in this length cubed.
     pub power_unit: Option<Length>,
 }
 
+/// A column's name, and what it says about the column.
 #[derive(Clone, Debug)]
-pub(crate) struct Name {
+pub(crate) struct ColumnName {
     pub text: String,
     pub quantity: Option<Quantity>,
     pub logarithm: Option<Logarithm>,
-    /// As in `P(z=99)`.
+    /// The redshift in the name, as in `P(z=99)`.
     pub redshift: Option<f64>,
 }
 
@@ -50,7 +52,7 @@ pub(crate) enum Quantity {
     DimensionlessPower,
     NonlinearPower,
     Transfer,
-    /// The transfer function of all matter, among those of its parts.
+    /// The transfer function of all matter, in a table that also has one for each species.
     TotalTransfer,
     Redshift,
     /// The number of the row, as pandas and R write it.
@@ -64,6 +66,7 @@ pub(crate) enum Logarithm {
     Unstated,
 }
 
+/// A unit of length: `mpc` megaparsecs, divided by h if `is_over_h`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Length {
     mpc: f64,
@@ -78,11 +81,11 @@ impl Length {
 
 impl Header {
     pub(crate) fn of(table: &Columns) -> Result<Self> {
-        let lines = table.header.iter().map(|line| plain(line)).collect_vec();
+        let lines = table.header.iter().map(|line| to_plain_text(line)).collect_vec();
         let names = Self::names_of(table);
         let numbered = lines.iter().map(|line| regex!(r"(^|[\s#,;])\d+:[a-z-]").find_iter(line).count()).max();
-        // That of a start counts only where there is no other.
-        let stated = lines.iter().flat_map(|line| redshifts(line)).min_set_by_key(|&(_, is_of_start)| is_of_start);
+        // A starting redshift counts only if the header gives no other redshift.
+        let stated = lines.iter().flat_map(|line| find_redshifts(line)).min_set_by_key(|&(_, is_start)| is_start);
         let mut redshifts = stated.into_iter().map(|(redshift, _)| redshift).collect_vec();
         let column = names.iter().position(|name| name.quantity == Some(Quantity::Redshift));
         redshifts.extend(column.filter(|&column| !table.is_text(column)).map(|column| table.rows[0].values[column]));
@@ -91,15 +94,16 @@ impl Header {
             is_nonlinear: lines
                 .iter()
                 .any(|line| regex!(r"non.?linear (matter )?(power|spectrum|p\(?k)").is_match(line)),
-            stale_width: numbered.filter(|&count| count > 1 && count != table.width()),
-            wavenumber_unit: unit(Quantity::Wavenumber, &names, &lines)?,
-            power_unit: unit(Quantity::Power, &names, &lines)?,
+            mismatched_width: numbered.filter(|&count| count > 1 && count != table.width()),
+            wavenumber_unit: unit_of(Quantity::Wavenumber, &names, &lines)?,
+            power_unit: unit_of(Quantity::Power, &names, &lines)?,
             names,
         })
     }
 
-    pub(crate) fn names_of(table: &Columns) -> Vec<Name> {
-        table.header.iter().rev().find_map(|line| names(&plain(line), table)).unwrap_or_default()
+    /// The column names from the last header line that names every column. It is empty if no line does.
+    pub(crate) fn names_of(table: &Columns) -> Vec<ColumnName> {
+        table.header.iter().rev().find_map(|line| parse_names(&to_plain_text(line), table)).unwrap_or_default()
     }
 
     pub(crate) fn quantity(&self, column: usize) -> Option<Quantity> {
@@ -107,8 +111,8 @@ impl Header {
     }
 }
 
-/// In lower case, with LaTeX and Unicode as they would be typed.
-fn plain(line: &str) -> String {
+/// Puts a line in lower case, and replaces LaTeX and Unicode by what would be typed in plain text.
+fn to_plain_text(line: &str) -> String {
     let line = regex!(r#"\\(mathrm|text|rm|left|right)|[${}"']"#).replace_all(line, "").to_lowercase();
     let spellings = [
         ("\\,", " "),
@@ -129,9 +133,10 @@ fn plain(line: &str) -> String {
     regex!(r"(?:comoving\s*|c)([kmg]pc)").replace_all(&line, "$1").into()
 }
 
-/// Those of `z = 127`, `z_pk = 127`, `redshift,127`, `1+z = 128` or `a = 0.0078`, unless they date something
-/// else, such as σ8. Each comes with whether it is said to be that of a start.
-fn redshifts(line: &str) -> impl Iterator<Item = (f64, bool)> {
+/// Finds the redshifts in a line, written as `z = 127`, `z_pk = 127`, `redshift,127`, `1+z = 128` or `a = 0.0078`. It
+/// skips any that belong to something else, such as σ8. Each comes with a flag that says whether the line calls it a
+/// starting redshift.
+fn find_redshifts(line: &str) -> impl Iterator<Item = (f64, bool)> {
     let pattern = regex!(
         r"(?x)
         (?: (?<plus_one> \(?1\s*\+\s*z\)?\s*= )
@@ -142,52 +147,55 @@ fn redshifts(line: &str) -> impl Iterator<Item = (f64, bool)> {
     pattern.captures_iter(line).filter_map(move |found| {
         let whole = found.get_match();
         let clause = line[..whole.start()].rsplit([',', ';']).next().unwrap_or_default();
-        let is_other =
+        let is_of_something_else =
             regex!(r"sigma|σ|reion|normali[sz]ed to [^i]|equality|drag|recomb|growth|[/.]\w*$").is_match(clause);
-        let value: f64 = found["value"].parse().ok().filter(|_| !is_other && found.name("numbered").is_none())?;
+        let value: f64 =
+            found["value"].parse().ok().filter(|_| !is_of_something_else && found.name("numbered").is_none())?;
         let redshift = match (found.name("plus_one"), found.name("z")) {
             (Some(_), _) => value - 1.0,
             (_, Some(_)) => value,
             _ => 1.0 / value - 1.0,
         };
-        let is_of_start = regex!(r"start|z_?ini").is_match(&format!("{clause}{}", whole.as_str()));
-        (0.0..=1e4).contains(&redshift).then_some((redshift, is_of_start))
+        let is_start = regex!(r"start|z_?ini").is_match(&format!("{clause}{}", whole.as_str()));
+        (0.0..=1e4).contains(&redshift).then_some((redshift, is_start))
     })
 }
 
-/// `None` unless the line has a name for each column, and one of them is k.
-fn names(line: &str, table: &Columns) -> Option<Vec<Name>> {
+/// Reads a line as column names. Returns `None` unless the line has a name for each column, and one of them is k.
+fn parse_names(line: &str, table: &Columns) -> Option<Vec<ColumnName>> {
     let line = regex!(r"^[\s#%!/]*(columns?\s*[:=]|fields\s*[:=])?").replace(line, "");
-    let cells = |gap: char| line.split(gap).map(str::trim).filter(|cell| !cell.is_empty()).map(String::from).collect();
-    let index = (0..table.width()).find(|&column| table.counts_rows(column)).or(table.is_text(0).then_some(0));
-    [cells(';'), cells(','), cells('\t'), spaced_names(&line)].into_iter().find_map(|mut cells: Vec<String>| {
+    let cells = |separator: char| {
+        line.split(separator).map(str::trim).filter(|cell| !cell.is_empty()).map(String::from).collect()
+    };
+    let index = (0..table.width()).find(|&column| table.is_row_index(column)).or(table.is_text(0).then_some(0));
+    [cells(';'), cells(','), cells('\t'), split_at_spaces(&line)].into_iter().find_map(|mut cells: Vec<String>| {
         if let Some(column) = index.filter(|_| cells.len() + 1 == table.width()) {
             cells.insert(column, "index".into());
         }
-        let names = cells.into_iter().map(Name::new).collect_vec();
+        let names = cells.into_iter().map(ColumnName::new).collect_vec();
         let has_wavenumber = names.iter().any(|name| name.quantity == Some(Quantity::Wavenumber));
         (names.len() == table.width() && has_wavenumber).then_some(names)
     })
 }
 
-/// Spaces divide names, and also lie within one, as in `k [h / Mpc]`.
-fn spaced_names(line: &str) -> Vec<String> {
+/// Splits a line into names at its spaces, except for spaces within a name, as in `k [h / Mpc]`.
+fn split_at_spaces(line: &str) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for word in line.split_whitespace() {
         let is_unit = regex!(r"^([(\[/*^]|in$|h($|[^a-z])|h?[kmg]pc|1/)").is_match(word);
-        let is_open = |name: &str| {
+        let is_unfinished = |name: &str| {
             name.matches(['(', '[']).count() > name.matches([')', ']']).count()
                 || regex!(r"^(\d+:|(\d+:)?(log10|log|ln))$").is_match(name)
         };
         match names.last_mut() {
-            Some(name) if is_unit || is_open(name) => *name += &format!(" {word}"),
+            Some(name) if is_unit || is_unfinished(name) => *name += &format!(" {word}"),
             _ => names.push(word.into()),
         }
     }
     names
 }
 
-impl Name {
+impl ColumnName {
     fn new(text: String) -> Self {
         let parts = regex!(r"(?s)^(?:\d+:\s*)?(?:(log_?10|lg|ln|log)[\s_(\[]*)?(.*)").captures(&text);
         let parts = parts.expect("every text matches");
@@ -208,13 +216,14 @@ impl Name {
             (regex!(r"^(index|unnamed: 0)$"), Some(Quantity::Index)),
         ];
         let quantity = patterns.into_iter().find(|(pattern, _)| pattern.is_match(&parts[2])).and_then(|found| found.1);
-        let redshift = redshifts(&text).next().map(|(redshift, _)| redshift);
+        let redshift = find_redshifts(&text).next().map(|(redshift, _)| redshift);
         Self { text, quantity, logarithm, redshift }
     }
 }
 
-/// A parsec with what is attached to it: a factor of h before or after, a division, and exponents.
-fn units(text: &str) -> impl Iterator<Item = Captures<'_>> {
+/// Finds each kpc, Mpc or Gpc in `text`, with what is attached to it: a factor of h before or after, a division, and
+/// exponents.
+fn find_units(text: &str) -> impl Iterator<Item = Captures<'_>> {
     let pattern = regex!(
         r"(?x)
         (?<h_before> (?:\b|_) h (?:\^?\(?-?\d\)?)? [\s*._]* )?
@@ -236,27 +245,29 @@ fn length(unit: &Captures) -> Length {
     Length { mpc, is_over_h: unit.name("h_before").or(unit.name("h_after")).is_some() }
 }
 
-/// The one in the name of that quantity's column, or else the one of its dimension in the other text.
-fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<Length>> {
-    for Name { text, .. } in names.iter().filter(|name| name.quantity == Some(quantity)) {
-        let own = units(text).next().map(|unit| length(&unit));
+/// The length unit of `quantity`. It is the unit in the name of that quantity's column, or else the unit of the right
+/// dimension elsewhere in the header.
+fn unit_of(quantity: Quantity, names: &[ColumnName], lines: &[String]) -> Result<Option<Length>> {
+    for ColumnName { text, .. } in names.iter().filter(|name| name.quantity == Some(quantity)) {
+        let in_name = find_units(text).next().map(|unit| length(&unit));
         // CAMB's `k/h` is in 1/Mpc, which is to say that k is in h/Mpc.
         if regex!(r"(^|[^a-z])k[/_]?h($|[^a-z0-9])").is_match(text) {
-            return Ok(Some(Length { mpc: own.map_or(1.0, |own| own.mpc), is_over_h: true }));
+            return Ok(Some(Length { mpc: in_name.map_or(1.0, |in_name| in_name.mpc), is_over_h: true }));
         }
-        if own.is_some_and(|own| !own.is_over_h) && regex!(r"(^|[^a-z])h([^a-z]|$)").is_match(text) {
+        if in_name.is_some_and(|in_name| !in_name.is_over_h) && regex!(r"(^|[^a-z])h([^a-z]|$)").is_match(text) {
             let problem = format!("the unit in the header's {text:?} is not understood");
-            return Err(Error::setting(KEY, problem, NAME_THE_UNITS));
+            return Err(Error::setting(FILE_KEY, problem, NAME_THE_UNITS));
         }
-        if own.is_some() {
-            return Ok(own);
+        if in_name.is_some() {
+            return Ok(in_name);
         }
     }
-    let fits = |line: &str, unit: &Captures| {
+    let is_unit_of_quantity = |line: &str, unit: &Captures| {
         let whole = unit.get_match();
         let before = &line[..whole.start()];
         let after = &line[whole.end()..];
-        // As in `pivot 0.05/Mpc` or `km/s/Mpc`, and not as in `k from 0.01 to 100 h/Mpc`. CLASS explains CAMB's units.
+        // A unit that belongs to some other value is skipped, as in `pivot 0.05/Mpc` or `km/s/Mpc`. The unit of a
+        // range, as in `k from 0.01 to 100 h/Mpc`, counts. "Divided by" is where CLASS explains CAMB's units.
         let follows_a_number =
             regex!(r"(^|[\s=:])\d[\d.e+-]*\s*[(\[]?$").is_match(before) && !regex!(r"\bto\s+\S+\s*$").is_match(before);
         let is_a_value = follows_a_number
@@ -267,7 +278,7 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
         let is_volume = whole.as_str().contains('3');
         !is_a_value && if quantity == Quantity::Power { is_volume } else { is_inverse && !is_volume }
     };
-    let found = lines.iter().flat_map(|line| units(line).filter(|unit| fits(line, unit)));
+    let found = lines.iter().flat_map(|line| find_units(line).filter(|unit| is_unit_of_quantity(line, unit)));
     match found.dedup_by(|a, b| length(a) == length(b)).take(2).collect_vec()[..] {
         [] => {
             let lacks_h = lines.iter().any(|line| regex!(r"(without|no) (factors? of )?h\b").is_match(line));
@@ -275,7 +286,7 @@ fn unit(quantity: Quantity, names: &[Name], lines: &[String]) -> Result<Option<L
         }
         [ref only] => Ok(Some(length(only))),
         [ref first, ref second, ..] => Err(Error::setting(
-            KEY,
+            FILE_KEY,
             format!("the table's header gives two units, {:?} and {:?}", &first[0], &second[0]),
             NAME_THE_UNITS,
         )),

@@ -22,6 +22,7 @@ pub(crate) use growth::LinearGrowth;
 pub(crate) use spectrum::{Spectrum, interpolate};
 pub(crate) use table::TableSettings;
 
+/// The Hubble constant in km/s per Mpc/h.
 pub(crate) const H0: f64 = 100.0;
 /// ħ / (10⁻²² eV/c²), in Mpc·km/s.
 const HBAR_OVER_M22: f64 = 1.91715e-2;
@@ -70,16 +71,17 @@ impl Cosmology {
         self.axion_mass_ev / 1e-22
     }
 
+    /// The Hubble rate H at `a`, in km/s per Mpc/h.
     pub(crate) fn hubble(&self, a: f64) -> f64 {
         H0 * (self.omega_m / a.powi(3) + 1.0 - self.omega_m).sqrt()
     }
 
-    /// Ωm at `a`.
-    pub(crate) fn matter_share(&self, a: f64) -> f64 {
+    /// The matter density parameter Ωm(a).
+    pub(crate) fn omega_m_at(&self, a: f64) -> f64 {
         self.omega_m / a.powi(3) * (H0 / self.hubble(a)).powi(2)
     }
 
-    /// The cold growth factor D, equal to `a` at early times.
+    /// The linear growth factor D of cold matter, normalised to equal `a` at early times.
     pub(crate) fn growth(&self, a: f64) -> f64 {
         // D = (5/2) Ωm (H/H₀) ∫ (H₀/xH)³ dx; with x = a·u² the integrand is smooth at zero.
         let integrand = |u: f64| 2.0 * a * u * (H0 / (a * u * u * self.hubble(a * u * u))).powi(3);
@@ -88,7 +90,7 @@ impl Cosmology {
 
     /// f = d ln D / d ln a.
     pub(crate) fn growth_rate(&self, a: f64) -> f64 {
-        self.matter_share(a) * (2.5 * a / self.growth(a) - 1.5)
+        self.omega_m_at(a) * (2.5 * a / self.growth(a) - 1.5)
     }
 
     /// The wavenumber above which quantum pressure stops growth, in h/Mpc.
@@ -96,14 +98,15 @@ impl Cosmology {
         (6.0 * self.omega_m * a).powf(0.25) * (H0 / self.hbar_over_m()).sqrt()
     }
 
-    /// θ̂/δ̂ of the growing mode, by k². Continuity asks for a²H·f(k)/(λk²), with f(k) = f/(1 + (k/k_J)⁴).
+    /// Returns the ratio θ̂/δ̂ of the growing mode as a function of k². By the continuity equation it is
+    /// a²H·f(k)/(λk²), with λ = ħ/m and f(k) = f/(1 + (k/k_J)⁴).
     pub(crate) fn growing_phase(&self, a: f64) -> impl Fn(f64) -> f64 + use<> {
         let rate = self.dlna_dtau(a) * self.growth_rate(a) / self.hbar_over_m();
-        let jeans = self.jeans_wavenumber(a).powi(2);
-        move |k2| if k2 > 0.0 { rate / (k2 * (1.0 + (k2 / jeans).powi(2))) } else { 0.0 }
+        let jeans_squared = self.jeans_wavenumber(a).powi(2);
+        move |k2| if k2 > 0.0 { rate / (k2 * (1.0 + (k2 / jeans_squared).powi(2))) } else { 0.0 }
     }
 
-    /// β, such that linear theory gives ψ the phase −βV.
+    /// The factor β for which linear theory gives ψ the phase −βV.
     pub(crate) fn carrier(&self, a: f64) -> f64 {
         self.dlna_dtau(a) * self.growth_rate(a) / (self.hbar_over_m() * self.poisson())
     }
@@ -119,7 +122,7 @@ impl Clock for Cosmology {
         }
     }
 
-    /// In (Mpc/h)·km/s.
+    /// ħ/m in (Mpc/h)·km/s.
     fn hbar_over_m(&self) -> f64 {
         HBAR_OVER_M22 * self.h / self.m22()
     }
@@ -135,7 +138,7 @@ impl Clock for Cosmology {
         span * integrate(|u| 1.0 / self.dlna_dtau(a0 * (span * u).exp()), panels)
     }
 
-    /// By Newton's method in ln a.
+    /// Inverts [`Self::tau`] by Newton's method in ln a.
     fn advance(&self, a: f64, dtau: f64) -> f64 {
         let mut end = a;
         for _ in 0..50 {

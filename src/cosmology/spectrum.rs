@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use super::columns::{Columns, KEY};
+use super::columns::{Columns, FILE_KEY};
 use super::growth::LinearGrowth;
 use super::header::Header;
 use super::table::{TableLayout, TableSettings};
@@ -11,21 +11,22 @@ use crate::error::{Error, Result};
 
 pub(super) const DEFAULT_SIGMA8: f64 = 0.8;
 /// A table may end where k³P has fallen to this share of its peak.
-const NEGLIGIBLE: f64 = 1e-6;
-/// How far a table's ends may fall short in ln k, as they do when they are printed or converted.
-const ROUNDING: f64 = 1e-5;
-/// Steps in k², up to the Jeans wavenumber, at which growth with quantum pressure is worked out.
+const NEGLIGIBLE_SHARE: f64 = 1e-6;
+/// How far a table's ends may fall short in ln k, because of rounding when they were printed or converted.
+const END_TOLERANCE: f64 = 1e-5;
+/// The number of even steps in k², up to the Jeans wavenumber, at which growth with quantum pressure is computed.
 const GROWTH_NODES: usize = 64;
 
+/// A linear matter power spectrum, from the built-in fit or from a table.
 #[derive(Clone, Debug)]
 pub(crate) struct Spectrum {
     pub(super) cosmology: Cosmology,
-    /// `(ln k, ln P)` with k rising; `None` for the built-in fit.
+    /// The rows `(ln k, ln P)`, with k rising. It is `None` for the built-in fit.
     pub(super) table: Option<Vec<(f64, f64)>>,
-    /// The scale factor of a table that is moved in time with quantum pressure.
+    /// The table's own scale factor, if the table is to be moved in time with quantum pressure.
     table_a: Option<f64>,
     fuzzy_cutoff: bool,
-    /// Scales the shape to P at z = 0.
+    /// The factor that turns the fit or the table into P at z = 0.
     amplitude: f64,
 }
 
@@ -34,7 +35,7 @@ impl Spectrum {
         Self::fit(cosmology, true).normalised()
     }
 
-    /// The built-in shape, of any amplitude.
+    /// The built-in fit, with an arbitrary amplitude.
     pub(super) fn fit(cosmology: Cosmology, fuzzy_cutoff: bool) -> Self {
         Self { cosmology, table: None, table_a: None, fuzzy_cutoff, amplitude: 1.0 }
     }
@@ -51,12 +52,12 @@ impl Spectrum {
         Ok(Self { table_a: Some(1.0 / (1.0 + settings.redshift)), ..spectrum })
     }
 
-    /// As datasets of format 1 took it: in Mpc/h whatever its header says, and growing as cold matter does.
+    /// Reads a table as datasets of format 1 did: in Mpc/h whatever its header says, and growing as cold matter does.
     pub(crate) fn from_table_of_format_1(cosmology: Cosmology, settings: &TableSettings) -> Result<Self> {
         Self::ignoring_header(cosmology, settings, &Columns::read(&settings.file)?)
     }
 
-    /// But for where CLASS says that its total is.
+    /// Reads a table without its header, except that a CLASS table's column names still say where its total is.
     fn ignoring_header(cosmology: Cosmology, settings: &TableSettings, table: &Columns) -> Result<Self> {
         let names =
             if settings.layout == Some(TableLayout::ClassTransfer) { Header::names_of(table) } else { Vec::new() };
@@ -77,35 +78,38 @@ impl Spectrum {
         if settings.is_transfer() || cosmology.sigma8.is_some() { spectrum.normalised() } else { Ok(spectrum) }
     }
 
+    /// Rescales the spectrum to the cosmology's σ8, or to the default one.
     fn normalised(mut self) -> Result<Self> {
         let Some(sigma8) = self.sigma8().filter(|&sigma8| sigma8 > 1e-100) else {
             let fix = "give a table with power from k = 0.01 to 2 h/Mpc, or a P(k) table without `cosmology.sigma8`";
-            return Err(Error::setting(KEY, "the spectrum does not cover the scales that set σ8", fix));
+            return Err(Error::setting(FILE_KEY, "the spectrum does not cover the scales that set σ8", fix));
         };
         self.amplitude *= (self.cosmology.sigma8.unwrap_or(DEFAULT_SIGMA8) / sigma8).powi(2);
         Ok(self)
     }
 
-    /// P(k) in (Mpc/h)³ for a run that starts at `a`. Zero outside a table.
+    /// Returns P(k) in (Mpc/h)³ for a run that starts at `a`. It is zero outside a table's range.
     pub(crate) fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
-        let cold = self.cosmology.growth(a) / self.cosmology.growth(1.0);
+        let cold_growth = self.cosmology.growth(a) / self.cosmology.growth(1.0);
         let jeans = self.cosmology.jeans_wavenumber(a);
         let corrections = self.table_a.filter(|&table_a| table_a != a).map(|table_a| {
             let growth = LinearGrowth::new(a.min(table_a), a.max(table_a), &self.cosmology).factor();
-            // Over that of a very long mode, which takes out most of the error of the time steps too.
-            let ratio = |share: f64| growth(jeans * share.max(1e-8).sqrt()) / growth(1e-4 * jeans);
-            let shares = (0..=GROWTH_NODES).map(|node| node as f64 / GROWTH_NODES as f64);
-            shares.map(|share| (share, ratio(share).powi(if table_a > a { -2 } else { 2 }))).collect::<Vec<_>>()
+            // Dividing by the growth of a very long mode also takes out most of the error of the time steps.
+            let ratio = |k2_over_jeans2: f64| growth(jeans * k2_over_jeans2.max(1e-8).sqrt()) / growth(1e-4 * jeans);
+            let nodes = (0..=GROWTH_NODES).map(|node| node as f64 / GROWTH_NODES as f64);
+            nodes
+                .map(|k2_over_jeans2| (k2_over_jeans2, ratio(k2_over_jeans2).powi(if table_a > a { -2 } else { 2 })))
+                .collect::<Vec<_>>()
         });
         move |k| {
-            // Above the Jeans wavenumber the growth has zeros, so the correction stays as it is there.
+            // Above the Jeans wavenumber the growth has zeros, so the correction keeps its value at that wavenumber.
             let correction = corrections.as_ref().and_then(|nodes| interpolate(nodes, (k / jeans).powi(2).min(1.0)));
-            cold * cold * self.today(k) * correction.unwrap_or(1.0)
+            cold_growth * cold_growth * self.power_today(k) * correction.unwrap_or(1.0)
         }
     }
 
-    /// Scaled to z = 0 by the cold growth factor.
-    pub(super) fn today(&self, k: f64) -> f64 {
+    /// P(k), scaled to z = 0 by the growth factor of cold matter.
+    pub(super) fn power_today(&self, k: f64) -> f64 {
         let shape = match &self.table {
             None => k.powf(self.cosmology.n_s) * builtin::cold_transfer(&self.cosmology, k).powi(2),
             Some(table) => interpolate(table, k.ln()).map_or(0.0, f64::exp),
@@ -114,58 +118,58 @@ impl Spectrum {
         self.amplitude * shape * cutoff * cutoff
     }
 
-    /// The RMS contrast today in spheres of 8 Mpc/h, if a table covers the scales that set it.
+    /// The RMS contrast today in spheres of 8 Mpc/h. It is `None` if a table does not cover the scales that set it.
     pub(crate) fn sigma8(&self) -> Option<f64> {
         self.check_covers(1e-2, 2.0).ok()?;
-        let low = 1e-4;
+        let k_min = 1e-4;
         let span = 1e6f64.ln();
         let variance = |u: f64| {
-            let k = low * (span * u).exp();
+            let k = k_min * (span * u).exp();
             let x = 8.0 * k;
             let window = 3.0 * (x.sin() - x * x.cos()) / x.powi(3);
-            k.powi(3) * self.today(k) * window * window / (2.0 * PI * PI)
+            k.powi(3) * self.power_today(k) * window * window / (2.0 * PI * PI)
         };
         Some((span * integrate(variance, 400)).sqrt())
     }
 
-    /// Refuses a table that would have to be extrapolated to reach from `low` to `high`.
-    pub(super) fn check_covers(&self, low: f64, high: f64) -> Result<()> {
+    /// Refuses a table that would have to be extrapolated to reach from `k_min` to `k_max`.
+    pub(super) fn check_covers(&self, k_min: f64, k_max: f64) -> Result<()> {
         let Some(table) = &self.table else { return Ok(()) };
-        let first = (table[0].0 - ROUNDING).exp();
-        let last = (table[table.len() - 1].0 + ROUNDING).exp();
+        let first = (table[0].0 - END_TOLERANCE).exp();
+        let last = (table[table.len() - 1].0 + END_TOLERANCE).exp();
         let peak_from = |start: f64| {
             let rows = table.iter().map(|row| row.0.exp()).filter(|&k| k >= start);
-            rows.map(|k| k.powi(3) * self.today(k)).fold(0.0, f64::max)
+            rows.map(|k| k.powi(3) * self.power_today(k)).fold(0.0, f64::max)
         };
-        // The last tenth in k, so that a zero of the oscillating tail does not pass for its end.
-        let has_died_out = peak_from(0.9 * last) < NEGLIGIBLE * peak_from(0.0);
-        let fix = if first > low {
+        // The whole last tenth in k is tested, so that a zero of the oscillating tail is not mistaken for its end.
+        let has_died_out = peak_from(0.9 * last) < NEGLIGIBLE_SHARE * peak_from(0.0);
+        let fix = if first > k_min {
             "compute the table from a lower k, or make `simulation.box_mpc_h` smaller"
-        } else if last < low || (last < high && !has_died_out) {
+        } else if last < k_min || (last < k_max && !has_died_out) {
             "compute the table to a higher k, or make `simulation.box_mpc_h` larger or `simulation.grid` smaller"
         } else {
             return Ok(());
         };
         let problem = format!(
-            "the table runs from k = {first:.3e} to {last:.3e} h/Mpc, but the box has modes from {low:.3e} to {high:.3e}"
+            "the table runs from k = {first:.3e} to {last:.3e} h/Mpc, but the box has modes from {k_min:.3e} to {k_max:.3e}"
         );
-        Err(Error::setting(KEY, problem, fix))
+        Err(Error::setting(FILE_KEY, problem, fix))
     }
 }
 
-/// Linearly, between rows `(x, y)` of rising x; `None` outside them.
+/// Interpolates linearly between rows `(x, y)` of rising x. Returns `None` outside them.
 pub(crate) fn interpolate(table: &[(f64, f64)], x: f64) -> Option<f64> {
     let above = table.partition_point(|row| row.0 < x).max(1).min(table.len().checked_sub(1)?);
     let &(x0, y0) = table.get(above.checked_sub(1)?)?;
     let &(x1, y1) = table.get(above)?;
-    (x0 - ROUNDING..=x1 + ROUNDING).contains(&x).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+    (x0 - END_TOLERANCE..=x1 + END_TOLERANCE).contains(&x).then(|| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// That of the tables in `data/`.
+    /// The cosmology of the tables in `data/`.
     const AXIONCAMB: Cosmology =
         Cosmology { omega_m: 0.27, omega_b: 0.0224 / 0.49, h: 0.7, axion_mass_ev: 2.5e-22, sigma8: None, n_s: 0.9655 };
 
@@ -185,9 +189,9 @@ mod tests {
         .unwrap()
     }
 
-    fn worst_ratio(a: &Spectrum, b: &Spectrum, low: f64, high: f64) -> f64 {
-        let wavenumbers = (0..=300).map(|i| low * (high / low).powf(f64::from(i) / 300.0));
-        wavenumbers.map(|k| (a.today(k) / b.today(k) - 1.0).abs()).fold(0.0, f64::max)
+    fn worst_ratio(a: &Spectrum, b: &Spectrum, k_min: f64, k_max: f64) -> f64 {
+        let wavenumbers = (0..=300).map(|i| k_min * (k_max / k_min).powf(f64::from(i) / 300.0));
+        wavenumbers.map(|k| (a.power_today(k) / b.power_today(k) - 1.0).abs()).fold(0.0, f64::max)
     }
 
     #[test]

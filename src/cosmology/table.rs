@@ -1,4 +1,4 @@
-//! What the columns of a spectrum table mean. The settings and the header say so, and must agree.
+//! Works out what the columns of a spectrum table mean, from the settings and the header, which must agree.
 
 use std::f64::consts::PI;
 use std::path::PathBuf;
@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Cosmology;
-use super::columns::{Columns, KEY, refuse};
+use super::columns::{Columns, FILE_KEY, line_error};
 use super::header::{Header, Logarithm, Quantity};
 use crate::error::{Error, Result, check_range};
 
-pub(super) const LAYOUT: &str = "initial.spectrum.layout";
-const COLUMN: &str = "initial.spectrum.column";
+pub(super) const LAYOUT_KEY: &str = "initial.spectrum.layout";
+const COLUMN_KEY: &str = "initial.spectrum.column";
 
 /// A linear spectrum in a text file. k is in h/Mpc, unless the header says otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,25 +60,26 @@ impl TableSettings {
         !matches!(self.layout(), TableLayout::Power | TableLayout::Log10Power)
     }
 
-    /// `(k, P)` in Mpc/h, with k rising. For a transfer table, P is `k^n_s·T²`.
+    /// The rows `(k, P)`, with k rising and lengths in Mpc/h. For a transfer table, P is `k^n_s·T²`.
     pub(super) fn points(&self, table: &Columns, header: &Header, cosmology: &Cosmology) -> Result<Vec<(f64, f64)>> {
         check_range("initial.spectrum.redshift", self.redshift, 0.0..=1e4, "give the table's own redshift")?;
-        let columns = self.columns(table, header)?;
-        self.check_redshift(header, columns[1])?;
-        check_linear(header, columns[1])?;
-        let [to_wavenumber, to_value] = [self.decoding(header, columns[0])?, self.decoding(header, columns[1])?];
-        // One unit alone stands for both.
+        let [k_column, value_column] = self.find_columns(table, header)?;
+        self.check_redshift(header, value_column)?;
+        check_linear(header, value_column)?;
+        let to_wavenumber = self.undo_logarithm(header, k_column)?;
+        let to_value = self.undo_logarithm(header, value_column)?;
+        // If the header gives the unit of only k or only P, the other has the same length unit.
         let [k_unit, power_unit] =
             [header.wavenumber_unit.or(header.power_unit), header.power_unit.or(header.wavenumber_unit)]
                 .map(|unit| unit.map_or(1.0, |unit| unit.in_mpc_h(cosmology.h)));
         let mut points = Vec::new();
         for row in &table.rows {
-            let k = to_wavenumber(row.values[columns[0]]) / k_unit;
-            let value = to_value(row.values[columns[1]]);
+            let k = to_wavenumber(row.values[k_column]) / k_unit;
+            let value = to_value(row.values[value_column]);
             let power = match self.layout() {
                 TableLayout::CambTransfer | TableLayout::AxioncambTransfer => k.powf(cosmology.n_s) * value * value,
                 TableLayout::ClassTransfer => k.powf(cosmology.n_s - 4.0) * value * value,
-                _ if header.quantity(columns[1]) == Some(Quantity::DimensionlessPower) => {
+                _ if header.quantity(value_column) == Some(Quantity::DimensionlessPower) => {
                     2.0 * PI * PI * value / k.powi(3)
                 }
                 TableLayout::Power | TableLayout::Log10Power => value * power_unit.powi(3),
@@ -87,7 +88,7 @@ impl TableSettings {
                 let problem = format!("expected k > 0 and a finite P ≥ 0, found k = {k:?} and P = {power:?}");
                 let fix =
                     "set `layout = \"log10-power\"` if, and only if, the columns are logarithms; or remove the row";
-                return Err(refuse(row.line, problem, fix));
+                return Err(line_error(row.line, problem, fix));
             }
             points.push((k, power));
         }
@@ -96,7 +97,7 @@ impl TableSettings {
             |pair: &[(f64, f64)]| pair[0] != pair[1] && (pair[0].0 == pair[1].0 || (pair[0].0 > pair[1].0) != falling);
         if let Some(index) = points.windows(2).position(out_of_order) {
             let fix = "give one redshift's table, sorted by k, with k in the first column or named in a header";
-            return Err(refuse(table.rows[index + 1].line, "k repeats or changes direction", fix));
+            return Err(line_error(table.rows[index + 1].line, "k repeats or changes direction", fix));
         }
         points.dedup();
         if falling {
@@ -111,7 +112,7 @@ impl TableSettings {
         let redshifts = if of_column.is_some() { of_column.as_slice() } else { &header.redshifts };
         match redshifts.first() {
             // A header that does not fit the rows was copied from another table.
-            Some(stated) if !redshifts.iter().any(agrees) && header.stale_width.is_none() => {
+            Some(stated) if !redshifts.iter().any(agrees) && header.mismatched_width.is_none() => {
                 let stated = (stated * 1e3).round() / 1e3;
                 Err(Error::setting(
                     "initial.spectrum.redshift",
@@ -123,15 +124,15 @@ impl TableSettings {
         }
     }
 
-    /// What undoes the logarithm of a column, if it has one.
-    fn decoding(&self, header: &Header, column: usize) -> Result<fn(f64) -> f64> {
+    /// Returns the function that undoes a column's logarithm, or the identity if it has none.
+    fn undo_logarithm(&self, header: &Header, column: usize) -> Result<fn(f64) -> f64> {
         let name = header.names.get(column);
         match (name.and_then(|name| name.logarithm), self.layout() == TableLayout::Log10Power) {
             (None, false) => Ok(|x| x),
             (Some(Logarithm::Natural), false) => Ok(f64::exp),
             (Some(Logarithm::Decimal), _) | (None | Some(Logarithm::Unstated), true) => Ok(|x| 10f64.powf(x)),
             (Some(Logarithm::Unstated), false) | (Some(Logarithm::Natural), true) => Err(Error::setting(
-                LAYOUT,
+                LAYOUT_KEY,
                 format!(
                     "it and the header's {:?} do not settle the logarithm's base",
                     name.map_or("", |name| &name.text)
@@ -141,83 +142,95 @@ impl TableSettings {
         }
     }
 
-    /// That of k and that of the values, counted from 0.
-    fn columns(&self, table: &Columns, header: &Header) -> Result<[usize; 2]> {
+    /// Finds the column of k and the column of the values, counted from 0.
+    fn find_columns(&self, table: &Columns, header: &Header) -> Result<[usize; 2]> {
         let is_label = |column| match header.quantity(column) {
             Some(quantity) => matches!(quantity, Quantity::Index | Quantity::Redshift),
-            None => table.counts_rows(column) && table.rows[0].values[column] == 0.0,
+            None => table.is_row_index(column) && table.rows[0].values[column] == 0.0,
         };
-        let mut others = (0..table.width()).filter(|&column| !table.is_text(column) && !is_label(column)).collect_vec();
-        if others.len() < 2 {
-            return Err(refuse(table.rows[0].line, "found one column of numbers", "give k and P(k) on each line"));
+        let mut candidates =
+            (0..table.width()).filter(|&column| !table.is_text(column) && !is_label(column)).collect_vec();
+        if candidates.len() < 2 {
+            return Err(line_error(table.rows[0].line, "found one column of numbers", "give k and P(k) on each line"));
         }
-        let named = others.iter().position(|&column| header.quantity(column) == Some(Quantity::Wavenumber));
-        let wavenumber = others.remove(named.unwrap_or(0));
+        let named = candidates.iter().position(|&column| header.quantity(column) == Some(Quantity::Wavenumber));
+        let k_column = candidates.remove(named.unwrap_or(0));
         let value = match self.column {
-            Some(column) if others.contains(&column.wrapping_sub(1)) => column - 1,
+            Some(column) if candidates.contains(&column.wrapping_sub(1)) => column - 1,
             Some(column) => {
-                let others = others.iter().map(|column| column + 1).take(30).join(", ");
-                let problem = format!("expected one of the table's columns of values, {others}; found {column}");
-                return Err(Error::setting(COLUMN, problem, "count the table's columns from 1"));
+                let candidates = candidates.iter().map(|column| column + 1).take(30).join(", ");
+                let problem = format!("expected one of the table's columns of values, {candidates}; found {column}");
+                return Err(Error::setting(COLUMN_KEY, problem, "count the table's columns from 1"));
             }
-            None if self.is_transfer() => self.transfer_column(table, header, wavenumber, &others)?,
-            None => power_column(header, &others)?,
+            None if self.is_transfer() => self.transfer_column(table, header, k_column, &candidates)?,
+            None => power_column(header, &candidates)?,
         };
         let fix = match header.quantity(value) {
             Some(Quantity::Power | Quantity::DimensionlessPower) if self.is_transfer() => "leave `layout` out",
             Some(Quantity::Transfer | Quantity::TotalTransfer) if !self.is_transfer() => {
                 "set it to \"camb-transfer\" for δ/k², or \"class-transfer\" for δ"
             }
-            _ => return Ok([wavenumber, value]),
+            _ => return Ok([k_column, value]),
         };
         let problem = format!("it does not fit the column that the header calls {:?}", header.names[value].text);
-        Err(Error::setting(LAYOUT, problem, fix))
+        Err(Error::setting(LAYOUT_KEY, problem, fix))
     }
 
-    /// That of all matter, among the `others` than k's.
-    fn transfer_column(&self, table: &Columns, header: &Header, wavenumber: usize, others: &[usize]) -> Result<usize> {
-        let width = others.len() + 1;
-        let mismatch =
-            |fix: &str| Err(Error::setting(LAYOUT, format!("the table's {width} columns do not fit the layout"), fix));
+    /// Finds the transfer function of all matter among the `candidates`, which are the data columns other than k's.
+    fn transfer_column(
+        &self,
+        table: &Columns,
+        header: &Header,
+        k_column: usize,
+        candidates: &[usize],
+    ) -> Result<usize> {
+        let width = candidates.len() + 1;
+        let mismatch = |fix: &str| {
+            Err(Error::setting(LAYOUT_KEY, format!("the table's {width} columns do not fit the layout"), fix))
+        };
         let is_class = table.header.iter().any(|line| line.contains(":d_tot"));
         if is_class && self.layout() != TableLayout::ClassTransfer {
             return mismatch("its header is CLASS's; try \"class-transfer\"");
         }
-        if let Some(&total) = others.iter().find(|&&column| header.quantity(column) == Some(Quantity::TotalTransfer)) {
+        if let Some(&total) =
+            candidates.iter().find(|&&column| header.quantity(column) == Some(Quantity::TotalTransfer))
+        {
             return Ok(total);
         }
-        // On the largest scales every kind of matter has the same transfer function. CAMB's
-        // column 8 is one of them, and axionCAMB's is a growth rate.
-        let largest = table.rows.iter().map(|row| &row.values).min_by(|a, b| a[wavenumber].total_cmp(&b[wavenumber]));
-        let is_camb = largest.filter(|_| width >= 8).map(|row| (row[others[6]] / row[others[5]] - 1.0).abs() < 0.5);
+        // On the largest scales every kind of matter has the same transfer function. CAMB's column 8 is such a transfer
+        // function, and axionCAMB's is a growth rate.
+        let lowest_k_row = table.rows.iter().map(|row| &row.values).min_by(|a, b| a[k_column].total_cmp(&b[k_column]));
+        let is_camb =
+            lowest_k_row.filter(|_| width >= 8).map(|row| (row[candidates[6]] / row[candidates[5]] - 1.0).abs() < 0.5);
         match self.layout() {
             TableLayout::ClassTransfer => {
-                let problem = match header.stale_width {
+                let problem = match header.mismatched_width {
                     Some(named) => format!("the header names {named} columns, but the rows have {}", table.width()),
                     None => "no header says which column is d_tot".into(),
                 };
                 Err(Error::setting(
-                    COLUMN,
+                    COLUMN_KEY,
                     problem,
                     "set `column` to that of the total density contrast, counted from 1",
                 ))
             }
-            TableLayout::CambTransfer if width == 2 => Ok(others[0]),
-            TableLayout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(others[5]),
+            TableLayout::CambTransfer if width == 2 => Ok(candidates[0]),
+            TableLayout::CambTransfer if width >= 7 && is_camb != Some(false) => Ok(candidates[5]),
             TableLayout::CambTransfer => {
                 mismatch("CAMB writes 7 or more transfer functions; try \"axioncamb-transfer\", or set `column`")
             }
-            _ if width == 9 && is_camb == Some(false) => Ok(others[7]),
+            _ if width == 9 && is_camb == Some(false) => Ok(candidates[7]),
             _ => mismatch("axionCAMB writes 9, with a growth rate in the 8th; try \"camb-transfer\", or set `column`"),
         }
     }
 }
 
+/// Refuses a column that the header calls nonlinear.
 fn check_linear(header: &Header, column: usize) -> Result<()> {
     let is_named_linear = header.names.get(column).is_some_and(|name| name.text.contains("lin"));
     if header.quantity(column) == Some(Quantity::NonlinearPower) || (header.is_nonlinear && !is_named_linear) {
         return Err(Error::setting(
-            KEY,
+            FILE_KEY,
             "the table's header says that its spectrum is nonlinear",
             "give the linear one",
         ));
@@ -225,15 +238,17 @@ fn check_linear(header: &Header, column: usize) -> Result<()> {
     Ok(())
 }
 
-/// The only one of the `others` than k's, or the only one that the header names as P or else as Δ².
-fn power_column(header: &Header, others: &[usize]) -> Result<usize> {
-    let named = |quantity| others.iter().copied().filter(|&column| header.quantity(column) == Some(quantity)).collect();
-    let choices: [Vec<_>; 3] = [named(Quantity::Power), named(Quantity::DimensionlessPower), others.into()];
+/// Finds P among the `candidates`, which are the data columns other than k's. It is the only one that the header names
+/// as P, or else as Δ², or else the only candidate.
+fn power_column(header: &Header, candidates: &[usize]) -> Result<usize> {
+    let named =
+        |quantity| candidates.iter().copied().filter(|&column| header.quantity(column) == Some(quantity)).collect();
+    let choices: [Vec<_>; 3] = [named(Quantity::Power), named(Quantity::DimensionlessPower), candidates.into()];
     match choices.iter().find(|columns| !columns.is_empty()).map(Vec::as_slice) {
         Some(&[only]) => Ok(only),
         _ => Err(Error::setting(
-            LAYOUT,
-            format!("the table has {} columns, and no header says which one is P(k)", others.len() + 1),
+            LAYOUT_KEY,
+            format!("the table has {} columns, and no header says which one is P(k)", candidates.len() + 1),
             "for transfer functions set `layout` to \"camb-transfer\", \"axioncamb-transfer\" or \
              \"class-transfer\"; for P(k) among other columns set `column`",
         )),

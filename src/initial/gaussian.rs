@@ -7,7 +7,7 @@ use rand::RngExt;
 use crate::field::{Complex, Grid, Modes, Real, complex};
 use crate::random;
 
-/// One universe, the same on every grid.
+/// The identity of one random field, which is the same on every grid.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Realization {
     pub seed: u64,
@@ -15,7 +15,7 @@ pub(crate) struct Realization {
     pub inverted: bool,
 }
 
-/// Modes with ⟨|δ̂|²⟩ = P(k)/L³. The mean and the Nyquist planes are zero.
+/// Draws modes with ⟨|δ̂|²⟩ = P(k)/L³. The mean and the Nyquist planes are zero.
 pub(crate) fn draw<T: Real>(
     grid: Grid,
     power: impl Fn(f64) -> f64,
@@ -35,12 +35,13 @@ pub(crate) fn draw<T: Real>(
         if rms == 0.0 || mode.contains(&-nyquist) {
             return zero;
         }
-        // A real field has δ̂(−k) = δ̂(k)*, so both take the numbers of the greater of the two.
+        // A real field has δ̂(−k) = δ̂(k)*, so k and −k both take the random numbers of whichever sorts last.
         let key = mode.max(mode.map(|k| -k));
         let packed = key.iter().fold(0, |packed, &k| packed << 20 | (k as u64 & 0xf_ffff));
         let mut random = random::keyed(&[realization.seed, packed]);
-        let (turns, rayleigh): (f64, f64) = (random.random(), random.random());
-        let amplitude = if fixed_amplitude { 1.0 } else { (-(-rayleigh).ln_1p()).sqrt() };
+        let turns: f64 = random.random();
+        let quantile: f64 = random.random();
+        let amplitude = if fixed_amplitude { 1.0 } else { (-(-quantile).ln_1p()).sqrt() };
         complex(Complex::from_polar(rms * amplitude, if key == mode { TAU } else { -TAU } * turns))
     });
     modes

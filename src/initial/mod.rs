@@ -21,13 +21,13 @@ pub(crate) use spectrum::InitialSpectrum;
 /// What the runs of a case start from.
 #[derive(Clone)]
 pub(crate) enum InitialConditions {
-    /// Each seed draws its own field from this.
+    /// Each seed draws its own field from this spectrum.
     Spectrum(InitialSpectrum),
     /// The user's own ψ, which is read only when it is needed.
     Wavefunction(Arc<WavefunctionReader>),
 }
 
-/// Gives ψ on a grid and in a precision, with ⟨|ψ|²⟩ = 1.
+/// Reads ψ on the given grid and in the given precision, with ⟨|ψ|²⟩ = 1.
 pub(crate) type WavefunctionReader = dyn Fn(Grid, Precision) -> Result<Values> + Send + Sync;
 
 /// Where and how the runs start.
@@ -74,8 +74,8 @@ impl Default for InitialSettings {
 impl InitialSettings {
     pub(crate) fn validate(&self) -> Result<()> {
         check_range("initial.redshift", self.redshift, 0.0..=1e4, "give a redshift such as 127")?;
-        let drawn = Self { redshift: self.redshift, file: self.file.clone(), ..Self::default() } != *self;
-        if self.file.is_some() && drawn {
+        let has_draw_settings = Self { redshift: self.redshift, file: self.file.clone(), ..Self::default() } != *self;
+        if self.file.is_some() && has_draw_settings {
             let problem = "a wavefunction from a file leaves nothing to draw";
             let fix = "remove `file`, or remove `method`, `spectrum`, `fixed_amplitude` and `paired`";
             return Err(Error::setting("initial.file", problem, fix));
@@ -96,14 +96,14 @@ impl InitialSettings {
         self.file.as_mut().or(self.spectrum.as_mut().map(|table| &mut table.file))
     }
 
-    /// The table's, or else the built-in one.
+    /// Reads the spectrum from the table, or gives the built-in one if there is no table.
     pub(crate) fn read_spectrum(&self, cosmology: Cosmology) -> Result<Spectrum> {
         self.spectrum
             .as_ref()
             .map_or_else(|| Spectrum::builtin(cosmology), |table| Spectrum::from_table(cosmology, table))
     }
 
-    /// The same, if it suits the cosmology and covers the modes of `grid`.
+    /// Reads the spectrum, and refuses it unless it suits the cosmology and covers the modes of `grid`.
     pub(crate) fn checked_spectrum(&self, cosmology: Cosmology, grid: Grid) -> Result<Spectrum> {
         let Some(table) = &self.spectrum else {
             let fix = "the built-in spectrum holds while baryons are at most half of the matter; Ωm includes them, as \
@@ -111,10 +111,10 @@ impl InitialSettings {
             check_range("cosmology.omega_b", cosmology.omega_b, 0.0..=0.5 * cosmology.omega_m, fix)?;
             return self.read_spectrum(cosmology);
         };
-        let low = grid.fundamental();
-        let high = 3f64.sqrt() * grid.nyquist();
+        let k_min = grid.fundamental();
+        let k_max = 3f64.sqrt() * grid.nyquist();
         let spectrum = self.read_spectrum(cosmology)?;
-        spectrum.check(table, low, high).map(|()| spectrum)
+        spectrum.check(table, k_min, k_max).map(|()| spectrum)
     }
 
     /// The modes of the linear δ at the start.
@@ -127,6 +127,7 @@ impl InitialSettings {
         gaussian::draw(grid, spectrum.power(), realization, self.fixed_amplitude)
     }
 
+    /// Builds ψ = √(1 + δ)·exp(iθ) at the start, by the chosen method.
     pub(crate) fn wavefunction<T: Real>(
         &self,
         spectrum: &InitialSpectrum,
