@@ -1,4 +1,4 @@
-//! What follows from the density: its power spectrum, its potential and their energy.
+//! Measures the density: its power spectrum, its potential, and its potential energy.
 
 use rayon::prelude::*;
 
@@ -17,31 +17,32 @@ pub(crate) struct Shell {
 pub(crate) struct DensityStatistics {
     pub mean_contrast: f64,
     pub max_density: f64,
-    /// W = ⟨V|ψ|²⟩/2.
+    /// The potential energy W = ⟨V|ψ|²⟩/2.
     pub energy: f64,
     pub spectrum: Vec<Shell>,
 }
 
-/// δ = |ψ|² − 1, and its largest value.
+/// Returns δ = |ψ|² − 1, and its largest value.
 pub(crate) fn contrast<T: Real>(psi: &[Complex<T>]) -> (Vec<T>, f64) {
-    const PART: usize = 1 << 14;
+    const CHUNK: usize = 1 << 14;
     let mut delta = bytemuck::zeroed_vec(psi.len());
-    let parts = psi.par_chunks(PART).zip(delta.par_chunks_mut(PART));
+    let parts = psi.par_chunks(CHUNK).zip(delta.par_chunks_mut(CHUNK));
     let largest = parts.map(|(psi, delta)| simd::contrast(psi, delta)).reduce(|| -1.0, f64::max);
     (delta, largest)
 }
 
-/// The power spectrum of a real field, and Σ|δ̂|²/k² with k in fundamentals.
+/// Returns the power spectrum of a real field, and Σ|δ̂|²/k² with k in fundamentals.
 pub(crate) fn shells<T: Real>(modes: &Modes<T>, grid: Grid) -> (Vec<Shell>, f64) {
-    // Shells end below Nyquist; one more bin takes the corners, which still count towards W.
+    // The shells end below Nyquist. One more bin takes the corners of the cube, which still count towards W. Each bin
+    // sums the number of modes, k, |δ̂|² and |δ̂|²/k².
     let side = grid.side;
-    let corners = grid.side / 2;
-    let bins = modes.histogram(corners + 1, |bins, kx, kz, weight, row| {
+    let corner_bin = grid.side / 2;
+    let bins = modes.histogram(corner_bin + 1, |bins, kx, kz, weight, row| {
         for (y, &z) in row.iter().enumerate() {
             let square = (kx * kx + kz * kz + signed(y, side).pow(2)) as f64;
             let k = square.sqrt();
             let power = weight * widen(z).norm_sqr();
-            let bin = &mut bins[((k + 0.5) as usize).min(corners)];
+            let bin = &mut bins[((k + 0.5) as usize).min(corner_bin)];
             *bin = [bin[0] + weight, bin[1] + weight * k, bin[2] + power, bin[3] + power / square];
         }
     });
@@ -50,38 +51,38 @@ pub(crate) fn shells<T: Real>(modes: &Modes<T>, grid: Grid) -> (Vec<Shell>, f64)
         power: power / modes * grid.box_size.powi(3),
         modes: modes as u64,
     };
-    (bins[1..corners].iter().map(shell).collect(), bins[1..].iter().map(|bin| bin[3]).sum())
+    (bins[1..corner_bin].iter().map(shell).collect(), bins[1..].iter().map(|bin| bin[3]).sum())
 }
 
 impl DensityStatistics {
-    /// The measurements, and the modes of δ.
+    /// Measures the density of `psi`, and also returns the modes of δ.
     pub(crate) fn of<T: Real>(psi: &[Complex<T>], grid: Grid, clock: &dyn Clock) -> (Self, Modes<T>) {
         let (delta, largest) = contrast(psi);
         let mean_contrast = sum_cells(grid, |cell| [delta[cell].wide()])[0] / grid.cells() as f64;
         let modes = Fft3::new(grid.side).forward_real(&delta);
-        let (spectrum, binding) = shells(&modes, grid);
+        let (spectrum, power_over_k2) = shells(&modes, grid);
         let statistics = Self {
             mean_contrast,
             max_density: 1.0 + largest,
-            energy: -0.5 * clock.poisson() * binding / grid.fundamental().powi(2),
+            energy: -0.5 * clock.poisson() * power_over_k2 / grid.fundamental().powi(2),
             spectrum,
         };
         (statistics, modes)
     }
 
-    /// The measurements, and V.
+    /// Measures the density of `psi`, and also returns the potential V.
     pub(crate) fn with_potential<T: Real>(psi: &[Complex<T>], grid: Grid, clock: &dyn Clock) -> (Self, Vec<T>) {
         let (statistics, modes) = Self::of(psi, grid, clock);
         (statistics, Fft3::new(grid.side).inverse_real(modes.inverse_laplacian(grid, clock.poisson())))
     }
 }
 
-/// The least and the greatest of a field whose mean is zero.
+/// The minimum and the maximum of a field whose mean is zero.
 pub(crate) fn range<T: Real>(values: &[T]) -> [f64; 2] {
     values.par_chunks(1 << 14).map(simd::range).reduce(|| [0.0; 2], |a, b| [a[0].min(b[0]), a[1].max(b[1])])
 }
 
-/// ⟨δ²⟩.
+/// The variance ⟨δ²⟩ of the density contrast.
 pub(crate) fn variance<T: Real>(psi: &[Complex<T>]) -> f64 {
     let parts: Vec<_> = psi.par_chunks(1 << 14).map(|part| simd::density_sums(part, part)[0]).collect();
     parts.iter().sum::<f64>() / psi.len() as f64

@@ -10,14 +10,16 @@ use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot};
 /// How far a snapshot can be trusted, and its power spectrum.
 #[derive(Clone, Debug)]
 pub(crate) struct Diagnostics {
-    /// The whole drift of ⟨|ψ|²⟩ since the start, with any that was renormalised away.
+    /// The total change in ⟨|ψ|²⟩ since the start, including any that the solver renormalised away.
     pub mass_error: f64,
-    /// |Δ(K + aW) − ∫W da| / |aW|, where the history is known.
+    /// The Layzer–Irvine error |Δ(K + aW) − ∫W da| / |aW|. It is `None` if the run's history is not known.
     pub energy_error: Option<f64>,
+    /// The share of the mass in modes beyond 3/4 of Nyquist.
     pub edge_mass: f64,
+    /// The estimate of [`grid_error`].
     pub grid_error: f64,
     pub max_density: f64,
-    /// The least and the greatest V.
+    /// The minimum and the maximum of V.
     pub potential_range: [f64; 2],
     pub spectrum: Vec<Shell>,
     /// For each shell, whether its power can be trusted if the run is resolved.
@@ -25,7 +27,7 @@ pub(crate) struct Diagnostics {
 }
 
 impl Diagnostics {
-    /// One NaN or infinity in ψ reaches every mode, and so these sums.
+    /// Whether ψ is finite. One NaN or infinity in ψ reaches every mode, and so it reaches these sums.
     pub(crate) fn is_finite(&self) -> bool {
         self.mass_error.is_finite() && self.spectrum.iter().all(|shell| shell.power.is_finite())
     }
@@ -36,20 +38,20 @@ impl Diagnostics {
 pub(crate) struct SolverHistory {
     /// What the Layzer–Irvine equation expects K + aW to be.
     pub energy: f64,
-    /// The factor of mass that has been divided out.
+    /// The product of all the masses that the solver has divided out of ψ.
     pub renormalised: f64,
     pub steps: u64,
     pub noise: NoiseFloor,
 }
 
-/// How well a grid holds a field.
+/// How well a grid resolves a field.
 pub(crate) struct Resolution {
     pub profile: ModeProfile,
     pub grid_error: f64,
 }
 
 impl Resolution {
-    /// `modes` are those of `psi`.
+    /// Measures `psi`, whose `modes` the caller has already computed.
     pub(crate) fn of<T: Real>(psi: &[Complex<T>], modes: Modes<T>, grid: Grid) -> Self {
         Self { profile: ModeProfile::of(&modes), grid_error: grid_error(psi, modes, grid) }
     }
@@ -72,11 +74,11 @@ pub(crate) fn measure_wave<T: Real>(
     let kinetic = profile.kinetic_energy(grid, clock);
     let binding = clock.scale_factor(time) * density.energy;
     // A uniform field has no binding energy to compare with.
-    let error = |history: SolverHistory| ((kinetic + binding - history.energy) / binding).abs();
+    let energy_error = |history: SolverHistory| ((kinetic + binding - history.energy) / binding).abs();
     let (noise, steps) = history.map_or((NoiseFloor::default(), 1), |history| (history.noise, history.steps));
     let diagnostics = Diagnostics {
         mass_error: ((1.0 + density.mean_contrast) * history.map_or(1.0, |history| history.renormalised) - 1.0).abs(),
-        energy_error: history.map(error).filter(|error| error.is_finite()),
+        energy_error: history.map(energy_error).filter(|error| error.is_finite()),
         edge_mass: profile.edge_mass(grid.side),
         grid_error,
         max_density: density.max_density,

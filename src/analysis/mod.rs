@@ -1,4 +1,4 @@
-//! What can be measured on a field: its spectra, its energies, its resolution, and its errors against another.
+//! Measures a field: its spectra, its energies, its resolution, and its errors against another field.
 
 mod density;
 mod diagnostics;

@@ -1,9 +1,10 @@
-//! How far a wavefunction's mass reaches in Fourier space, which says what grid holds it.
+//! Measures how far a wavefunction's mass reaches in Fourier space, which says what grid resolves it.
 
 use crate::cosmology::Clock;
 use crate::field::{Grid, Modes, Real, is_edge, signed, widen};
 
-/// |ψ̂|² and k²|ψ̂|², summed over the faces of nested cubes: by the largest wavenumber on any axis.
+/// The sums of |ψ̂|² and of k²|ψ̂|², binned by max(|kx|, |ky|, |kz|). Each bin is the surface of a cube in Fourier
+/// space.
 pub(crate) struct ModeProfile(Vec<[f64; 2]>);
 
 impl ModeProfile {
@@ -31,7 +32,7 @@ impl ModeProfile {
         self.share(|mode| is_edge(mode, side))
     }
 
-    /// K = (λ²/2)⟨|∇ψ|²⟩.
+    /// The kinetic energy K = (λ²/2)⟨|∇ψ|²⟩, with λ = ħ/m.
     pub(crate) fn kinetic_energy(&self, grid: Grid, clock: &dyn Clock) -> f64 {
         0.5 * (clock.hbar_over_m() * grid.fundamental()).powi(2) * self.0.iter().map(|cube| cube[1]).sum::<f64>()
     }

@@ -1,7 +1,7 @@
-//! The phase of ψ as a smooth real field.
+//! Unwraps the phase of ψ into a smooth real field.
 //!
-//! Bulk flows wind the phase by several turns between coarse nodes, but they follow from the density.
-//! What is left once they are taken out changes by less than π from node to node, and so unwraps.
+//! Bulk flows wind the phase by several turns between coarse nodes, but they follow from the density. Once they are
+//! subtracted, the residual changes by less than π from node to node, and so it can be unwrapped.
 
 use std::f32::consts::TAU;
 
@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use crate::cosmology::{Clock, Cosmology};
 use crate::field::{Complex, Fft3, Snapshot, simd};
 
-/// The phase that the density implies: −βV in linear theory, and beyond it the inflow
-/// (3/2)(ρ^⅔ − 1) of spherical collapse (Bernardeau 1992) in place of δ.
+/// The phase that the density implies. In linear theory it is −βV. Beyond that, δ is replaced by the inflow (3/2)(ρ^⅔ −
+/// 1) of spherical collapse (Bernardeau 1992).
 pub(crate) fn phase_from_density(density: &[f32], snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
     let beta = cosmology.carrier(snapshot.time);
     let mut fft = Fft3::new(snapshot.grid.side);
@@ -22,38 +22,42 @@ pub(crate) fn phase_from_density(density: &[f32], snapshot: &Snapshot, cosmology
     izip!(fft.inverse_real(modes), snapshot.potential()).map(|(phase, v)| phase - beta as f32 * v).collect()
 }
 
-/// arg ψ of point samples, with whole turns added to make it smooth.
+/// Returns arg ψ of a point-sampled field, with whole turns added to make it smooth.
 pub(crate) fn unwrapped_phase(snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
     let grid = snapshot.grid;
     let mut fft = Fft3::new(snapshot.grid.side);
     let mut phase =
         phase_from_density(&snapshot.psi().iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
     let angles: Vec<_> = snapshot.psi().iter().map(|z| z.arg()).collect();
-    let rest = |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
-    // The field whose differences best fit the wrapped ones (Ghiglia & Romero 1994).
-    let turns = rest(&phase);
+    let subtract_from_angles =
+        |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
+    // Find the field whose differences best fit the wrapped differences of the residual (Ghiglia & Romero 1994).
+    let residuals = subtract_from_angles(&phase);
     let mut divergence = vec![0.0; grid.cells()];
-    for step in [1, grid.side, grid.side * grid.side] {
-        for (turns, divergence) in izip!(turns.chunks(step * grid.side), divergence.chunks_mut(step * grid.side)) {
-            for (cell, next) in (step..turns.len()).chain(0..step).enumerate() {
-                let turn = wrap(turns[next] - turns[cell]);
-                divergence[cell] += turn;
-                divergence[next] -= turn;
+    for stride in [1, grid.side, grid.side * grid.side] {
+        for (residuals, divergence) in
+            izip!(residuals.chunks(stride * grid.side), divergence.chunks_mut(stride * grid.side))
+        {
+            for (cell, next) in (stride..residuals.len()).chain(0..stride).enumerate() {
+                let difference = wrap(residuals[next] - residuals[cell]);
+                divergence[cell] += difference;
+                divergence[next] -= difference;
             }
         }
     }
-    let second: Vec<_> =
+    let second_difference: Vec<_> =
         (0..=grid.side / 2).map(|k| 2.0 * (std::f64::consts::TAU * k as f64 / grid.side as f64).cos() - 2.0).collect();
     let fitted = fft.forward_real(&divergence).scaled(|mode| match mode {
         [0, 0, 0] => 0.0,
-        _ => mode.iter().map(|k| second[k.unsigned_abs() as usize]).sum::<f64>().recip(),
+        _ => mode.iter().map(|k| second_difference[k.unsigned_abs() as usize]).sum::<f64>().recip(),
     });
     izip!(&mut phase, fft.inverse_real(fitted)).for_each(|(phase, fitted)| *phase += fitted);
-    // The fit lacks the global phase, and is inexact around vortices.
-    let turns = rest(&phase);
-    let mean = turns.iter().map(|turn| f64::from(wrap(turn - turns[0]))).sum::<f64>() / turns.len() as f64;
-    let global = wrap(turns[0] + mean as f32);
-    izip!(phase, turns).map(|(phase, turn)| phase + global + wrap(turn - global)).collect()
+    // The fit lacks the global phase, and is inexact around vortices, so what remains is added back.
+    let residuals = subtract_from_angles(&phase);
+    let mean =
+        residuals.iter().map(|residual| f64::from(wrap(residual - residuals[0]))).sum::<f64>() / residuals.len() as f64;
+    let global = wrap(residuals[0] + mean as f32);
+    izip!(phase, residuals).map(|(phase, residual)| phase + global + wrap(residual - global)).collect()
 }
 
 /// ψ = √(1 + δ)·exp(iθ).
@@ -87,7 +91,8 @@ mod tests {
             (0..grid.cells()).map(move |cell| (0.125 * std::f32::consts::PI * grid.node(cell)[axis] as f32).sin())
         };
         let potential: Vec<_> = wave(0).map(|wave| 30.0 * wave / cosmology.carrier(0.1) as f32).collect();
-        let phase: Vec<_> = izip!(wave(0), wave(2)).map(|(bulk, rest)| 2.0 - 30.0 * bulk + 6.0 * rest).collect();
+        let phase: Vec<_> =
+            izip!(wave(0), wave(2)).map(|(bulk, residual)| 2.0 - 30.0 * bulk + 6.0 * residual).collect();
         let psi: Vec<_> = phase.iter().map(|&phase| Complex::cis(phase)).collect();
         let found = unwrapped_phase(&Snapshot::wave(grid, 0.1, psi, potential), &cosmology);
         assert!(izip!(found, phase).all(|(found, phase)| (found - phase).abs() < 1e-4));

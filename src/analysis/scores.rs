@@ -1,4 +1,4 @@
-//! How an estimate of ψ compares with the truth.
+//! Scores an estimate of ψ against the truth.
 
 use itertools::izip;
 use rayon::prelude::*;
@@ -17,7 +17,7 @@ pub(crate) struct Scores {
     pub power_error: f64,
     /// |⟨|ψ|²⟩ − 1|.
     pub mass_error: f64,
-    /// Those where P_true is above 10⁻⁶ of its peak.
+    /// The scores of the shells in which P_true is above 10⁻⁶ of its peak.
     pub shells: Vec<ShellScore>,
 }
 
@@ -34,41 +34,42 @@ pub(crate) struct Scorer<'a> {
     snapshot: &'a Snapshot,
     cosmology: &'a Cosmology,
     spectrum: Vec<Shell>,
-    /// Of −δ.
-    opposite: Modes<f32>,
+    /// The modes of −δ_true.
+    negated_modes: Modes<f32>,
 }
 
 impl<'a> Scorer<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot, cosmology: &'a Cosmology) -> Self {
         let (statistics, modes) = DensityStatistics::of(snapshot.psi(), snapshot.grid, cosmology);
-        Self { snapshot, cosmology, spectrum: statistics.spectrum, opposite: modes.scaled(|_| -1.0) }
+        Self { snapshot, cosmology, spectrum: statistics.spectrum, negated_modes: modes.scaled(|_| -1.0) }
     }
 
     pub(crate) fn score(&self, psi: &[Complex<f32>]) -> Scores {
         let grid = self.snapshot.grid;
         let true_psi = self.snapshot.psi();
-        let [gap, contrast, mass, true_mass, re, im] = sum_cells(grid, |cell| {
+        let [squared_error, squared_contrast, mass, true_mass, re, im] = sum_cells(grid, |cell| {
             let psi = widen(psi[cell]);
             let truth = widen(true_psi[cell]);
             let density = psi.norm_sqr();
             let true_density = truth.norm_sqr();
             let overlap = psi.conj() * truth;
-            let gap = density - true_density;
+            let error = density - true_density;
             let contrast = true_density - 1.0;
-            [gap * gap, contrast * contrast, density, true_density, overlap.re, overlap.im]
+            [error * error, contrast * contrast, density, true_density, overlap.re, overlap.im]
         });
         let peak = self.spectrum.iter().map(|shell| shell.power).fold(0.0, f64::max);
         let (statistics, modes) = DensityStatistics::of(psi, grid, self.cosmology);
-        let differences = super::density::shells(&modes.plus(&self.opposite), grid).0;
-        let score = |(own, truth, difference): (&Shell, &Shell, Shell)| ShellScore {
+        let differences = super::density::shells(&modes.plus(&self.negated_modes), grid).0;
+        let score = |(estimate, truth, difference): (&Shell, &Shell, Shell)| ShellScore {
             k: truth.k,
-            power_ratio: own.power / truth.power,
-            correlation: (own.power + truth.power - difference.power) / (2.0 * (own.power * truth.power).sqrt()),
+            power_ratio: estimate.power / truth.power,
+            correlation: (estimate.power + truth.power - difference.power)
+                / (2.0 * (estimate.power * truth.power).sqrt()),
         };
         let shells = izip!(&statistics.spectrum, &self.spectrum, differences);
         let shells: Vec<_> = shells.filter(|(_, truth, _)| truth.power > 1e-6 * peak).map(score).collect();
         Scores {
-            density_error: (gap / contrast).sqrt(),
+            density_error: (squared_error / squared_contrast).sqrt(),
             psi_error: ((mass + true_mass - 2.0 * re.hypot(im)).abs() / true_mass).sqrt(),
             power_error: shells.iter().map(|shell| (shell.power_ratio - 1.0).abs()).sum::<f64>() / shells.len() as f64,
             mass_error: (mass / grid.cells() as f64 - 1.0).abs(),
@@ -77,8 +78,8 @@ impl<'a> Scorer<'a> {
     }
 }
 
-/// The share of the cells in each tenth of a decade of |ψ|², from 10⁻⁴ to 10⁴, with the bin's
-/// middle. The end bins take what lies beyond, and empty ones are left out.
+/// A histogram of |ψ|² from 10⁻⁴ to 10⁴, in bins a tenth of a decade wide. Each entry is a bin's middle and its share
+/// of the cells. The end bins take what lies beyond, and empty bins are left out.
 pub(crate) fn density_pdf(psi: &[Complex<f32>]) -> Vec<(f64, f64)> {
     const BINS: usize = 80;
     let count = |part: &[Complex<f32>]| {
