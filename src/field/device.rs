@@ -25,7 +25,7 @@ pub struct Devices {
 }
 
 impl Device {
-    /// Its name on the command line.
+    /// The device's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -53,7 +53,7 @@ impl Device {
         }
     }
 
-    /// `None` for the CPU, and for a device that is missing.
+    /// The CubeCL device. It is `None` for the CPU, and for a device that is missing.
     #[cfg(feature = "gpu")]
     pub(crate) fn gpu(self) -> Option<cubecl::Device> {
         use std::sync::LazyLock;

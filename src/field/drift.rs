@@ -6,7 +6,7 @@ use super::grid::Grid;
 /// The drift exp(−i·Δτ·(ħ/m)·k²/2), which is a product of one factor for each axis.
 #[derive(Clone, Copy)]
 pub(crate) struct FreeDrift {
-    /// The phase that the fundamental mode loses.
+    /// The phase that the drift subtracts from the fundamental mode.
     phase: f64,
 }
 

@@ -14,20 +14,21 @@ use super::totals::PassTotals;
 use super::transpose::{Strided, prefetch, transpose_strided};
 use super::{Complex, Direction};
 
-/// Columns that are gathered together.
-const BLOCK: usize = 32;
-/// Lines of a block that are transformed together.
-const GROUP: usize = 8;
-/// Up to this side, a pass is over before a second thread wakes.
-const SERIAL_SIDE: usize = 24;
+/// The number of columns that are gathered together into a block.
+const BLOCK_COLUMNS: usize = 32;
+/// The number of a block's lines that are transformed together.
+const GROUP_LINES: usize = 8;
+/// Up to this side a pass runs on one thread, because it is over before a second thread would wake.
+const MAX_SERIAL_SIDE: usize = 24;
 
-/// Which transforms a column pass makes around its visit.
+/// The transforms that a column pass makes before and after it calls `visit`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ColumnTransform {
     Forward,
     Inverse,
-    ThereAndBack,
-    /// There and back, and the result is added to the lines.
+    /// Forward before the visit, and inverse after it.
+    RoundTrip,
+    /// A round trip whose result is added to the original lines.
     Increment,
 }
 
@@ -39,20 +40,22 @@ struct Worker<T> {
     buffer: Vec<Complex<T>>,
 }
 
+/// The plans and scratch space for 3-D transforms on grids of one side.
 pub(crate) struct Fft3<T> {
     side: usize,
-    /// By thread, made when that thread first takes part.
+    /// One worker for each thread, made when that thread first takes part.
     workers: Vec<Mutex<Option<Worker<T>>>>,
+    /// The totals of each plane or block in the current pass.
     pass_totals: Vec<PassTotals>,
 }
 
 /// The planes of a column pass, shared between its threads.
-struct Shared<T>(Strided<T>);
+struct SharedPlanes<T>(Strided<T>);
 
 // SAFETY: each thread touches only the columns of the blocks that were handed to it.
-unsafe impl<T: Send> Sync for Shared<T> {}
+unsafe impl<T: Send> Sync for SharedPlanes<T> {}
 
-impl<T> Shared<T> {
+impl<T> SharedPlanes<T> {
     fn columns_from(&self, first: usize) -> Strided<T> {
         Strided { start: self.0.start.wrapping_add(first), stride: self.0.stride }
     }
@@ -64,12 +67,13 @@ impl<T: Real> Fft3<T> {
         Self {
             side,
             workers: (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect(),
-            pass_totals: vec![PassTotals::default(); side.max((side * side).div_ceil(BLOCK))],
+            pass_totals: vec![PassTotals::default(); side.max((side * side).div_ceil(BLOCK_COLUMNS))],
         }
     }
 
-    /// Rayon gives each thread a contiguous share, so planes mostly stay in one core's cache.
-    fn share<I: IndexedParallelIterator>(
+    /// Runs `work` on each item in parallel, and combines the totals in order. Rayon gives each thread a contiguous
+    /// share, so planes mostly stay in one core's cache.
+    fn run_pass<I: IndexedParallelIterator>(
         &mut self,
         items: I,
         work: impl Fn(&mut Worker<T>, I::Item) -> PassTotals + Sync,
@@ -77,33 +81,33 @@ impl<T: Real> Fft3<T> {
         let side = self.side;
         let workers = &self.workers;
         let pass_totals = &mut self.pass_totals[..items.len()];
-        let least = if side <= SERIAL_SIDE { usize::MAX } else { 1 };
-        items.zip(&mut *pass_totals).with_min_len(least).for_each(|(item, totals)| {
+        let min_items_per_thread = if side <= MAX_SERIAL_SIDE { usize::MAX } else { 1 };
+        items.zip(&mut *pass_totals).with_min_len(min_items_per_thread).for_each(|(item, totals)| {
             let slot = &workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
             let mut slot = slot.lock().expect("a panic ends the pass");
             let worker = slot.get_or_insert_with(|| Worker {
                 fft: PlaneFft::new(side),
-                buffer: bytemuck::zeroed_vec(side * BLOCK.max(side / 2)),
+                buffer: bytemuck::zeroed_vec(side * BLOCK_COLUMNS.max(side / 2)),
             });
             *totals = work(worker, item);
         });
-        pass_totals.iter().fold(PassTotals::default(), PassTotals::and)
+        pass_totals.iter().fold(PassTotals::default(), PassTotals::merge)
     }
 
-    /// Calls `visit` on each of `planes`, with a plane transform and `n²` reals of scratch space.
+    /// Calls `visit` on each of `planes`, with a plane transform and `side²` reals of scratch space.
     pub(crate) fn planes<I: IndexedParallelIterator, R: Into<PassTotals>>(
         &mut self,
         planes: I,
         visit: impl Fn(&mut PlaneFft<T>, &mut [T], I::Item) -> R + Sync,
     ) -> PassTotals {
         let len = self.side * self.side / 2;
-        self.share(planes, |Worker { fft, buffer }, plane| {
+        self.run_pass(planes, |Worker { fft, buffer }, plane| {
             visit(fft, bytemuck::cast_slice_mut(&mut buffer[..len]), plane).into()
         })
     }
 
-    /// Transforms along `x`. While a block of lines is in Fourier space, `visit` gets it with the
-    /// index `kz·n + ky` of its first line.
+    /// Transforms along `x`. While a group of lines is in Fourier space, `visit` gets it with the index `kz·side + ky`
+    /// of its first line.
     pub(crate) fn columns<R: Into<PassTotals>>(
         &mut self,
         modes: &mut Modes<T>,
@@ -113,29 +117,29 @@ impl<T: Real> Fft3<T> {
         let side = self.side;
         let columns = modes.plane_len();
         assert_eq!(modes.side(), side);
-        let shared = Shared(modes.strided());
-        self.share((0..columns).into_par_iter().step_by(BLOCK), |Worker { fft, buffer }, first| {
-            let width = BLOCK.min(columns - first);
+        let shared = SharedPlanes(modes.strided());
+        self.run_pass((0..columns).into_par_iter().step_by(BLOCK_COLUMNS), |Worker { fft, buffer }, first| {
+            let width = BLOCK_COLUMNS.min(columns - first);
             let block = shared.columns_from(first);
             let lines = &mut buffer[..width * side];
             let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: side };
-            // SAFETY: `modes` has `n` planes with these `width` columns, which are ours alone.
+            // SAFETY: `modes` has `side` planes with these `width` columns, which are ours alone.
             unsafe { transpose_strided(block, gathered(lines), side, width) };
             let mut totals = PassTotals::default();
-            let mut ahead = 0..side;
-            for (first_line, lines) in (first..).step_by(GROUP).zip(lines.chunks_mut(GROUP * side)) {
-                // The next block's rows are too far apart for the hardware to foresee.
-                for x in ahead.by_ref().take(side.div_ceil(BLOCK / GROUP)) {
-                    prefetch(block.at(x, BLOCK), BLOCK);
+            let mut rows_to_prefetch = 0..side;
+            for (first_line, lines) in (first..).step_by(GROUP_LINES).zip(lines.chunks_mut(GROUP_LINES * side)) {
+                // The next block's rows are too far apart for the hardware prefetcher to predict.
+                for x in rows_to_prefetch.by_ref().take(side.div_ceil(BLOCK_COLUMNS / GROUP_LINES)) {
+                    prefetch(block.at(x, BLOCK_COLUMNS), BLOCK_COLUMNS);
                 }
                 if transform == ColumnTransform::Increment {
-                    totals = totals.and(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
+                    totals = totals.merge(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
                     continue;
                 }
                 if transform != ColumnTransform::Inverse {
                     fft.lines(lines, Direction::Forward);
                 }
-                totals = totals.and(&visit(first_line, lines).into());
+                totals = totals.merge(&visit(first_line, lines).into());
                 if transform != ColumnTransform::Forward {
                     fft.lines(lines, Direction::Inverse);
                 }
@@ -157,7 +161,7 @@ impl<T: Real> Fft3<T> {
         modes
     }
 
-    /// For a complex field that lies in the planes of `field`.
+    /// Transforms a complex field whose real-space values are stored in the planes of `field`.
     pub(crate) fn forward_in_place(&mut self, field: &mut Modes<T>) {
         self.planes(field.planes_mut(), |fft, _, plane| fft.transform(plane, Direction::Forward));
         self.finish_forward(field);
@@ -174,6 +178,7 @@ impl<T: Real> Fft3<T> {
         modes
     }
 
+    /// Transforms along `x`, and divides by `side³`.
     fn finish_forward(&mut self, modes: &mut Modes<T>) {
         let scale = T::of((self.side as f64).powi(-3));
         self.columns(modes, ColumnTransform::Forward, |_, lines| lines.iter_mut().for_each(|z| *z *= scale));
@@ -205,7 +210,7 @@ mod tests {
     use crate::field::real::widen;
     use crate::field::testing::{distance, noise};
 
-    fn plain_sum<T: Real>(field: &[Complex<T>], side: usize, mode: [i64; 3]) -> Complex<f64> {
+    fn direct_dft<T: Real>(field: &[Complex<T>], side: usize, mode: [i64; 3]) -> Complex<f64> {
         let term = |(cell, &z): (usize, &Complex<T>)| {
             let node = Grid::new(side, 1.0).node(cell);
             let turns: i64 = (0..3).map(|axis| mode[axis] * node[axis] as i64).sum();
@@ -214,7 +219,7 @@ mod tests {
         field.iter().enumerate().map(term).sum::<Complex<f64>>() / field.len() as f64
     }
 
-    fn matches_the_plain_sum<T: Real>(side: usize) {
+    fn matches_the_direct_dft<T: Real>(side: usize) {
         let mut fft = Fft3::<T>::new(side);
         let tolerance = 30.0 * T::EPSILON;
         let field = noise::<T>(side.pow(3), side as u64);
@@ -225,7 +230,7 @@ mod tests {
         for (modes, field) in [(&full, &field), (&half, &as_complex(&real))] {
             modes.clone().update(|mode, z| {
                 if side <= 10 || (mode[0] * 37 + mode[1] * 11 + mode[2] * 101) % 397 == 0 {
-                    assert!((widen(z) - plain_sum(field, side, mode)).norm() < tolerance, "{side}: {mode:?}");
+                    assert!((widen(z) - direct_dft(field, side, mode)).norm() < tolerance, "{side}: {mode:?}");
                 }
                 z
             });
@@ -235,10 +240,10 @@ mod tests {
     }
 
     #[test]
-    fn transforms_match_the_plain_sum_on_awkward_sides() {
+    fn transforms_match_the_direct_dft_on_awkward_sides() {
         for side in [2, 4, 6, 8, 10, 14, 18, 28, 30, 32] {
-            matches_the_plain_sum::<f32>(side);
-            matches_the_plain_sum::<f64>(side);
+            matches_the_direct_dft::<f32>(side);
+            matches_the_direct_dft::<f64>(side);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-/// `side³` nodes in a cube of side `box_size`, in comoving Mpc/h.
+/// A periodic cube with `side` nodes along each axis. Its length, `box_size`, is in comoving Mpc/h.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Grid {
     pub side: usize,
@@ -23,7 +23,8 @@ impl Grid {
         self.side.pow(3)
     }
 
-    /// How many such fields to work on at once: one for each thread, until one can keep several busy.
+    /// How many fields on this grid to work on at once. Small fields get a thread each. A large field keeps several
+    /// threads busy by itself, so fewer are taken.
     pub(crate) fn concurrency(self) -> usize {
         let threads = rayon::current_num_threads();
         (threads * 128usize.pow(3) / self.cells().max(1)).clamp(1, threads)
@@ -42,11 +43,13 @@ impl Grid {
         self.fundamental() * (self.side / 2) as f64
     }
 
+    /// The `[x, y, z]` indices of the node with the flat index `cell`.
     pub(crate) fn node(self, cell: usize) -> [usize; 3] {
         let row = cell / self.side;
         [row / self.side, row % self.side, cell % self.side]
     }
 
+    /// The flat index of a node.
     pub(crate) fn cell(self, [x, y, z]: [usize; 3]) -> usize {
         (x * self.side + y) * self.side + z
     }
@@ -60,16 +63,16 @@ impl Grid {
 
     /// Whether `side` is even, with no prime factor above 7.
     pub(crate) fn is_valid_side(side: usize) -> bool {
-        let divide_out = |mut rest: usize, prime: usize| {
-            while rest.is_multiple_of(prime) {
-                rest /= prime;
+        let divide_out = |mut quotient: usize, prime: usize| {
+            while quotient.is_multiple_of(prime) {
+                quotient /= prime;
             }
-            rest
+            quotient
         };
         side > 0 && side.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(side, divide_out) == 1
     }
 
-    /// The least valid side that is at least `side`.
+    /// The smallest valid side that is at least `side`.
     pub(crate) fn next_valid_side(side: usize) -> usize {
         let valid = (side..).find(|&side| Self::is_valid_side(side));
         valid.expect("a power of two follows")

@@ -41,7 +41,8 @@ pub(crate) use totals::PassTotals;
 pub(crate) use trilinear::trilinear;
 pub use values::Values;
 
-/// Σ `term(i)` over the cells of `grid`, in parallel, and in an order that no thread count changes.
+/// Sums `term(cell)` over the cells of `grid`, in parallel. The order of the additions does not depend on the number of
+/// threads.
 pub(crate) fn sum_cells<const N: usize>(grid: Grid, term: impl Fn(usize) -> [f64; N] + Sync) -> [f64; N] {
     use rayon::prelude::*;
     let add = |sum: [f64; N], term: [f64; N]| std::array::from_fn(|i| sum[i] + term[i]);

@@ -9,10 +9,11 @@ use super::transpose::Strided;
 
 /// Modes indexed `[kx, kz, ky]`. A real field keeps only `kz ≥ 0`.
 ///
-/// The solver also keeps fields here between its passes, transformed along some axes or none.
+/// Between its passes the solver also uses this type for fields that are transformed along only some axes, or none.
 #[derive(Clone)]
 pub(crate) struct Modes<T> {
     side: usize,
+    /// The number of `kz` values that are stored.
     rows: usize,
     data: Vec<Complex<T>>,
 }
@@ -20,9 +21,9 @@ pub(crate) struct Modes<T> {
 /// What resizing does with the Nyquist planes of the smaller grid.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Nyquist {
-    /// Keeps a real field real, and the cube's symmetries exact.
+    /// Drops them, which keeps a real field real, and the cube's symmetries exact.
     Drop,
-    /// Keeps the mass of a wavefunction exactly.
+    /// Keeps them, which conserves the mass of a wavefunction exactly.
     Keep,
 }
 
@@ -51,7 +52,8 @@ impl<T: Real> Modes<T> {
         self.rows * self.side
     }
 
-    /// Planes lie an odd number of cache lines apart, or a column would fall in one cache set.
+    /// The distance between planes. It is an odd number of cache lines, because otherwise a whole column would fall in
+    /// one cache set.
     fn stride(&self) -> usize {
         self.plane_len().next_multiple_of(16) + 40
     }
@@ -71,6 +73,7 @@ impl<T: Real> Modes<T> {
         self.data.par_chunks_exact_mut(stride).map(move |plane| &mut plane[..len])
     }
 
+    /// Returns the values without the padding between planes.
     pub(super) fn into_contiguous(mut self) -> Vec<Complex<T>> {
         let len = self.plane_len();
         let stride = self.stride();
@@ -112,7 +115,7 @@ impl<T: Real> Modes<T> {
         self
     }
 
-    /// `scale·∇⁻²` of the field, with mean zero.
+    /// Applies `scale·∇⁻²` to the field. The result has mean zero.
     pub(crate) fn inverse_laplacian(self, grid: Grid, scale: f64) -> Self {
         let scale = -scale / grid.fundamental().powi(2);
         self.scaled(|mode| match Self::square(mode) {
@@ -136,8 +139,8 @@ impl<T: Real> Modes<T> {
         (x * x + y * y + z * z) as usize
     }
 
-    /// Sums over all modes into `bins` totals. `add(totals, kx, kz, weight, row)` takes one row
-    /// along `ky`; `weight` is 2 where the row also stands for its mirror image.
+    /// Sums over all modes into `bins` totals. `add(totals, kx, kz, weight, row)` is called for each row along `ky`.
+    /// `weight` is 2 where the row also stands for its mirror image, and otherwise 1.
     pub(crate) fn histogram<const N: usize>(
         &self,
         bins: usize,

@@ -15,7 +15,7 @@ use super::grid::Grid;
 use super::real::Real;
 use super::values::Values;
 
-/// In the order in which they are stored. A checksum covers that order, so new fields go last.
+/// All the fields, in the order in which they are stored. A checksum covers that order, so new fields go last.
 const FIELDS: &[FieldSpec] = &[
     FieldSpec {
         name: "psi",
@@ -56,37 +56,39 @@ fn density<T: Real>(wave: &Wave) -> Values {
 fn velocity<T: Real>(wave: &Wave) -> [Values; 3] {
     let psi = wave.psi.as_complex::<T>();
     let mut fft = Fft3::new(wave.grid.side);
-    let unit = T::of(wave.hbar_over_m / wave.scale_factor);
-    let at_node = |(psi, slope): (&Complex<T>, Complex<T>)| match psi.norm_sqr() {
-        density if density > T::zero() => unit * (psi.conj() * slope).im / density,
+    let velocity_unit = T::of(wave.hbar_over_m / wave.scale_factor);
+    let at_node = |(psi, gradient): (&Complex<T>, Complex<T>)| match psi.norm_sqr() {
+        density if density > T::zero() => velocity_unit * (psi.conj() * gradient).im / density,
         zero => zero,
     };
     [0, 1, 2].map(|axis| {
-        let slope = fft.forward(psi).derivative(wave.grid, axis);
-        Values::of(psi.par_iter().zip(fft.inverse(slope)).map(at_node).collect())
+        let gradient = fft.forward(psi).derivative(wave.grid, axis);
+        Values::of(psi.par_iter().zip(fft.inverse(gradient)).map(at_node).collect())
     })
 }
 
-/// What a field is derived from.
+/// The wavefunction that a field is derived from, with the constants that deriving it needs.
 pub(crate) struct Wave<'a> {
     pub psi: &'a Values,
     pub grid: Grid,
     pub hbar_over_m: f64,
-    /// It is 1 in a box that does not expand.
+    /// The scale factor a, which is 1 in a box that does not expand.
     pub scale_factor: f64,
 }
 
+/// The description of one field: its name, its arrays, and how it is computed.
 pub(crate) struct FieldSpec {
-    /// Its name in `store.fields`.
+    /// The field's name in the `store.fields` setting.
     pub name: &'static str,
     /// One array, or the x, y and z components of a vector.
     pub arrays: &'static [ArraySpec],
-    /// Computes the arrays from ψ, where the solver does not give them.
+    /// Computes the arrays from ψ. It is `None` for a field that the solver gives.
     pub derive: Option<fn(&Wave) -> Vec<Values>>,
-    /// The memory that deriving and holding it adds to a run, in real numbers for each cell.
+    /// The memory that deriving and holding the field adds to a run, in real numbers for each cell.
     pub extra_reals: usize,
 }
 
+/// The name, kind and units of one stored array.
 #[derive(Debug, PartialEq)]
 pub(crate) struct ArraySpec {
     pub name: &'static str,
@@ -98,11 +100,11 @@ pub(crate) struct ArraySpec {
 /// An array's number type, and how it behaves under a symmetry of the equations.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ArrayKind {
-    /// Real, and only moved.
+    /// A real array. A symmetry only moves its values between nodes.
     Scalar,
-    /// Complex, and also multiplied by a global phase.
+    /// A complex array. A symmetry moves its values, and also multiplies them by a global phase.
     Wavefunction,
-    /// Real. It is exchanged with the other components as the axes are, and a mirror changes its sign.
+    /// One real component of a vector. Swapping axes swaps the components, and a mirror along `axis` changes its sign.
     Vector { axis: usize },
 }
 
@@ -128,7 +130,7 @@ impl Field {
     pub(crate) const PSI: Self = Self(0);
     pub(crate) const POTENTIAL: Self = Self(1);
     pub(crate) const DENSITY: Self = Self(2);
-    /// What the wave solver gives, and what the networks take.
+    /// The fields that the wave solver gives, and that the networks take.
     pub(crate) const WAVE: [Self; 2] = [Self::PSI, Self::POTENTIAL];
 
     #[cfg(test)]

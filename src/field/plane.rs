@@ -1,6 +1,6 @@
-//! Transforms of one `x` plane, along both of its axes while it is in cache.
+//! Transforms one `x` plane along both of its axes, while the plane is in cache.
 //!
-//! Each transposes once, so `[y, z]` becomes `[kz, ky]` and back. None is normalised.
+//! Each transform transposes the plane once, so `[y, z]` becomes `[kz, ky]` and back. No transform is normalised.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
@@ -15,21 +15,22 @@ use super::totals::PassTotals;
 use super::transpose::{prefetch, transpose};
 use super::{Complex, Direction};
 
-/// Rows that are transformed and then transposed while they are still in the L1 cache.
-const BAND: usize = 8;
+/// The number of rows that are transformed and then transposed while they are still in the L1 cache.
+const BAND_ROWS: usize = 8;
 /// How many numbers ahead of the transform a plane is prefetched.
-const AHEAD: usize = 1024;
+const PREFETCH_DISTANCE: usize = 1024;
 
 /// One thread's plans and scratch space.
 pub(crate) struct PlaneFft<T> {
+    /// The length of a line.
     n: usize,
-    /// Forward and inverse, of length `n`.
+    /// The forward and inverse plans of length `n`.
     full: [Arc<dyn Fft<T>>; 2],
-    /// Forward and inverse, of length `n/2`: a real line is taken as half as many complex numbers.
+    /// The forward and inverse plans of length `n/2`. A real line is transformed as half as many complex numbers.
     half: [Arc<dyn Fft<T>>; 2],
     /// `−i·exp(−2πik/n)` for `k ≤ n/4`.
     twiddles: Vec<Complex<f64>>,
-    turned: Vec<Complex<T>>,
+    transposed: Vec<Complex<T>>,
     /// The modes of a few lines, and the change to those lines.
     increment: [Vec<Complex<T>>; 2],
     scratch: Vec<Complex<T>>,
@@ -41,19 +42,19 @@ impl<T: Real> PlaneFft<T> {
         let mut plan = |len| [planner.plan_fft_forward(len), planner.plan_fft_inverse(len)];
         let full = plan(n);
         let half = plan(n / 2);
-        let need = |fft: &Arc<dyn Fft<T>>| {
-            let moved = fft.get_outofplace_scratch_len().max(fft.get_immutable_scratch_len());
-            fft.get_inplace_scratch_len().max(moved)
+        let scratch_len = |fft: &Arc<dyn Fft<T>>| {
+            let out_of_place = fft.get_outofplace_scratch_len().max(fft.get_immutable_scratch_len());
+            fft.get_inplace_scratch_len().max(out_of_place)
         };
-        let scratch = full.iter().chain(&half).map(need).fold(0, usize::max);
+        let scratch = full.iter().chain(&half).map(scratch_len).fold(0, usize::max);
         let twiddle = |k| Complex::cis(-TAU * (0.25 + k as f64 / n as f64));
         Self {
             n,
             full,
             half,
             twiddles: (0..=n / 4).map(twiddle).collect(),
-            turned: bytemuck::zeroed_vec(n * n),
-            increment: [(); 2].map(|()| bytemuck::zeroed_vec(BAND * n)),
+            transposed: bytemuck::zeroed_vec(n * n),
+            increment: [(); 2].map(|()| bytemuck::zeroed_vec(BAND_ROWS * n)),
             scratch: bytemuck::zeroed_vec(scratch),
         }
     }
@@ -63,7 +64,7 @@ impl<T: Real> PlaneFft<T> {
         self.full[direction as usize].process_with_scratch(lines, &mut self.scratch);
     }
 
-    /// F⁻¹[filter(F lines)], for at most [`BAND`] lines.
+    /// Computes F⁻¹[filter(F lines)] for at most [`BAND_ROWS`] lines, and leaves it in `self.increment[1]`.
     fn increment(&mut self, lines: &[Complex<T>], filter: impl FnOnce(&mut [Complex<T>]) -> PassTotals) -> PassTotals {
         let [modes, change] = self.increment.each_mut().map(|buffer| &mut buffer[..lines.len()]);
         self.full[0].process_immutable_with_scratch(lines, modes, &mut self.scratch);
@@ -90,75 +91,76 @@ impl<T: Real> PlaneFft<T> {
         filter: impl Fn(&mut [Complex<T>]) -> PassTotals,
     ) -> PassTotals {
         let n = self.n;
-        let mut turned = std::mem::take(&mut self.turned);
+        let mut transposed = std::mem::take(&mut self.transposed);
         let mut totals = PassTotals::default();
-        for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
-            totals = totals.and(&self.add_filtered_lines(band, &filter));
-            transpose(band, n, &mut turned[BAND * index..], n);
+        for (index, band) in plane.chunks_mut(BAND_ROWS * n).enumerate() {
+            totals = totals.merge(&self.add_filtered_lines(band, &filter));
+            transpose(band, n, &mut transposed[BAND_ROWS * index..], n);
         }
-        for (band, lines) in plane.chunks_mut(BAND * n).zip(turned.chunks(BAND * n)) {
-            totals = totals.and(&self.increment(lines, &filter));
+        for (band, lines) in plane.chunks_mut(BAND_ROWS * n).zip(transposed.chunks(BAND_ROWS * n)) {
+            totals = totals.merge(&self.increment(lines, &filter));
             add(band, Some(lines), &self.increment[1]);
         }
-        self.turned = turned;
+        self.transposed = transposed;
         totals
     }
 
     pub(crate) fn transpose(&mut self, plane: &mut [Complex<T>]) {
-        transpose(plane, self.n, &mut self.turned, self.n);
-        plane.copy_from_slice(&self.turned);
+        transpose(plane, self.n, &mut self.transposed, self.n);
+        plane.copy_from_slice(&self.transposed);
     }
 
     pub(crate) fn transform(&mut self, plane: &mut [Complex<T>], direction: Direction) {
         let n = self.n;
         let fft = &self.full[direction as usize];
-        for (index, band) in plane.chunks_mut(BAND * n).enumerate() {
+        for (index, band) in plane.chunks_mut(BAND_ROWS * n).enumerate() {
             for line in band.chunks_mut(2 * n) {
-                prefetch(line.as_ptr().wrapping_add(AHEAD), 2 * n);
+                prefetch(line.as_ptr().wrapping_add(PREFETCH_DISTANCE), 2 * n);
                 fft.process_with_scratch(line, &mut self.scratch);
             }
-            transpose(band, n, &mut self.turned[BAND * index..], n);
+            transpose(band, n, &mut self.transposed[BAND_ROWS * index..], n);
         }
-        fft.process_outofplace_with_scratch(&mut self.turned, plane, &mut self.scratch);
+        fft.process_outofplace_with_scratch(&mut self.transposed, plane, &mut self.scratch);
     }
 
-    /// From `n × n` reals, which it spoils, to the `(n/2 + 1) × n` modes with `kz ≥ 0`.
+    /// Transforms `n × n` reals to the `(n/2 + 1) × n` modes with `kz ≥ 0`. It overwrites `real`.
     pub(crate) fn forward_real(&mut self, real: &mut [T], modes: &mut [Complex<T>]) {
         let n = self.n;
         let half = self.n / 2;
-        let turned = &mut self.turned[..(half + 1) * n];
-        for (index, band) in cast_slice_mut(real).chunks_mut(BAND * half).enumerate() {
+        let transposed = &mut self.transposed[..(half + 1) * n];
+        for (index, band) in cast_slice_mut(real).chunks_mut(BAND_ROWS * half).enumerate() {
             self.half[0].process_with_scratch(band, &mut self.scratch);
-            transpose(band, half, &mut turned[BAND * index..], n);
+            transpose(band, half, &mut transposed[BAND_ROWS * index..], n);
         }
-        turned.copy_within(..n, half * n);
-        untangle(turned, &self.twiddles, n, Direction::Forward);
-        self.full[0].process_outofplace_with_scratch(turned, modes, &mut self.scratch);
+        transposed.copy_within(..n, half * n);
+        untangle(transposed, &self.twiddles, n, Direction::Forward);
+        self.full[0].process_outofplace_with_scratch(transposed, modes, &mut self.scratch);
     }
 
     pub(crate) fn inverse_real(&mut self, modes: &[Complex<T>], real: &mut [T]) {
         let n = self.n;
         let half = self.n / 2;
-        let turned = &mut self.turned[..(half + 1) * n];
-        self.full[1].process_immutable_with_scratch(modes, turned, &mut self.scratch);
-        untangle(turned, &self.twiddles, n, Direction::Inverse);
+        let transposed = &mut self.transposed[..(half + 1) * n];
+        self.full[1].process_immutable_with_scratch(modes, transposed, &mut self.scratch);
+        untangle(transposed, &self.twiddles, n, Direction::Inverse);
         let packed = cast_slice_mut(real);
-        transpose(&turned[..half * n], n, packed, half);
+        transpose(&transposed[..half * n], n, packed, half);
         self.half[1].process_with_scratch(packed, &mut self.scratch);
     }
 }
 
-/// `sum ← base + change`. Without a `base`, it is `sum` itself.
+/// Sets `sum ← base + change`, or `sum ← sum + change` if there is no `base`.
 fn add<T: Real>(sum: &mut [Complex<T>], base: Option<&[Complex<T>]>, change: &[Complex<T>]) {
-    let (sum, change) = (cast_slice_mut::<_, T>(sum), cast_slice::<_, T>(change));
+    let sum = cast_slice_mut::<_, T>(sum);
+    let change = cast_slice::<_, T>(change);
     dispatch!(Level::new(), _simd => match base {
         Some(base) => izip!(sum, cast_slice::<_, T>(base), change).for_each(|(sum, &base, &change)| *sum = base + change),
         None => izip!(sum, change).for_each(|(sum, &change)| *sum += change),
     });
 }
 
-/// Converts between the transform of even samples plus `i` times odd ones and that of the real
-/// line. It pairs `k` with `n/2 − k`, which after the transposition are whole rows.
+/// Converts between the transform of the packed line, even samples + i·odd samples, and the transform of the real line.
+/// It pairs mode `k` with mode `n/2 − k`. After the transposition each of those is a whole row.
 fn untangle<T: Real>(rows: &mut [Complex<T>], twiddles: &[Complex<f64>], n: usize, direction: Direction) {
     let scale = if direction == Direction::Forward { 0.5 } else { 1.0 };
     let mut rows = rows.chunks_exact_mut(n);
@@ -166,7 +168,7 @@ fn untangle<T: Real>(rows: &mut [Complex<T>], twiddles: &[Complex<f64>], n: usiz
         let twiddle = if direction == Direction::Forward { twiddle } else { twiddle.conj() };
         let low = rows.next().expect("a row for each twiddle");
         match rows.next_back() {
-            Some(high) => mix(simd, cast_slice_mut::<_, T>(low), cast_slice_mut(high), T::of(scale), complex(twiddle * scale)),
+            Some(high) => butterfly(simd, cast_slice_mut::<_, T>(low), cast_slice_mut(high), T::of(scale), complex(twiddle * scale)),
             None => low.iter_mut().for_each(|z| *z = z.conj() * T::of(2.0 * scale)),
         }
     });
@@ -174,7 +176,7 @@ fn untangle<T: Real>(rows: &mut [Complex<T>], twiddles: &[Complex<f64>], n: usiz
 
 /// With `s = scale·(low + high*)` and `t = twiddle·(low − high*)`: `low ← s + t`, `high ← (s − t)*`.
 #[inline(always)]
-fn mix<T: Real, S: Simd>(simd: S, low: &mut [T], high: &mut [T], scale: T, twiddle: Complex<T>) {
+fn butterfly<T: Real, S: Simd>(simd: S, low: &mut [T], high: &mut [T], scale: T, twiddle: Complex<T>) {
     let conjugate = pairs(simd, T::one(), -T::one());
     let re = pairs(simd, twiddle.re, twiddle.re);
     let im = pairs(simd, -twiddle.im, twiddle.im);
@@ -185,7 +187,8 @@ fn mix<T: Real, S: Simd>(simd: S, low: &mut [T], high: &mut [T], scale: T, twidd
         |lanes| {
             let a = lanes.load(low);
             let b = lanes.load(high) * conjugate;
-            let (s, t) = ((a + b) * scale, times::<T, S>(simd, a - b, re, im));
+            let s = (a + b) * scale;
+            let t = complex_mul::<T, S>(simd, a - b, re, im);
             lanes.store(s + t, low);
             lanes.store((s - t) * conjugate, high);
         },

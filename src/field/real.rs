@@ -29,7 +29,7 @@ pub(crate) enum Precision {
 }
 
 impl Precision {
-    /// The size of one real number.
+    /// The size of one real number, in bytes.
     pub(crate) fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -37,7 +37,7 @@ impl Precision {
         }
     }
 
-    /// The stored bits of the mantissa.
+    /// The number of mantissa bits that are stored.
     pub(crate) fn mantissa(self) -> u32 {
         match self {
             Self::F32 => f32::MANTISSA_DIGITS - 1,
@@ -54,7 +54,9 @@ pub(crate) trait Real:
     const EPSILON: f64;
     /// Numbers below this lose digits.
     const MIN_POSITIVE: f64;
+    /// Rounds an `f64` to this type.
     fn of(value: f64) -> Self;
+    /// Converts to `f64`, exactly.
     fn wide(self) -> f64;
 }
 
@@ -82,10 +84,12 @@ impl Real for f64 {
     }
 }
 
+/// Rounds a complex number to the precision `T`.
 pub(crate) fn complex<T: Real>(z: Complex<f64>) -> Complex<T> {
     Complex::new(T::of(z.re), T::of(z.im))
 }
 
+/// Converts a complex number to double precision.
 pub(crate) fn widen<T: Real>(z: Complex<T>) -> Complex<f64> {
     Complex::new(z.re.wide(), z.im.wide())
 }

@@ -1,8 +1,8 @@
-//! A field on another grid, through its Fourier modes.
+//! Moves a field to a finer or a coarser grid, by padding or truncating its Fourier modes.
 
 use super::{Complex, Fft3, Nyquist, Real};
 
-/// Fourier interpolation, or truncation, from side `from` to side `to`.
+/// Resamples a complex field from side `from` to side `to`, by Fourier interpolation or truncation.
 pub(crate) fn resample<T: Real>(field: &[Complex<T>], from: usize, to: usize, nyquist: Nyquist) -> Vec<Complex<T>> {
     let modes = Fft3::new(from).forward(field).resized(to, nyquist);
     Fft3::new(to).inverse(modes)
@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn keeping_nyquist_loses_nothing() {
         let field = noise::<f64>(6 * 6 * 6, 0);
-        let there = resample(&field, 6, 10, Nyquist::Keep);
-        assert!(distance(&resample(&there, 10, 6, Nyquist::Keep), &field) < 1e-14);
+        let upsampled = resample(&field, 6, 10, Nyquist::Keep);
+        assert!(distance(&resample(&upsampled, 10, 6, Nyquist::Keep), &field) < 1e-14);
     }
 }

@@ -12,7 +12,7 @@ use super::real::Real;
 /// The widest vector of `T` that the instruction set `S` has.
 pub(crate) type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 
-/// One vector's worth of positions in a slice, or fewer at its end.
+/// A range of positions in a slice that fills one vector. The last range of a slice may be shorter.
 #[derive(Clone, Copy)]
 pub(crate) struct Lanes<S> {
     simd: S,
@@ -21,7 +21,7 @@ pub(crate) struct Lanes<S> {
 }
 
 impl<S: Simd> Lanes<S> {
-    /// Lanes past the end of the slice read as zero.
+    /// Loads the values at these positions. Lanes past the end of the slice read as zero.
     #[inline(always)]
     pub(crate) fn load<T: Real>(self, from: &[T]) -> Vector<T, S> {
         let mut vector = Vector::<T, S>::splat(self.simd, T::zero());
@@ -29,7 +29,7 @@ impl<S: Simd> Lanes<S> {
         vector
     }
 
-    /// `value` at these positions, and zero in any lane past them.
+    /// A vector with `value` at these positions, and zero in any lane past them.
     #[inline(always)]
     fn fill<T: Real>(self, value: T) -> Vector<T, S> {
         let mut vector = Vector::<T, S>::splat(self.simd, T::zero());
@@ -57,6 +57,7 @@ impl<S: Simd> Lanes<S> {
         high.store(second, to);
     }
 
+    /// The two ranges of reals that hold the complex numbers at these positions.
     #[inline(always)]
     fn halves<T: Real>(self) -> (Self, Self) {
         let start = 2 * self.start;
@@ -66,20 +67,20 @@ impl<S: Simd> Lanes<S> {
     }
 }
 
-/// Covers `0..len` with vectors of `T`.
+/// Splits `0..len` into ranges that each fill a vector of `T`, and calls `body` on each.
 #[inline(always)]
 pub(crate) fn for_lanes<T: Real, S: Simd>(simd: S, len: usize, mut body: impl FnMut(Lanes<S>)) {
     let width = Vector::<T, S>::LEN;
     for index in 0..len / width {
         body(Lanes { simd, start: index * width, len: width });
     }
-    let rest = len % width;
-    if rest > 0 {
-        body(Lanes { simd, start: len - rest, len: rest });
+    let remainder = len % width;
+    if remainder > 0 {
+        body(Lanes { simd, start: len - remainder, len: remainder });
     }
 }
 
-/// `(even, odd, even, odd, …)`: one complex number in every pair of lanes.
+/// The vector `(even, odd, even, odd, …)`, which holds one complex number in every pair of lanes.
 #[inline(always)]
 pub(crate) fn pairs<T: Real, S: Simd>(simd: S, even: T, odd: T) -> Vector<T, S> {
     Vector::<T, S>::splat(simd, even).zip_low(Vector::<T, S>::splat(simd, odd))
@@ -87,7 +88,12 @@ pub(crate) fn pairs<T: Real, S: Simd>(simd: S, even: T, odd: T) -> Vector<T, S> 
 
 /// Multiplies interleaved complex numbers by factors given as `(re, re, …)` and `(−im, im, …)`.
 #[inline(always)]
-pub(crate) fn times<T: Real, S: Simd>(simd: S, z: Vector<T, S>, re: Vector<T, S>, im: Vector<T, S>) -> Vector<T, S> {
+pub(crate) fn complex_mul<T: Real, S: Simd>(
+    simd: S,
+    z: Vector<T, S>,
+    re: Vector<T, S>,
+    im: Vector<T, S>,
+) -> Vector<T, S> {
     let partner = <Vector<T, S> as SimdBase<S>>::ByteVector::from_fn(
         simd,
         #[inline(always)]
@@ -107,7 +113,8 @@ const TAYLOR: [f64; 24] = {
     terms
 };
 
-/// sin and 1 − cos of `2π·turns`, from the half angle, which needs no choice of quadrant.
+/// Returns the sine and the versine, 1 − cos, of `2π·turns`. They are computed from the half angle, which needs no
+/// choice of quadrant.
 #[inline(always)]
 fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     let terms = if size_of::<T>() == 4 { 7 } else { 12 };
@@ -126,11 +133,11 @@ fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>
 
 /// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
 pub(crate) fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
-    rotate_and_turn(psi, angle, strength, 0.0)
+    rotate_with_offset(psi, angle, strength, 0.0)
 }
 
-/// The same, with a `phase` added to every cell.
-pub(crate) fn rotate_and_turn<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
+/// `ψ ← ψ·exp(i·(strength·angle + phase))`. Returns the largest `|angle|`.
+pub(crate) fn rotate_with_offset<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64, phase: f64) -> f64 {
     dispatch!(Level::new(), simd => rotate_with(simd, psi, angle, strength, phase))
 }
 
@@ -148,7 +155,8 @@ fn rotate_with<T: Real, S: Simd>(simd: S, psi: &mut [Complex<T>], angle: &[T], s
             largest = largest.max(angle.abs());
             let (sine, versine) = sine_versine::<T, S>(simd, angle.mul_add(turns, offset));
             let (re, im) = lanes.load_parts(psi);
-            // As a change to ψ: the cosine of a small angle would round to 1, and add mass at each step.
+            // The rotation is added as a change to ψ. The cosine of a small angle would round to 1, and multiplying by
+            // it would add mass at each step.
             lanes.store_parts(re - re.mul_add(versine, im * sine), im + re.mul_sub(sine, im * versine), psi);
         },
     );
@@ -178,7 +186,7 @@ fn contrast_with<T: Real, S: Simd>(simd: S, psi: &[Complex<T>], delta: &mut [T])
     largest.reduce_max().wide()
 }
 
-/// The least and the greatest of `values` and zero.
+/// The minimum and the maximum of `values`, widened if necessary to include zero.
 pub(crate) fn range<T: Real>(values: &[T]) -> [f64; 2] {
     dispatch!(Level::new(), simd => range_with(simd, values))
 }
@@ -194,13 +202,15 @@ fn range_with<T: Real, S: Simd>(simd: S, values: &[T]) -> [f64; 2] {
         #[inline(always)]
         |lanes| {
             let value = lanes.load(values);
-            (below, above) = (below.max(-value), above.max(value));
+            below = below.max(-value);
+            above = above.max(value);
         },
     );
     [-below.reduce_max().wide(), above.reduce_max().wide()]
 }
 
-/// Σδ², Σ|ψ|²|other|² and the largest |ψ|², over some thousands of cells.
+/// Returns Σδ², Σ|ψ|²|other|² and the largest |ψ|². It adds in the precision `T`, and is meant for some thousands of
+/// cells at a time.
 pub(crate) fn density_sums<T: Real>(psi: &[Complex<T>], other: &[Complex<T>]) -> [f64; 3] {
     dispatch!(Level::new(), simd => density_sums_with(simd, psi, other))
 }
@@ -238,8 +248,8 @@ mod tests {
         for len in [1, 3, 8, 21, 1000] {
             let start = noise::<T>(len, 1);
             let angle: Vec<T> = noise::<T>(len, 2).iter().map(|z| z.re).collect();
-            let turn = |(&z, v): (_, &T)| widen::<T>(z) * Complex::cis(9.0 * v.wide() + 0.5);
-            let expected: Vec<_> = start.iter().zip(&angle).map(turn).collect();
+            let rotated = |(&z, v): (_, &T)| widen::<T>(z) * Complex::cis(9.0 * v.wide() + 0.5);
+            let expected: Vec<_> = start.iter().zip(&angle).map(rotated).collect();
             let mut psi = start.clone();
             let largest = dispatch!(level, simd => rotate_with(simd, &mut psi, &angle, 9.0, 0.5));
             assert!(distance(&psi, &expected) < 20.0 * T::EPSILON);

@@ -14,12 +14,12 @@ pub struct Array {
 }
 
 impl Array {
-    /// Its name in a Zarr group or an `.npz` file, such as `psi` or `velocity_x`.
+    /// The array's name in a Zarr group or an `.npz` file, such as `psi` or `velocity_x`.
     pub fn name(&self) -> &'static str {
         self.spec.name
     }
 
-    /// Its units, such as `km s-1`. A pure number has `1`.
+    /// The array's units, such as `km s-1`. A dimensionless array has `1`.
     pub fn units(&self) -> &'static str {
         self.spec.units
     }
@@ -29,17 +29,17 @@ impl Array {
         self.spec.is_complex()
     }
 
-    /// Its numbers.
+    /// The array's numbers.
     pub fn values(&self) -> &Values {
         &self.values
     }
 }
 
-/// All of its arrays have one precision.
+/// The state of a run at one time. All of its arrays have the same precision.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Snapshot {
     pub grid: Grid,
-    /// On the clock's axis. In an expanding box it is the scale factor.
+    /// The time on the clock's axis. In an expanding box it is the scale factor.
     pub time: f64,
     pub arrays: Vec<Array>,
 }
@@ -72,27 +72,27 @@ impl Snapshot {
         self.array(field.spec().arrays[0].name).is_some()
     }
 
-    /// The numbers of a field with one array. Panics unless the snapshot has it.
+    /// The numbers of a field that has one array. Panics if the snapshot lacks the field.
     pub(crate) fn values(&self, field: Field) -> &Values {
         &self.array(field.spec().name).expect("the field was checked for").values
     }
 
-    /// ψ of a snapshot in single precision.
+    /// Borrows ψ. Panics unless the snapshot has it in single precision.
     pub(crate) fn psi(&self) -> &[Complex<f32>] {
         self.values(Field::PSI).as_complex()
     }
 
-    /// V of a snapshot in single precision.
+    /// Borrows V. Panics unless the snapshot has it in single precision.
     pub(crate) fn potential(&self) -> &[f32] {
         self.values(Field::POTENTIAL).as_slice()
     }
 
-    /// Takes out the numbers of a field with one array, and drops the rest.
+    /// Returns the numbers of a field that has one array, and drops the other arrays.
     pub(crate) fn into_values(self, field: Field) -> Option<Values> {
         self.arrays.into_iter().find(|array| array.spec.name == field.spec().name).map(|array| array.values)
     }
 
-    /// Keeps only `fields`, in that order, and derives those that it lacks.
+    /// Keeps only `fields`, in that order. Any that the snapshot lacks are derived from ψ.
     pub(crate) fn select(mut self, fields: &[Field], hbar_over_m: f64, scale_factor: f64) -> Self {
         for &field in fields {
             if let Some(derive) = field.spec().derive.filter(|_| !self.has(field)) {
@@ -113,7 +113,7 @@ impl Snapshot {
         self
     }
 
-    /// Copies nothing if it is in single precision already.
+    /// Converts every array to single precision. An array that is in single precision already is not copied.
     pub(crate) fn into_f32(self) -> Self {
         let convert = |Array { spec, values }| Array { spec, values: Values::F32(values.into_vec()) };
         Self { arrays: self.arrays.into_iter().map(convert).collect(), ..self }

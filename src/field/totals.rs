@@ -1,6 +1,7 @@
 //! The sums and the maximum that a pass over a field collects on its way.
 
-/// What a pass adds up. Parts are combined in order, so the thread count changes no bit.
+/// The totals of one pass, or of a part of it. Parts are combined in a fixed order, so the result is bit-identical for
+/// any number of threads.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PassTotals {
     pub sums: [f64; 3],
@@ -16,7 +17,7 @@ impl PassTotals {
         Self { sums, max: 0.0 }
     }
 
-    pub(super) fn and(self, other: &Self) -> Self {
+    pub(super) fn merge(self, other: &Self) -> Self {
         Self { sums: [0, 1, 2].map(|i| self.sums[i] + other.sums[i]), max: self.max.max(other.max) }
     }
 }

@@ -20,8 +20,8 @@ impl<T> Strided<T> {
     }
 }
 
-/// Asks for `len` numbers to be brought into this core's cache, ready to be written. On a chip
-/// whose cores share no cache, waiting for them would take a third of a step.
+/// Prefetches `len` numbers into this core's cache, ready to be written. On a chip whose cores share no cache, waiting
+/// for them would take a third of a solver step.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub(crate) fn prefetch<T>(start: *const Complex<T>, len: usize) {
@@ -34,7 +34,7 @@ pub(crate) fn prefetch<T>(start: *const Complex<T>, len: usize) {
     }
 }
 
-/// `to[c·to_stride + r] = from[r·columns + c]`, for every row of `from`.
+/// Sets `to[c·to_stride + r] = from[r·columns + c]`, for every row `r` of `from`.
 pub(crate) fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [Complex<T>], to_stride: usize) {
     let rows = from.len() / columns;
     assert!((columns - 1) * to_stride + rows <= to.len());
@@ -44,16 +44,18 @@ pub(crate) fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [
     unsafe { transpose_strided(from, to, rows, columns) }
 }
 
+/// Transposes `rows × columns` numbers from `from` into `to`.
+///
 /// # Safety
-/// `from` must be readable for `rows × columns`, `to` writable for `columns × rows`, and nothing
-/// else may write the first or touch the second meanwhile.
+/// `from` must be readable for `rows × columns`, and `to` writable for `columns × rows`. Meanwhile nothing else may
+/// write to `from`, or read or write `to`.
 pub(crate) unsafe fn transpose_strided<T: Real>(from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
-    // SAFETY: the caller's promise.
-    dispatch!(Level::new(), simd => unsafe { tiles(simd, from, to, rows, columns) });
+    // SAFETY: the caller upholds the conditions above.
+    dispatch!(Level::new(), simd => unsafe { transpose_tiles(simd, from, to, rows, columns) });
 }
 
 #[inline(always)]
-unsafe fn tiles<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
+unsafe fn transpose_tiles<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, rows: usize, columns: usize) {
     let tiled_rows = rows & !3;
     let tiled_columns = columns & !3;
     // Eight rows fill a cache line of the target, so each line is written in one visit.
@@ -61,9 +63,9 @@ unsafe fn tiles<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, row
         for column in (0..tiled_columns).step_by(4) {
             // SAFETY: both tiles lie within `rows × columns`.
             unsafe {
-                tile(simd, from, to, band, column);
+                transpose_tile(simd, from, to, band, column);
                 if band + 4 < tiled_rows {
-                    tile(simd, from, to, band + 4, column);
+                    transpose_tile(simd, from, to, band + 4, column);
                 }
             }
         }
@@ -77,7 +79,7 @@ unsafe fn tiles<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, row
 }
 
 #[inline(always)]
-unsafe fn tile<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, row: usize, column: usize) {
+unsafe fn transpose_tile<T: Real, S: Simd>(simd: S, from: Strided<T>, to: Strided<T>, row: usize, column: usize) {
     // SAFETY: the caller keeps the 4 × 4 tile in bounds. A `Complex<f32>` is moved as the bits
     // of one f64, for which every pattern is valid.
     unsafe {

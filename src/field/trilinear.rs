@@ -2,28 +2,30 @@
 
 use rayon::prelude::*;
 
-/// From `from³` nodes, each with the same number of values, to `to³`. New node `i` lies at
-/// `position(i)` on the old axis, which wraps.
+/// Interpolates from `from³` nodes to `to³`. Every node holds the same number of values. New node `i` lies at
+/// `position(i)` on the old axis, which is periodic.
 pub(crate) fn trilinear(values: &[f32], from: usize, to: usize, position: impl Fn(usize) -> f64) -> Vec<f32> {
-    let ends = |i| {
+    let neighbours = |i| {
         let below = position(i).floor();
-        let along = position(i).rem_euclid(1.0);
+        let weight = position(i).rem_euclid(1.0);
         let below = (below as i64).rem_euclid(from as i64) as usize;
-        (below, (below + 1) % from, along as f32)
+        (below, (below + 1) % from, weight as f32)
     };
-    let ends: Vec<_> = (0..to).map(ends).collect();
-    // `inner` values lie between neighbours along the axis.
-    let stretch = |values: &[f32], inner: usize| {
-        let mut stretched = vec![0.0; values.len() / from * to];
-        stretched.par_chunks_mut(inner).enumerate().with_min_len((1 << 16) / inner + 1).for_each(|(index, run)| {
-            let line = &values[index / to * from * inner..];
-            let (below, above, along) = ends[index % to];
-            for (value, below, above) in itertools::izip!(run, &line[below * inner..], &line[above * inner..]) {
-                *value = below + along * (above - below);
-            }
-        });
-        stretched
+    let neighbours: Vec<_> = (0..to).map(neighbours).collect();
+    // Interpolates along one axis, on which neighbouring nodes lie `stride` values apart.
+    let along_axis = |values: &[f32], stride: usize| {
+        let mut interpolated = vec![0.0; values.len() / from * to];
+        interpolated.par_chunks_mut(stride).enumerate().with_min_len((1 << 16) / stride + 1).for_each(
+            |(index, row)| {
+                let line = &values[index / to * from * stride..];
+                let (below, above, weight) = neighbours[index % to];
+                for (value, below, above) in itertools::izip!(row, &line[below * stride..], &line[above * stride..]) {
+                    *value = below + weight * (above - below);
+                }
+            },
+        );
+        interpolated
     };
-    let parts = values.len() / from.pow(3);
-    stretch(&stretch(&stretch(values, parts), to * parts), to * to * parts)
+    let channels = values.len() / from.pow(3);
+    along_axis(&along_axis(&along_axis(values, channels), to * channels), to * to * channels)
 }

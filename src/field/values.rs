@@ -47,7 +47,7 @@ impl Values {
         }
     }
 
-    /// Panics unless `T` is its precision.
+    /// Borrows the numbers. Panics unless they are stored as `T`.
     pub(crate) fn as_slice<T: Real>(&self) -> &[T] {
         assert_eq!(self.precision(), T::PRECISION);
         match self {
@@ -56,17 +56,17 @@ impl Values {
         }
     }
 
-    /// Panics unless `T` is its precision.
+    /// Borrows the numbers as complex pairs. Panics unless they are stored as `T`.
     pub(crate) fn as_complex<T: Real>(&self) -> &[Complex<T>] {
         cast_slice(self.as_slice::<T>())
     }
 
-    /// Converts pairs of numbers as [`Self::into_vec`] does.
+    /// Converts the numbers to `T` as [`Self::into_vec`] does, and pairs them into complex numbers.
     pub(crate) fn into_complex<T: Real>(self) -> Vec<Complex<T>> {
         cast_vec(self.into_vec::<T>())
     }
 
-    /// Copies only where the precision changes.
+    /// Converts the numbers to `T`. They are copied only if the precision changes.
     pub(crate) fn into_vec<T: Real>(self) -> Vec<T> {
         match (self, T::PRECISION) {
             (Self::F32(values), Precision::F32) => cast_vec(values),
@@ -90,7 +90,7 @@ impl Values {
         }
     }
 
-    /// Rounds to the nearest value with `bits` of mantissa, and ties to even.
+    /// Rounds each number to the nearest one with `bits` of mantissa. Ties go to the even one.
     pub(crate) fn round(&mut self, bits: u32) {
         let round =
             |word: u64, dropped: u32| (word + (1 << (dropped - 1)) - 1 + (word >> dropped & 1)) >> dropped << dropped;

@@ -1,32 +1,37 @@
-//! What a solver expects of a run before it is made.
+//! A solver's forecast of a run's cost, and of how long its grid will resolve it.
 
 use crate::cosmology::interpolate;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Forecast {
     pub steps: u64,
-    /// All that the run computes, in steps on the full grid.
+    /// The run's total work, in units of one step on the full grid.
     pub work: f64,
-    /// The snapshots that are taken before the run stops.
+    /// The number of snapshots that are taken before the run stops.
     pub snapshots: usize,
-    /// The time up to which the grid should hold.
+    /// The time up to which the grid should resolve the run.
     pub resolved_until: f64,
-    /// A side that should resolve the last snapshot. It may be over the limit.
+    /// A side that should resolve the last snapshot. It may be larger than the largest grid allowed.
     pub side_needed: usize,
-    /// Some times, each with the work up to it.
-    pub(super) course: Vec<(f64, f64)>,
+    /// A sample of times, each with the work done up to it.
+    pub(super) cumulative_work: Vec<(f64, f64)>,
 }
 
 impl Forecast {
-    /// How much of the run's work is done at `time`.
+    /// The share of the run's work that is done at `time`.
     pub(crate) fn share_done(&self, time: f64) -> f64 {
-        interpolate(&self.course, time).map_or(1.0, |work| work / self.work)
+        interpolate(&self.cumulative_work, time).map_or(1.0, |work| work / self.work)
     }
 
+    /// Adds `work` that ends at `time`.
     pub(super) fn add(&mut self, time: f64, work: f64) {
         self.work += work;
-        if self.course.last().is_none_or(|&(last_time, last_work)| time > last_time && self.work > 1.01 * last_work) {
-            self.course.push((time, self.work));
+        if self
+            .cumulative_work
+            .last()
+            .is_none_or(|&(last_time, last_work)| time > last_time && self.work > 1.01 * last_work)
+        {
+            self.cumulative_work.push((time, self.work));
         }
     }
 }

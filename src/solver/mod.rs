@@ -35,7 +35,7 @@ impl SolverKind {
     }
 }
 
-/// One run in progress. Only [`Self::step_towards`] changes the steps that follow.
+/// One run in progress. Only [`Self::step_towards`] affects later steps: taking a snapshot or saving does not.
 pub(crate) trait Solver: Send {
     /// Takes one step, of a size that the solver chooses. The last one lands exactly on `target`.
     fn step_towards(&mut self, target: f64);
@@ -45,7 +45,7 @@ pub(crate) trait Solver: Send {
     /// The present state, on the full grid.
     fn snapshot(&mut self) -> (Snapshot, Diagnostics);
 
-    /// All that [`SolverFactory::resume`] needs to take the very same steps.
+    /// Saves everything that [`SolverFactory::resume`] needs to take exactly the same steps.
     fn save(&mut self) -> SavedSolver;
 }
 
@@ -53,16 +53,17 @@ pub(crate) trait Solver: Send {
 pub(crate) struct SolverStatus {
     pub time: f64,
     pub steps: u64,
-    /// The last time at which the error was within its limit, or zero if it never was.
+    /// The last time at which the grid's error was within its limit, or zero if it never was.
     pub resolved_until: f64,
-    /// Whether the error has passed its limit. Once set, it stays set.
+    /// Whether the grid's error has passed its limit. Once set, it stays set.
     pub unresolved: bool,
     pub is_finite: bool,
 }
 
+/// The state from which a solver can resume.
 pub(crate) struct SavedSolver {
     pub state: SavedState,
-    /// In the run's precision.
+    /// The solver's arrays, in the run's precision.
     pub arrays: Vec<Values>,
 }
 
@@ -71,7 +72,7 @@ pub(crate) struct SavedSolver {
 pub(crate) struct SavedState {
     #[serde(rename = "a")]
     pub time: f64,
-    /// Only the solver that saved these reads them.
+    /// The solver's other variables. Only the kind of solver that saved them reads them.
     #[serde(flatten)]
     pub variables: serde_json::Map<String, serde_json::Value>,
 }
@@ -80,7 +81,7 @@ pub(crate) struct SavedState {
 pub(crate) struct SolverSetup<'a> {
     pub settings: &'a SimulationSettings,
     pub clock: Arc<dyn Clock>,
-    /// Forecasts follow its linear theory.
+    /// The cosmology whose linear theory the forecasts follow.
     pub cosmology: &'a Cosmology,
     /// The time of the initial conditions.
     pub start: f64,
@@ -99,15 +100,15 @@ pub(crate) trait InitialState {
 
 /// Starts the runs of one kind of solver, and estimates their cost.
 pub(crate) trait SolverFactory {
-    /// The `device` has passed its check.
+    /// Starts a run. The `device` must have passed [`Device::check`].
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>>;
 
-    /// Fails if `saved` is not what this kind of solver saves.
+    /// Resumes a run. It fails if `saved` is not what this kind of solver saves.
     fn resume(&self, setup: &SolverSetup, saved: SavedSolver, device: Device) -> Result<Box<dyn Solver>>;
 
     fn forecast(&self, setup: &SolverSetup, initial: &dyn InitialState) -> Result<Forecast>;
 
-    /// A side that should resolve the last snapshot of a run whose own grid held up to `resolved_until`.
+    /// A side that should resolve the last snapshot, for a run that its own grid resolved up to `resolved_until`.
     fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize;
 
     /// A run's peak memory, in real numbers for each cell of the full grid.

@@ -1,4 +1,4 @@
-//! The `[simulation]` table.
+//! The settings in a pipeline file's `[simulation]` table, and their validation.
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
@@ -105,7 +105,7 @@ impl<'de, T: Deserialize<'de>, R: Deserialize<'de>> Deserialize<'de> for ListOr<
 impl SimulationSettings {
     pub(crate) const BOX_SIZES: std::ops::RangeInclusive<f64> = 1e-4..=1e4;
 
-    /// With every other setting at its default.
+    /// Makes settings with everything else at its default.
     pub(crate) fn new(box_mpc_h: f64, grid: usize, scale_factors: Vec<f64>) -> Self {
         Self {
             solver: SolverKind::default(),
@@ -121,7 +121,7 @@ impl SimulationSettings {
         }
     }
 
-    /// `start` is the scale factor of the initial conditions.
+    /// Checks every setting. `start` is the scale factor of the initial conditions.
     pub(crate) fn validate(&self, start: f64) -> Result<()> {
         check_range("simulation.box_mpc_h", self.box_mpc_h, Self::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
         check_range("simulation.grid", self.grid, 4..=MAX_GRID, "give the nodes on one side, such as 128")?;
@@ -150,7 +150,7 @@ impl SimulationSettings {
         Grid::new(self.grid, self.box_mpc_h)
     }
 
-    /// Empty if none are given.
+    /// The seeds as a checked list, which is empty if none are given.
     pub(crate) fn seeds(&self) -> Result<Vec<u64>> {
         const KEY: &str = "simulation.seeds";
         let fix = "give at least one seed, and divide a larger ensemble between pipelines";
@@ -163,8 +163,8 @@ impl SimulationSettings {
             }
             Some(ListOr::List(seeds)) => {
                 check_range(KEY, seeds.len(), 1..=MAX_SEEDS, fix)?;
-                let mut diagnostics = HashSet::new();
-                match seeds.iter().find(|&seed| !diagnostics.insert(seed)) {
+                let mut listed = HashSet::new();
+                match seeds.iter().find(|&seed| !listed.insert(seed)) {
                     Some(seed) => {
                         Err(Error::setting(KEY, format!("seed {seed} is listed twice"), "list each seed once"))
                     }
@@ -174,7 +174,8 @@ impl SimulationSettings {
         }
     }
 
-    /// Rising. A first value that is `start` as people round it becomes `start` itself.
+    /// The snapshots' scale factors as a checked, rising list. If the first is `start` as a user would round it, it
+    /// becomes exactly `start`.
     pub(crate) fn scale_factors(&self, start: f64) -> Result<Vec<f64>> {
         const KEY: &str = "simulation.scale_factors";
         let fix = "give at least one snapshot, and fewer than the limit";
@@ -192,7 +193,7 @@ impl SimulationSettings {
                         "give a list, such as [0.1]",
                     ));
                 }
-                // Rounded, so that the value which a user would type selects the snapshot.
+                // Each value is rounded, so that the number which a user would type selects the snapshot.
                 let value = |i: usize| from + (to - from) * i as f64 / (count - 1).max(1) as f64;
                 (0..count).map(|i| format!("{:.13e}", value(i)).parse().unwrap_or(f64::NAN)).collect()
             }

@@ -1,6 +1,5 @@
-//! The one GPU kernel: a block of threads takes a few lines along one axis into shared memory,
-//! transforms them, and writes them back. Pointwise work rides on the load, or between a forward
-//! and an inverse transform.
+//! The one GPU kernel. A block of threads loads a few lines along one axis into shared memory, transforms them, and
+//! writes them back. Pointwise work is fused into the load, or done between a forward and an inverse transform.
 
 use cubecl::prelude::*;
 
@@ -9,55 +8,57 @@ pub(crate) const THREADS: usize = 256;
 /// Where a pass takes its values from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Load {
-    Own,
-    /// The other field's.
+    /// The field's own values.
+    InPlace,
+    /// The other field's values.
     Copied,
-    /// The modes of the other field, which has this side. Those that both grids hold are kept,
-    /// and the smaller one's Nyquist planes only if the flag is set.
+    /// The modes of the other field, whose side is the number given. Modes that both grids hold are kept. The smaller
+    /// grid's Nyquist planes are kept only if the flag is set.
     Resized(usize, bool),
-    /// Its own, turned by the kick times the other's real part. Tallies the largest |real part|.
+    /// The field's own values, times exp(i·kick·Re other). The pass's maximum is the largest |Re other|.
     Kicked,
-    /// |other|² − 1. Tallies the largest.
+    /// The contrast |other|² − 1. The pass's maximum is the largest contrast.
     Contrast,
 }
 
-/// All that the kernel is compiled for.
+/// The compile-time parameters of the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pass {
     pub side: usize,
     pub axis: usize,
-    /// In each block.
+    /// The number of lines in each block.
     pub lines: usize,
     pub load: Load,
     pub forward: bool,
-    /// On the x axis, multiplies each mode by `scale·(−k²)^power` and the axes' gains. With no power
-    /// it tallies the mass in the varying modes, at the edge and in the mean; with one, Σ new·old*.
+    /// If set, a pass along x multiplies each mode by `scale·(−k²)^power` and by each axis's gain. With a power of
+    /// zero, the totals are the mass in the non-constant modes, at the edge, and in the mean. With any other power, the
+    /// first total is Σ new·old*.
     pub power: Option<i32>,
     pub inverse: bool,
-    /// Of the Taylor series of the sine and cosine.
-    pub terms: usize,
+    /// The number of terms in the Taylor series of the sine and cosine.
+    pub taylor_terms: usize,
 }
 
 impl Pass {
     /// The radix of each of Stockham's stages.
     fn radices(self) -> Vec<usize> {
-        let mut rest = self.side;
+        let mut quotient = self.side;
         let mut radices = Vec::new();
         for radix in [4, 2, 3, 5, 7] {
-            while rest.is_multiple_of(radix) {
-                rest /= radix;
+            while quotient.is_multiple_of(radix) {
+                quotient /= radix;
                 radices.push(radix);
             }
         }
         radices
     }
 
-    /// Reals in one of the two halves of shared memory that the stages alternate between.
+    /// The number of reals in each of the two halves of shared memory that the stages alternate between.
     fn half(self) -> usize {
         2 * self.side * self.lines
     }
 
-    /// Where the values lie after so many transforms.
+    /// The offset of the values in shared memory after this number of `transforms`.
     fn start(self, transforms: usize) -> usize {
         transforms * self.radices().len() % 2 * self.half()
     }
@@ -66,18 +67,25 @@ impl Pass {
         (2 * self.half()).max(3 * THREADS)
     }
 
-    pub(crate) fn tallies(self) -> bool {
+    pub(crate) fn has_totals(self) -> bool {
         self.power.is_some() || matches!(self.load, Load::Kicked | Load::Contrast)
     }
 
     fn resized_from(self) -> (usize, bool) {
-        if let Load::Resized(side, keeps) = self.load { (side, keeps) } else { (0, false) }
+        if let Load::Resized(side, keeps_nyquist) = self.load { (side, keeps_nyquist) } else { (0, false) }
     }
 }
 
-/// `table` holds n twiddles and n gains, as pairs, and then the scale, the kick in turns, and π.
+/// Runs one pass. `table` holds `side` twiddles and `side` gains, each as a real and an imaginary part, and then the
+/// scale, the kick in turns, and π.
 #[cube(launch)]
-pub(crate) fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies: &mut [F], #[comptime] pass: Pass) {
+pub(crate) fn line_pass<F: Float>(
+    field: &mut [F],
+    other: &[F],
+    table: &[F],
+    block_totals: &mut [F],
+    #[comptime] pass: Pass,
+) {
     let count = comptime![pass.side * pass.lines];
     let mut shared = Shared::<[F]>::new_slice(comptime![pass.shared_reals()]);
     let mut totals = Array::<F>::new(3usize);
@@ -112,13 +120,14 @@ pub(crate) fn sweep<F: Float>(field: &mut [F], other: &[F], table: &[F], tallies
         field[2 * cell + 1] = shared[start + slot + count];
         slot += THREADS;
     }
-    if comptime![pass.tallies()] {
+    if comptime![pass.has_totals()] {
         sync_cube();
-        reduce::<F>(&mut shared, &totals, tallies);
+        reduce::<F>(&mut shared, &totals, block_totals);
     }
 }
 
-/// Neighbouring slots are neighbours in the field, so that a block's threads read together.
+/// The cell of the field that a slot of shared memory holds. Neighbouring slots are neighbours in the field, so that
+/// the reads of a block's threads coalesce.
 #[cube]
 fn cell_of(slot: usize, #[comptime] pass: Pass) -> usize {
     let side = comptime![pass.side];
@@ -145,7 +154,7 @@ fn load<F: Float>(
     let side = comptime![pass.side];
     let mut re = F::from_int(0);
     let mut im = F::from_int(0);
-    if comptime![pass.load == Load::Own] {
+    if comptime![pass.load == Load::InPlace] {
         re = field[2 * cell];
         im = field[2 * cell + 1];
     } else if comptime![pass.load == Load::Copied] {
@@ -156,7 +165,7 @@ fn load<F: Float>(
         totals[2] = max(totals[2], re);
     } else if comptime![pass.load == Load::Kicked] {
         let (sin, cos) =
-            sin_cos::<F>(other[2 * cell] * table[4 * side + 1], table[4 * side + 2], comptime![pass.terms]);
+            sin_cos::<F>(other[2 * cell] * table[4 * side + 1], table[4 * side + 2], comptime![pass.taylor_terms]);
         re = field[2 * cell] * cos - field[2 * cell + 1] * sin;
         im = field[2 * cell] * sin + field[2 * cell + 1] * cos;
         totals[2] = max(totals[2], other[2 * cell].abs());
@@ -165,14 +174,14 @@ fn load<F: Float>(
         let positive = comptime![pass.side.min(pass.resized_from().0) / 2];
         let negative = comptime![positive - usize::from(!pass.resized_from().1)];
         let mut source = 0usize;
-        let mut is_held = true;
+        let mut is_on_both_grids = true;
         #[unroll]
         for axis in 0..3usize {
             let index = cell / comptime![pass.side.pow(2 - axis as u32)] % side;
-            is_held = is_held && (index < positive || index + negative >= side);
+            is_on_both_grids = is_on_both_grids && (index < positive || index + negative >= side);
             source = source * from + select(index < positive, index, index + from - side);
         }
-        if is_held {
+        if is_on_both_grids {
             re = other[2 * source];
             im = other[2 * source + 1];
         }
@@ -180,16 +189,16 @@ fn load<F: Float>(
     (re, im)
 }
 
-/// Of 2π·turns, from the half angle. A GPU's own sine may be good to only three digits.
+/// The sine and cosine of 2π·turns, from the half angle. A GPU's own sine may be good to only three digits.
 #[cube]
-fn sin_cos<F: Float>(turns: F, pi: F, #[comptime] terms: usize) -> (F, F) {
+fn sin_cos<F: Float>(turns: F, pi: F, #[comptime] taylor_terms: usize) -> (F, F) {
     let one = F::from_int(1);
     let angle = (turns - (turns + F::new(0.5f32)).floor()) * pi;
     let mut sin = F::from_int(1);
     let mut cos = F::from_int(1);
     #[unroll]
-    for step in 1..terms {
-        let order = comptime![2 * (terms - step) as i64];
+    for step in 1..taylor_terms {
+        let order = comptime![2 * (taylor_terms - step) as i64];
         sin = one - sin * angle * angle * (one / F::from_int(comptime![order * (order + 1)]));
         cos = one - cos * angle * angle * (one / F::from_int(comptime![order * (order - 1)]));
     }
@@ -262,22 +271,22 @@ fn combine<F: Float>(
         let mut sum_im = im[0];
         #[unroll]
         for q in 1..radix {
-            let turn = comptime![p * q % radix];
-            if comptime![turn == 0] {
+            let root = comptime![p * q % radix];
+            if comptime![root == 0] {
                 sum_re += re[q];
                 sum_im += im[q];
-            } else if comptime![2 * turn == radix] {
+            } else if comptime![2 * root == radix] {
                 sum_re -= re[q];
                 sum_im -= im[q];
-            } else if comptime![radix == 4 && (turn == 1) != inverse] {
+            } else if comptime![radix == 4 && (root == 1) != inverse] {
                 sum_re += im[q];
                 sum_im -= re[q];
             } else if comptime![radix == 4] {
                 sum_re -= im[q];
                 sum_im += re[q];
             } else {
-                let cos = table[2 * turn * parts];
-                let sin = sign * table[2 * turn * parts + 1];
+                let cos = table[2 * root * parts];
+                let sin = sign * table[2 * root * parts + 1];
                 sum_re += re[q] * cos - im[q] * sin;
                 sum_im += re[q] * sin + im[q] * cos;
             }
@@ -288,6 +297,7 @@ fn combine<F: Float>(
     }
 }
 
+/// Multiplies the modes at `start` by their gains, and adds to `totals` as [`Pass::power`] describes.
 #[cube]
 fn multiply<F: Float>(
     shared: &mut Shared<[F]>,
@@ -344,29 +354,29 @@ fn multiply<F: Float>(
 
 /// Writes the block's two sums and its maximum.
 #[cube]
-fn reduce<F: Float>(shared: &mut Shared<[F]>, totals: &Array<F>, tallies: &mut [F]) {
-    let own = 3 * UNIT_POS as usize;
+fn reduce<F: Float>(shared: &mut Shared<[F]>, totals: &Array<F>, block_totals: &mut [F]) {
+    let slot = 3 * UNIT_POS as usize;
     #[unroll]
     for part in 0..3usize {
-        shared[own + part] = totals[part];
+        shared[slot + part] = totals[part];
     }
     #[unroll]
     for level in 1..comptime![THREADS.ilog2() as usize + 1] {
-        let reach = comptime![3 * (THREADS >> level)];
+        let stride = comptime![3 * (THREADS >> level)];
         sync_cube();
-        if own < reach {
-            let first = shared[own + reach];
-            let second = shared[own + reach + 1];
-            let third = shared[own + reach + 2];
-            shared[own] += first;
-            shared[own + 1] += second;
-            shared[own + 2] = max(shared[own + 2], third);
+        if slot < stride {
+            let first = shared[slot + stride];
+            let second = shared[slot + stride + 1];
+            let third = shared[slot + stride + 2];
+            shared[slot] += first;
+            shared[slot + 1] += second;
+            shared[slot + 2] = max(shared[slot + 2], third);
         }
     }
-    if own == 0 {
+    if slot == 0 {
         #[unroll]
         for part in 0..3usize {
-            tallies[3 * CUBE_POS + part] = shared[part];
+            block_totals[3 * CUBE_POS + part] = shared[part];
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Complex fields on a GPU, and their transforms.
 //!
-//! The kernel is our own, on CubeCL, so that CUDA and Vulkan run the same code, every side that the
-//! CPU takes works, and nothing is rounded to a tensor core's precision.
+//! The transform is a CubeCL kernel of this crate. So CUDA and Vulkan run the same code, every side that works on the
+//! CPU works here, and nothing is rounded to a tensor core's precision.
 
 mod kernel;
 
@@ -23,29 +23,29 @@ pub(crate) const X: usize = 0;
 pub(crate) const Y: usize = 1;
 pub(crate) const Z: usize = 2;
 
-/// Refuses a device that is missing, or that cannot hold or transform such a field.
+/// Refuses a device that is missing, or that cannot hold or transform a field of this `side` and `precision`.
 pub(crate) fn check(device: Option<cubecl::Device>, name: &str, side: usize, precision: Precision) -> Result<()> {
     let Some(client) = device.map(|device| device.client()) else {
         return Err(Error::input(format!("no {name} device was found"), "check its driver, or use `--device cpu`"));
     };
     let properties = client.properties();
-    // wgpu may have found a software driver, which must not pass for a GPU.
-    static NAMED: Once = Once::new();
-    NAMED.call_once(|| tracing::info!("the {name} device is {}", properties.identity.name));
+    // The name is logged because wgpu may have found a software driver, which the user must not mistake for a GPU.
+    static LOG_NAME: Once = Once::new();
+    LOG_NAME.call_once(|| tracing::info!("the {name} device is {}", properties.identity.name));
     if precision == Precision::F64 && !properties.supports_type(f64::elem_type_native()) {
         let problem = format!("the {name} device, {}, has no f64", properties.identity.name);
         return Err(Error::input(problem, "use `precision = \"f32\"`, or `--solver-device cpu`"));
     }
-    // The kernel counts reals in 32 bits.
-    let most = (properties.memory.max_page_size / precision.bytes() as u64).min(u32::MAX.into());
-    if 2 * side.pow(3) as u64 > most || 4 * side * precision.bytes() > properties.hardware.max_shared_memory_size {
+    // The kernel indexes reals with 32 bits.
+    let max_reals = (properties.memory.max_page_size / precision.bytes() as u64).min(u32::MAX.into());
+    if 2 * side.pow(3) as u64 > max_reals || 4 * side * precision.bytes() > properties.hardware.max_shared_memory_size {
         let problem = format!("the {name} device, {}, cannot hold a field of {side}³", properties.identity.name);
         return Err(Error::input(problem, "use a smaller grid, or the CPU"));
     }
     Ok(())
 }
 
-/// `side³` complex numbers, `[x, y, z]`, on the device.
+/// A field of `side³` complex numbers on the device, indexed `[x, y, z]`.
 pub(crate) struct GpuField {
     client: Client,
     pub values: Handle,
@@ -53,18 +53,19 @@ pub(crate) struct GpuField {
     precision: Precision,
 }
 
-/// What a pass does to each line, in this order.
+/// What a pass does to each line, in the order of these fields.
 #[derive(Clone, Copy)]
 pub(crate) struct LinePass<'a> {
     pub load: Option<(Load, &'a GpuField)>,
-    /// The phase that a unit of the other field gives, for [`Load::Kicked`].
+    /// For [`Load::Kicked`], the phase that is added for each unit of the other field.
     pub kick: f64,
     pub forward: bool,
     pub gain: Option<Gain<'a>>,
     pub inverse: bool,
 }
 
-/// `scale·(−k²)^power·along(kx)·along(ky)·along(kz)`, with k in fundamentals and a power from −1 to 1.
+/// The factor `scale·(−k²)^power·along(kx)·along(ky)·along(kz)` on each mode, with k in fundamentals and a power from
+/// −1 to 1.
 #[derive(Clone, Copy)]
 pub(crate) struct Gain<'a> {
     pub scale: f64,
@@ -81,13 +82,13 @@ impl<'a> LinePass<'a> {
         Self { load: Some((load, other)), ..self }
     }
 
-    /// There, times `gain`, and back.
+    /// A pass that transforms forward, multiplies by `gain`, and transforms back.
     pub(crate) fn filter(gain: Gain<'a>) -> Self {
         Self { forward: true, gain: Some(gain), inverse: true, ..Self::NONE }
     }
 }
 
-/// A pass's tallies, which are still on the device.
+/// The totals of a pass, while they are still on the device.
 pub(crate) struct PendingTotals {
     client: Client,
     values: Handle,
@@ -95,7 +96,7 @@ pub(crate) struct PendingTotals {
 }
 
 impl PendingTotals {
-    /// Waits for the pass. The two sums come first, and the third value is a maximum.
+    /// Waits for the pass, and combines its blocks' totals. Each block wrote two sums and then a maximum.
     pub(crate) fn read(self) -> PassTotals {
         let values = match self.precision {
             Precision::F32 => read::<f32>(&self.client, self.values).into_iter().map(f64::from).collect(),
@@ -112,7 +113,7 @@ fn read<V: bytemuck::Pod>(client: &Client, values: Handle) -> Vec<V> {
 }
 
 impl GpuField {
-    /// `values` holds such a field.
+    /// Wraps a buffer that already holds a field of this `side` and `precision`.
     pub(crate) fn wrap(client: &Client, values: Handle, side: usize, precision: Precision) -> Self {
         assert_eq!(values.size_in_used() as usize, 2 * side.pow(3) * precision.bytes());
         Self { client: client.clone(), values, side, precision }
@@ -122,7 +123,7 @@ impl GpuField {
         Self::wrap(client, client.create_from_slice(bytemuck::cast_slice(values)), side, T::PRECISION)
     }
 
-    /// A field of this `side` on the same device, for a pass to fill.
+    /// Allocates an uninitialised field of this `side` on the same device, for a pass to fill.
     pub(crate) fn beside(&self, side: usize) -> Self {
         Self::wrap(&self.client, self.client.empty(2 * side.pow(3) * self.precision.bytes()), side, self.precision)
     }
@@ -146,43 +147,45 @@ impl GpuField {
     ) -> PendingTotals {
         let client = &self.client;
         let side = self.side;
-        // Up to 32 KiB, so that several blocks share a multiprocessor.
-        let room = client.properties().hardware.max_shared_memory_size.min(32 << 10) / size_of::<T>();
-        let lines =
-            [16, 8, 4, 2].into_iter().find(|&lines| (2 * side).is_multiple_of(lines) && 4 * side * lines <= room);
+        // A block uses at most 32 KiB of shared memory, so that several blocks share a multiprocessor.
+        let max_shared_reals = client.properties().hardware.max_shared_memory_size.min(32 << 10) / size_of::<T>();
+        let lines = [16, 8, 4, 2]
+            .into_iter()
+            .find(|&lines| (2 * side).is_multiple_of(lines) && 4 * side * lines <= max_shared_reals);
         let pass = Pass {
             side,
             axis,
             lines: lines.unwrap_or(1),
-            load: load.map_or(Load::Own, |(load, _)| load),
+            load: load.map_or(Load::InPlace, |(load, _)| load),
             forward,
             power: gain.map(|gain| gain.power),
             inverse,
-            terms: if self.precision == Precision::F32 { 7 } else { 12 },
+            taylor_terms: if self.precision == Precision::F32 { 7 } else { 12 },
         };
         let twiddles = (0..side).map(|k| Complex::cis(-TAU * k as f64 / side as f64));
         let gains = (0..side).map(|index| gain.map_or(Complex::ONE, |gain| (gain.along)(signed(index, side))));
         let scalars = [gain.map_or(1.0, |gain| gain.scale), kick / TAU, PI];
         let table: Vec<T> = twiddles.chain(gains).flat_map(|z| [z.re, z.im]).chain(scalars).map(T::of).collect();
         let table = client.create_from_slice(bytemuck::cast_slice(&table));
-        let tallies = client.empty(3 * size_of::<T>() * if pass.tallies() { side * side / pass.lines } else { 1 });
+        let block_totals =
+            client.empty(3 * size_of::<T>() * if pass.has_totals() { side * side / pass.lines } else { 1 });
         let other = load.map_or(&table, |(_, other)| &other.values);
-        let whole = |values: &Handle| {
+        let buffer_arg = |values: &Handle| {
             // SAFETY: the length is the buffer's own.
             unsafe { BufferArg::from_raw_parts(values.clone(), values.size_in_used() as usize / size_of::<T>()) }
         };
         let blocks = CubeCount::Static(side as u32 / 2, (2 * side / pass.lines) as u32, 1);
         let threads = CubeDim::new_1d(THREADS as u32);
-        kernel::sweep::launch::<T>(
+        kernel::line_pass::launch::<T>(
             client,
             blocks,
             threads,
-            whole(&self.values),
-            whole(other),
-            whole(&table),
-            whole(&tallies),
+            buffer_arg(&self.values),
+            buffer_arg(other),
+            buffer_arg(&table),
+            buffer_arg(&block_totals),
             pass,
         );
-        PendingTotals { client: client.clone(), values: tallies, precision: self.precision }
+        PendingTotals { client: client.clone(), values: block_totals, precision: self.precision }
     }
 }

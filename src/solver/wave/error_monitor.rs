@@ -1,21 +1,22 @@
-//! When the solver estimates its grid's error, and where within a step that passed its limit.
+//! Decides when the solver estimates its grid's error, and finds the time within a step at which that error passed its
+//! limit.
 //!
-//! An estimate costs more than a kick and a drift. So none is made while the grid has room to spare, and
-//! few while the error is far below its limit.
+//! An estimate costs more than a kick and a drift. So none is made while the grid has headroom, which means that the
+//! field has not reached its edge. Few are made while the error is far below its limit.
 
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::MAX_GRID_ERROR;
 
-/// Between estimates lie so many kick–drift pairs, and so much of ln a, for each factor of ten that the
-/// error is below its limit.
+/// The kick–drift pairs between estimates, for each factor of ten by which the error is below its limit.
 const STEPS_PER_DECADE: f64 = 6.0;
+/// The Δ ln a between estimates, for each such factor of ten.
 const EXPANSION_PER_DECADE: f64 = 0.005;
 const MAX_DECADES: f64 = 4.0;
-/// About the error of a grid that has just enough room to spare.
-const ERROR_WITH_ROOM: f64 = 1e-4;
+/// The approximate error of a grid that only just has headroom.
+const ERROR_WITH_HEADROOM: f64 = 1e-4;
 
-/// A quantity over its limit, at one time.
+/// A quantity divided by its limit, at one time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Ratio {
     #[serde(rename = "a")]
@@ -24,7 +25,7 @@ struct Ratio {
 }
 
 impl Ratio {
-    /// Where it passes 1 on its way to a `later` one, if it rises exponentially.
+    /// The time at which the ratio passes 1 on its way to a `later` one, if it rises exponentially.
     fn crossing(self, later: Self) -> f64 {
         self.time + (later.time - self.time) * (self.ratio.ln() / (self.ratio / later.ratio).ln()).max(0.0)
     }
@@ -32,24 +33,26 @@ impl Ratio {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ErrorMonitor {
-    /// The last estimate of the error, and the steps until then.
+    /// The last estimate of the error, divided by its limit.
     estimate: Option<Ratio>,
+    /// The solver's count of steps at that estimate.
     estimate_steps: u64,
-    /// The last time at which the grid had room to spare, if no estimate has been made since.
+    /// The last time at which the grid had headroom, if no estimate has been made since.
     with_room_at: Option<f64>,
-    /// The latest edge mass, over its [`usual_limit`].
+    /// The latest edge mass, divided by its [`usual_limit`].
     edge: Ratio,
-    /// Where that passed 1, if it has since the last estimate.
+    /// The time at which `edge` passed 1, if it has done so since the last estimate.
     usual_limit_at: Option<f64>,
 }
 
-/// About the edge mass at which a smooth flow becomes unresolved, from the same runs as the estimate's margins.
+/// The approximate edge mass at which a smooth flow becomes unresolved. It comes from the same runs as the margins of
+/// the error estimate.
 fn usual_limit(side: usize, max_density: f64) -> f64 {
     (3e-4 * (max_density - 1.0).powi(2) * (side as f64 / 32.0).sqrt()).clamp(1e-12, 1e-3)
 }
 
 impl ErrorMonitor {
-    /// Notes the edge mass that a drift saw on the full grid.
+    /// Notes the edge mass that a drift measured on the full grid.
     pub(crate) fn note_edge_mass(&mut self, time: f64, edge_mass: f64, side: usize, max_density: f64) {
         let now = Ratio { time, ratio: (edge_mass / usual_limit(side, max_density)).max(1e-9) };
         if time > self.edge.time {
@@ -60,6 +63,7 @@ impl ErrorMonitor {
         }
     }
 
+    /// Whether enough steps and enough expansion have passed for another estimate.
     pub(crate) fn is_due(&self, time: f64, steps: u64) -> bool {
         self.estimate.is_none_or(|last| {
             let decades = (-last.ratio.log10()).clamp(1.0, MAX_DECADES).floor();
@@ -68,19 +72,22 @@ impl ErrorMonitor {
         })
     }
 
-    /// Stands for an estimate while the grid has room to spare.
-    pub(crate) fn record_room(&mut self, time: f64) {
+    /// Records that the grid has headroom at `time`, which takes the place of an estimate.
+    pub(crate) fn record_headroom(&mut self, time: f64) {
         self.with_room_at = Some(time);
     }
 
-    /// Takes an estimate. If it is over the limit, returns about where that was passed; zero if nothing tells.
-    /// One step may take the error from nothing to far over its limit, and then the edge mass is the better guide.
-    pub(crate) fn record(&mut self, time: f64, steps: u64, error: f64) -> Option<f64> {
+    /// Records an estimate. If it is over the limit, this returns the approximate time at which the limit was passed,
+    /// or zero if that is unknown. One step may take the error from nothing to far over its limit, and then the edge
+    /// mass is the better guide.
+    pub(crate) fn record_estimate(&mut self, time: f64, steps: u64, error: f64) -> Option<f64> {
         let now = Ratio { time, ratio: error / MAX_GRID_ERROR };
-        let with_room = self.with_room_at.take().map(|time| Ratio { time, ratio: ERROR_WITH_ROOM / MAX_GRID_ERROR });
-        let by_error = with_room.or(self.estimate).map(|last| last.crossing(now));
+        let with_headroom =
+            self.with_room_at.take().map(|time| Ratio { time, ratio: ERROR_WITH_HEADROOM / MAX_GRID_ERROR });
+        let by_error = with_headroom.or(self.estimate).map(|last| last.crossing(now));
         let by_edge = self.usual_limit_at.take();
-        (self.estimate, self.estimate_steps) = (Some(now), steps);
+        self.estimate = Some(now);
+        self.estimate_steps = steps;
         (error > MAX_GRID_ERROR).then(|| by_error.into_iter().chain(by_edge).reduce(f64::min).unwrap_or(0.0))
     }
 }

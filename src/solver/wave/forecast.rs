@@ -1,5 +1,5 @@
-//! What a run will cost and how far its grid will hold, from linear theory and the solver's own
-//! step control. The constants are fits to runs of 12³ to 256³, in boxes of 0.5 to 4 Mpc/h.
+//! Forecasts what a run will cost and how long its grid will resolve it, from linear theory and the solver's own step
+//! control. The constants are fits to runs of 12³ to 256³, in boxes of 0.5 to 4 Mpc/h.
 
 use std::f32::consts::TAU;
 
@@ -15,20 +15,22 @@ use crate::field::{Complex, Fft3, Grid, Modes};
 use crate::solver::forecast::Forecast;
 use crate::solver::{InitialState, SolverSetup};
 
-/// Starting a run, and taking a snapshot, in steps on the full grid.
+/// The work of starting a run, in steps on the full grid.
 const START_WORK: f64 = 4.0;
+/// The work of taking a snapshot, in steps on the full grid.
 const SNAPSHOT_WORK: f64 = 2.5;
-/// Advice aims this many times later than it must, since a forecast may be a tenth out.
+/// The advised side is chosen for a time this many times later than the last snapshot, since a forecast may be off by a
+/// tenth.
 const ADVICE_MARGIN: f64 = 1.12;
 
-/// Flows come from the longest modes, so a grid of this side is enough to foresee them.
+/// Flows come from the longest modes, so a grid of this side is enough to forecast them.
 pub(crate) const FORECAST_SIDE: usize = 24;
 
 /// What the forecast needs to know of a run's initial conditions.
 pub(crate) struct InitialFlow {
     pub a: f64,
-    /// The wavenumber of the phase, in fundamentals, that a thousandth of the mass exceeds on some axis.
-    pub fastest: f64,
+    /// The phase gradient, in fundamentals, that a thousandth of the mass exceeds on some axis.
+    pub flow_wavenumber: f64,
     /// The Jeans wavenumber, in fundamentals.
     pub jeans: f64,
     pub max_contrast: f64,
@@ -36,9 +38,9 @@ pub(crate) struct InitialFlow {
     pub max_potential: f64,
 }
 
-/// A side that should resolve all of a run whose grid holds to `resolved_until`. Without the run's `flow`, it
-/// follows from the fastest flows needing a side that grows about as a^1.5, and faster once halos form.
-pub(crate) fn side_to_reach(flow: Option<&InitialFlow>, setup: &SolverSetup, resolved_until: f64) -> usize {
+/// A side that should resolve the whole of a run that its own grid resolves up to `resolved_until`. Without the run's
+/// `flow`, a power law is used: the fastest flows need a side that grows about as a^1.5, and faster once halos form.
+pub(crate) fn side_to_resolve(flow: Option<&InitialFlow>, setup: &SolverSetup, resolved_until: f64) -> usize {
     let cosmology = setup.cosmology;
     let side = setup.settings.grid;
     let end = setup.times[setup.times.len() - 1];
@@ -78,18 +80,18 @@ impl InitialFlow {
         let phase_step = |cell: usize, axis| (psi[grid.neighbour(cell, axis)] * psi[cell].conj()).arg().abs();
         let wavenumber =
             |cell| phase_step(cell, 0).max(phase_step(cell, 1)).max(phase_step(cell, 2)) * grid.side as f32 / TAU;
-        // Every 13th cell: no side has that factor, so the sample follows no plane.
+        // Every 13th cell is sampled. No side has that factor, so the sample does not line up with any plane.
         let wavenumbers = (0..grid.cells()).into_par_iter().step_by(13).map(wavenumber).collect();
         Self::new(setup, wavenumbers, &contrast(psi).0, max_potential)
     }
 
-    /// `wavenumbers` are those of the phase in a sample of the cells.
+    /// `wavenumbers` are the phase gradients in a sample of the cells, in fundamentals.
     fn new(setup: &SolverSetup, mut wavenumbers: Vec<f32>, contrast: &[f32], max_potential: f64) -> Self {
         let rank = wavenumbers.len() * 999 / 1000;
         let squares: f64 = contrast.iter().map(|&delta| f64::from(delta).powi(2)).sum();
         Self {
             a: setup.start,
-            fastest: (*wavenumbers.select_nth_unstable_by(rank, f32::total_cmp).1).into(),
+            flow_wavenumber: (*wavenumbers.select_nth_unstable_by(rank, f32::total_cmp).1).into(),
             jeans: setup.cosmology.jeans_wavenumber(setup.start) / setup.settings.full_grid().fundamental(),
             max_contrast: contrast.iter().copied().fold(0.0, f32::max).into(),
             rms_contrast: (squares / contrast.len() as f64).sqrt(),
@@ -97,42 +99,56 @@ impl InitialFlow {
         }
     }
 
-    /// The growth since the start, the highest peak and `fastest`, in linear theory: δ ∝ D, V ∝ D, and the phase ∝ βV.
-    fn linear(&self, cosmology: &Cosmology) -> impl Fn(f64) -> (f64, f64, f64) {
+    /// Returns a function of a that gives the growth since the start, the highest peak's δ, and the flow's wavenumber.
+    /// It follows linear theory: δ ∝ D, V ∝ D, and the phase ∝ βV.
+    fn linear_theory(&self, cosmology: &Cosmology) -> impl Fn(f64) -> (f64, f64, f64) {
         let first_growth = cosmology.growth(self.a);
         let first_carrier = cosmology.carrier(self.a);
         move |a| {
             let growth = cosmology.growth(a) / first_growth;
-            (growth, self.max_contrast.min(1.0) * growth, self.fastest * growth * cosmology.carrier(a) / first_carrier)
+            (
+                growth,
+                self.max_contrast.min(1.0) * growth,
+                self.flow_wavenumber * growth * cosmology.carrier(a) / first_carrier,
+            )
         }
     }
 
-    /// The least side that resolves the run at `a`.
+    /// The smallest side that resolves the run at `a`.
     fn side_needed(&self, cosmology: &Cosmology, a: f64) -> f64 {
-        let (growth, peak, fastest) = self.linear(cosmology)(a);
+        let (growth, peak, flow_wavenumber) = self.linear_theory(cosmology)(a);
         let rms = (self.rms_contrast * growth).min(peak / 2.0);
         let jeans = self.jeans * (a / self.a).powf(0.25);
         // Infall outruns linear theory as the highest peak nears collapse, and the peak narrows. A stronger
         // contrast is less disturbed by the same error in ψ.
-        fastest * (2.51 - 1.23 * rms + 0.159 * peak.powi(4)) + jeans * (0.5 + 0.876 * peak.powi(3)) + 4.1
+        flow_wavenumber * (2.51 - 1.23 * rms + 0.159 * peak.powi(4)) + jeans * (0.5 + 0.876 * peak.powi(3)) + 4.1
+    }
+
+    /// The scale factor up to which a grid of this `side` resolves the run, by bisection in ln a.
+    fn resolved_until(&self, cosmology: &Cosmology, side: usize) -> f64 {
+        let mut low = self.a;
+        let mut high = 1.0;
+        for _ in 0..20 {
+            let middle = (low * high).sqrt();
+            if self.side_needed(cosmology, middle) < side as f64 {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        high
     }
 
     pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {
         let &SolverSetup { settings, cosmology, times: scale_factors, .. } = setup;
         let control = StepControl::new(setup.clock.clone(), settings);
         let full_side = control.full.side;
-        let linear = self.linear(cosmology);
-        let holds = |a: f64| self.side_needed(cosmology, a) < full_side as f64;
-        let mut low = self.a;
-        let mut high = 1.0;
-        for _ in 0..20 {
-            let middle = (low * high).sqrt();
-            *if holds(middle) { &mut low } else { &mut high } = middle;
-        }
-        let is_enough = scale_factors.last() <= Some(&high);
-        let side_needed = if is_enough { full_side } else { side_to_reach(Some(self), setup, high) };
-        let mut forecast = Forecast { resolved_until: high, side_needed, ..Forecast::default() };
-        let end = if settings.allow_unresolved { 1.0 } else { high };
+        let linear = self.linear_theory(cosmology);
+        let resolved_until = self.resolved_until(cosmology, full_side);
+        let is_enough = scale_factors.last() <= Some(&resolved_until);
+        let side_needed = if is_enough { full_side } else { side_to_resolve(Some(self), setup, resolved_until) };
+        let mut forecast = Forecast { resolved_until, side_needed, ..Forecast::default() };
+        let end = if settings.allow_unresolved { 1.0 } else { resolved_until };
         forecast.snapshots = scale_factors.partition_point(|&a| a <= end);
         forecast.add(self.a, START_WORK);
         if let Some((steps, &last)) = settings.steps.zip(scale_factors.last()) {
@@ -143,7 +159,7 @@ impl InitialFlow {
             forecast.add(last, SNAPSHOT_WORK);
             return Forecast { steps, ..forecast };
         }
-        let side = |a: f64| {
+        let side_at = |a: f64| {
             let needed = (linear(a).2 + 2.6 * settings.accuracy.sqrt()) / 0.285;
             control.smaller_sides().find(|&side| settings.grow_grid && side as f64 > needed).unwrap_or(full_side)
         };
@@ -153,16 +169,20 @@ impl InitialFlow {
                 let (growth, peak, _) = linear(a);
                 let max_density =
                     (peak + 0.3 * peak.powi(4)).exp().min(full_side as f64 * 4.0).max(1.0 + self.max_contrast);
-                let left = cosmology.tau(a, target);
-                let now =
-                    StepConditions { time: a, side: side(a), max_potential: self.max_potential * growth, max_density };
-                let (splitting, count) = control.choose_step(left, &now);
-                // Long runs are taken in strides, over which the limits barely change.
+                let dtau_left = cosmology.tau(a, target);
+                let conditions = StepConditions {
+                    time: a,
+                    side: side_at(a),
+                    max_potential: self.max_potential * growth,
+                    max_density,
+                };
+                let (splitting, count) = control.choose_step(dtau_left, &conditions);
+                // A long run is forecast many steps at a time, over which the limits barely change.
                 let stride = (count / 100.0).ceil();
-                let next = if stride == count { target } else { cosmology.advance(a, left * stride / count) };
+                let next = if stride == count { target } else { cosmology.advance(a, dtau_left * stride / count) };
                 let steps = stride * splitting.drifts.len() as f64;
                 forecast.steps += steps as u64;
-                forecast.add(next, steps * (side((a * next).sqrt()) as f64 / full_side as f64).powi(3));
+                forecast.add(next, steps * (side_at((a * next).sqrt()) as f64 / full_side as f64).powi(3));
                 a = next;
             }
             if target <= end {

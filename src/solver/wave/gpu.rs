@@ -1,15 +1,18 @@
 //! The stepper on a GPU. ψ and V stay there, and only a few sums come back in each step.
 
+use std::sync::Arc;
+
 use super::stepper::{PotentialDiagnostics, StepDiagnostics, Stepper};
+use crate::cosmology::Clock;
 use crate::field::gpu::{Gain, GpuField, LinePass, Load, X, Y, Z};
-use crate::field::{Complex, Grid, Real};
+use crate::field::{Complex, FreeDrift, Grid, Real};
 
 pub(crate) struct GpuStepper {
     grid: Grid,
     clock: Arc<dyn Clock>,
-    /// In real space, except between a drift and what follows it; then it is so only along x.
+    /// ψ in real space. Between a drift and the call that follows it, y and z are still in Fourier space.
     psi: GpuField,
-    /// V, as the real part.
+    /// The potential V, in the real parts.
     potential: GpuField,
     diagnostics: PotentialDiagnostics,
 }
@@ -37,15 +40,16 @@ impl GpuStepper {
         };
     }
 
-    fn kick(&self, kick: f64, then: LinePass<'static>) -> LinePass<'_> {
-        LinePass { kick: -kick / self.clock.hbar_over_m(), ..then }.loading(Load::Kicked, &self.potential)
+    /// Adds a kick by V to the load of `pass`.
+    fn with_kick(&self, kick: f64, pass: LinePass<'static>) -> LinePass<'_> {
+        LinePass { kick: -kick / self.clock.hbar_over_m(), ..pass }.loading(Load::Kicked, &self.potential)
     }
 }
 
 impl<T: Real> Stepper<T> for GpuStepper {
     fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics {
         let free = FreeDrift::new(dtau, self.clock.hbar_over_m(), self.grid);
-        let kicked = self.psi.pass(Z, self.kick(kick, LinePass::FORWARD));
+        let kicked = self.psi.pass(Z, self.with_kick(kick, LinePass::FORWARD));
         self.psi.pass(Y, LinePass::FORWARD);
         let drift = Gain { scale: scale / self.grid.cells() as f64, power: 0, along: &|k| free.factor(k) };
         let drifted = self.psi.pass(X, LinePass::filter(drift)).read();
@@ -64,19 +68,20 @@ impl<T: Real> Stepper<T> for GpuStepper {
         self.psi.pass(X, LinePass { gain, ..LinePass::FORWARD });
         let finer = self.psi.beside(side);
         finer.pass(X, LinePass::INVERSE.loading(Load::Resized(self.grid.side, true), &self.psi));
-        (self.grid, self.psi) = (self.grid.with_side(side), finer);
+        self.grid = self.grid.with_side(side);
+        self.psi = finer;
         self.potential = self.psi.beside(side);
         Stepper::<T>::solve_potential(self);
     }
 
-    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
+    fn copy_psi(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
         let copy = self.psi.beside(self.grid.side);
         copy.pass(Z, LinePass::NONE.loading(Load::Copied, &self.psi));
-        let largest = copy.pass(Z, self.kick(kick, LinePass::NONE)).read().max;
+        let largest = copy.pass(Z, self.with_kick(kick, LinePass::NONE)).read().max;
         (copy.download(), largest)
     }
 
-    fn potential(&self) -> PotentialDiagnostics {
+    fn potential_diagnostics(&self) -> PotentialDiagnostics {
         self.diagnostics
     }
 }

@@ -7,15 +7,16 @@ use crate::field::{Complex, FreeDrift, PassTotals, Real, is_edge, signed};
 
 /// The drift along one axis, as the change that it makes: exp(−i·phase·k²) − 1.
 ///
-/// A transform's rounded twiddles err in the same way at every step. Taking ψ itself there and
-/// back would add up those errors with the number of steps. Taking only its change makes them
-/// follow the length of the run, however finely that is divided.
+/// A transform's rounded twiddles err in the same way at every step. If ψ itself were transformed forward and back,
+/// those errors would add up with the number of steps. Transforming only its change back makes them grow with the
+/// length of the run, however many steps that takes.
 pub(crate) struct DriftKernel<T> {
-    /// The factors over n, laid out for [`times`].
+    /// The factors divided by the side, laid out for [`complex_mul`].
     re: Vec<T>,
     im: Vec<T>,
-    /// 1 for both parts of each mode but the constant one, and of each beyond 3/4 of Nyquist.
+    /// A mask that is 1 for both parts of every mode but the constant one.
     varying: Vec<T>,
+    /// A mask that is 1 for both parts of every mode beyond 3/4 of Nyquist.
     edge: Vec<T>,
 }
 
@@ -29,7 +30,7 @@ impl<T: Real> DriftKernel<T> {
         }
     }
 
-    /// Prepares for `drift`. ψ is also multiplied by `scale`.
+    /// Sets the factors for `drift`, so that ψ is also multiplied by `scale`.
     pub(crate) fn set(&mut self, drift: FreeDrift, scale: Complex<f64>) {
         let side = self.re.len() / 2;
         for i in 0..side {
@@ -39,8 +40,8 @@ impl<T: Real> DriftKernel<T> {
         }
     }
 
-    /// Turns the modes of some lines into those of their change. Tallies the shares of the box's mass
-    /// that vary along this axis, that lie at its edge, and that the lines hold in all.
+    /// Turns the modes of some lines into the modes of their change. Returns three shares of the box's mass in these
+    /// lines: the mass that varies along this axis, the mass at its edge, and the total.
     pub(crate) fn apply(&self, lines: &mut [Complex<T>]) -> PassTotals {
         dispatch!(Level::new(), simd => self.apply_with(simd, cast_slice_mut(lines)))
     }
@@ -65,7 +66,7 @@ impl<T: Real> DriftKernel<T> {
                     let line = &mut lines[line * len..];
                     let z = lanes.load(line);
                     mass = z.mul_add(z, mass);
-                    lanes.store(times::<T, S>(simd, z, re, im), line);
+                    lanes.store(complex_mul::<T, S>(simd, z, re, im), line);
                 }
                 varying = mass.mul_add(lanes.load(&self.varying), varying);
                 edge = mass.mul_add(lanes.load(&self.edge), edge);
@@ -82,7 +83,7 @@ impl<T: Real> DriftKernel<T> {
 pub(crate) struct PoissonKernel<T> {
     /// k² in fundamentals, for both parts of each mode of a line.
     squares: Vec<T>,
-    /// V̂ = scale·δ̂/k², with the transform's normalisation.
+    /// The factor in V̂ = scale·δ̂/k², which includes the transform's normalisation.
     scale: f64,
 }
 
@@ -95,7 +96,7 @@ impl<T: Real> PoissonKernel<T> {
         }
     }
 
-    /// Turns δ̂ into V̂, and tallies W = ⟨Vδ⟩/2.
+    /// Turns δ̂ into V̂, and returns these lines' part of W = ⟨Vδ⟩/2. `first` is the index of the first line.
     pub(crate) fn apply(&self, first: usize, lines: &mut [Complex<T>]) -> PassTotals {
         if first == 0 {
             lines[0] = Complex::default();
@@ -114,7 +115,7 @@ impl<T: Real> PoissonKernel<T> {
         for (column, line) in (first..).zip(lines.chunks_exact_mut(side)) {
             let z = column / side;
             let y = column % side;
-            let across = squares[2 * z] + squares[2 * y];
+            let transverse_square = squares[2 * z] + squares[2 * y];
             let line = &mut cast_slice_mut::<_, T>(line)[..2 * side];
             let mut product = splat(0.0);
             for_lanes::<T, S>(
@@ -123,7 +124,7 @@ impl<T: Real> PoissonKernel<T> {
                 #[inline(always)]
                 |lanes| {
                     let delta = lanes.load(line);
-                    let potential = delta * (scale / (lanes.load(squares) + across).max(one));
+                    let potential = delta * (scale / (lanes.load(squares) + transverse_square).max(one));
                     product = potential.mul_add(delta, product);
                     lanes.store(potential, line);
                 },

@@ -1,4 +1,4 @@
-//! The wave solver: the equations of [`Clock`], by unitary splitting on a growing grid.
+//! The wave solver. It integrates the equations of [`Clock`] by unitary splitting, on a grid that grows as needed.
 //!
 //! [`step_size`] chooses each step and its grid, [`splitting`] divides it into kicks and drifts, and a
 //! [`Stepper`] carries those out on the CPU or a GPU. [`error_monitor`] says when to estimate the grid's error.
@@ -27,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot, Values};
 use error_monitor::ErrorMonitor;
 pub(crate) use forecast::FORECAST_SIDE;
-use forecast::{InitialFlow, side_to_reach};
+use forecast::{InitialFlow, side_to_resolve};
 use splitting::{LEAPFROG, Splitting};
 use step_size::{StepConditions, StepControl};
 use stepper::{CpuStepper, Stepper};
@@ -37,30 +37,31 @@ pub(crate) struct WaveSolver<T> {
     fixed_steps: Option<u64>,
     stepper: Box<dyn Stepper<T>>,
     state: WaveState,
-    /// ψ as it was judged at a snapshot's time, which that snapshot then need not make again.
+    /// The ψ and the resolution that were measured at a snapshot's time, kept so that the snapshot need not compute
+    /// them again.
     checked_field: Option<(Vec<Complex<T>>, Resolution)>,
 }
 
-/// All that the solver knows besides ψ. With ψ it makes a restart point.
+/// The solver's state apart from ψ. Together with ψ it makes a restart point.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct WaveState {
-    /// It is saved in [`SavedState::time`].
+    /// The current time, which is saved separately in [`SavedState::time`].
     #[serde(skip)]
     time: f64,
     /// The side of the grid in use.
     side: usize,
-    /// Kick–drift pairs so far: one for a leapfrog step, and six for one of fourth order.
+    /// The number of kick–drift pairs so far. A leapfrog step has one, and a fourth-order step has six.
     steps: u64,
-    /// The last time at which the grid's error was within its limit; zero if it never was.
+    /// The last time at which the grid's error was within its limit, or zero if it never was.
     resolved_until: f64,
     unresolved: bool,
-    /// ∫a dτ that is still to be kicked. It merges with the first kick of the next step.
+    /// The kick, as ∫a dτ, that has not been applied yet. It merges with the first kick of the next step.
     pending_kick: f64,
-    /// K + aW at the start, plus ∫W da since.
+    /// The expected energy: K + aW at the start, plus ∫W da since.
     energy: f64,
     max_potential: f64,
-    /// The mass at the last drift. The next one takes it back to 1, because rounding adds mass
-    /// steadily, and the stronger gravity would become the largest error in f32.
+    /// The mass at the last drift. The next drift rescales it to 1, because rounding adds mass steadily, and the
+    /// stronger gravity would become the largest error in f32.
     mass: f64,
     /// The product of all the masses that were divided out.
     renormalised: f64,
@@ -73,13 +74,14 @@ struct WaveState {
 impl<T: Real> WaveSolver<T> {
     /// Starts from `psi`, on the full grid at this `time`.
     pub(crate) fn new(psi: Vec<Complex<T>>, time: f64, clock: Arc<dyn Clock>, settings: &SimulationSettings) -> Self {
-        let (mut solver, reaches_edge) = Self::unchecked(psi, time, clock, settings);
+        let (mut solver, reaches_edge) = Self::new_unchecked(psi, time, clock, settings);
         solver.check_resolution(reaches_edge, true);
         solver
     }
 
-    /// Also says whether the first grid is [crowded](Self::reaches_edge).
-    fn unchecked(
+    /// Starts as [`Self::new`] does, without checking the resolution. It also returns whether the field [reaches the
+    /// edge](Self::reaches_edge) of the first grid.
+    fn new_unchecked(
         psi: Vec<Complex<T>>,
         time: f64,
         clock: Arc<dyn Clock>,
@@ -103,8 +105,9 @@ impl<T: Real> WaveSolver<T> {
         let state = WaveState {
             time,
             side,
-            energy: profile.kinetic_energy(full, &*clock) + clock.scale_factor(time) * stepper.potential().binding,
-            max_potential: stepper.field(0.0).1,
+            energy: profile.kinetic_energy(full, &*clock)
+                + clock.scale_factor(time) * stepper.potential_diagnostics().binding,
+            max_potential: stepper.copy_psi(0.0).1,
             mass: 1.0,
             renormalised: 1.0,
             noise: NoiseFloor { truncation: 0.0, rounding: T::EPSILON.powi(2) / variance, cells: side.pow(3) as f64 },
@@ -117,14 +120,14 @@ impl<T: Real> WaveSolver<T> {
                 time,
                 profile.edge_mass(side),
                 side,
-                solver.stepper.potential().max_density,
+                solver.stepper.potential_diagnostics().max_density,
             );
         }
         let reaches_edge = solver.reaches_edge(profile.edge_mass(side), varying_mass);
         (solver, reaches_edge)
     }
 
-    /// Goes on exactly as the solver that was saved would have.
+    /// Restores a solver, which goes on exactly as the saved one would have.
     fn resume(
         SavedSolver { state, arrays }: SavedSolver,
         clock: Arc<dyn Clock>,
@@ -145,12 +148,12 @@ impl<T: Real> WaveSolver<T> {
         })
     }
 
-    /// Moves ψ to a `device` that has passed its check, where it stays between snapshots.
-    pub(crate) fn on(self, device: Device) -> Self {
+    /// Moves ψ to `device`, where it stays between snapshots. The device must have passed [`Device::check`].
+    pub(crate) fn on_device(self, device: Device) -> Self {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = device.gpu() {
             let mut solver = self;
-            let psi = solver.stepper.field(0.0).0;
+            let psi = solver.stepper.copy_psi(0.0).0;
             let grid = solver.control.full.with_side(solver.state.side);
             solver.stepper = Box::new(gpu::GpuStepper::new(&gpu, &psi, grid, solver.control.clock.clone()));
             return solver;
@@ -159,7 +162,8 @@ impl<T: Real> WaveSolver<T> {
         self
     }
 
-    /// Whether the field has reached the edge of the grid in use. A smaller grid than the full one then grows.
+    /// Whether the field's modes have reached the edge of the grid in use. A grid smaller than the full one must then
+    /// grow, so on such a grid this also records the threshold in the noise floor.
     fn reaches_edge(&mut self, edge_mass: f64, varying_mass: f64) -> bool {
         let WaveState { side, noise, .. } = &mut self.state;
         let threshold = self.control.growth_threshold::<T>(varying_mass, *side);
@@ -169,7 +173,8 @@ impl<T: Real> WaveSolver<T> {
         edge_mass > threshold
     }
 
-    /// Brings `resolved_until` up to date. At a snapshot that is never put off.
+    /// Brings `resolved_until` up to date. An estimate of the grid's error may be put off until it is due, but never at
+    /// a snapshot.
     fn check_resolution(&mut self, reaches_edge: bool, is_snapshot: bool) {
         let WaveState { time, steps, side, pending_kick, error_monitor, unresolved, .. } = self.state;
         if unresolved {
@@ -177,21 +182,22 @@ impl<T: Real> WaveSolver<T> {
         }
         if !reaches_edge || side < self.control.full.side {
             self.state.resolved_until = time;
-            self.state.error_monitor.record_room(time);
+            self.state.error_monitor.record_headroom(time);
         } else if is_snapshot || error_monitor.is_due(time, steps) {
-            let psi = self.stepper.field(pending_kick).0;
+            let psi = self.stepper.copy_psi(pending_kick).0;
             let resolution = Resolution::measure(&psi, self.control.full);
-            let failed_at = self.state.error_monitor.record(time, steps, resolution.grid_error);
+            let failed_at = self.state.error_monitor.record_estimate(time, steps, resolution.grid_error);
             self.checked_field = is_snapshot.then_some((psi, resolution));
             self.state.unresolved = failed_at.is_some();
             self.state.resolved_until = failed_at.unwrap_or(time).max(self.state.resolved_until);
         }
     }
 
-    /// Returns whether the last drift found the grid [crowded](Self::reaches_edge).
+    /// Takes one step of length `dtau`. Returns whether the field [reached the edge](Self::reaches_edge) of the grid at
+    /// the last drift.
     fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
         let start = self.state.time;
-        let mut kicked = 0.0;
+        let mut kicked_dtau = 0.0;
         let mut reaches_edge = false;
         self.checked_field = None;
         for (kick, drift) in splitting.kicks.iter().zip(splitting.drifts) {
@@ -202,18 +208,19 @@ impl<T: Real> WaveSolver<T> {
                 drift * dtau,
                 state.mass.sqrt().recip(),
             );
-            state.renormalised *= std::mem::replace(&mut state.mass, diagnostics.mass);
+            state.renormalised *= state.mass;
+            state.mass = diagnostics.mass;
             state.steps += 1;
             state.max_potential = diagnostics.max_potential;
             // Kicks set the momenta, so the edge mass belongs to the time that they have reached.
-            kicked += kick * dtau;
+            kicked_dtau += kick * dtau;
             if state.side == self.control.full.side && !state.unresolved {
-                let time = self.control.clock.advance(start, kicked);
+                let time = self.control.clock.advance(start, kicked_dtau);
                 state.error_monitor.note_edge_mass(
                     time,
                     diagnostics.edge_mass,
                     state.side,
-                    self.stepper.potential().max_density,
+                    self.stepper.potential_diagnostics().max_density,
                 );
             }
             state.time = self.control.clock.advance(state.time, drift * dtau);
@@ -229,31 +236,37 @@ impl<T: Real> WaveSolver<T> {
         reaches_edge
     }
 
-    /// The kicks' weights also integrate W da, to the order of the splitting.
+    /// Adds a kick of length `dtau` to the pending one. The kicks' weights also integrate W da, to the order of the
+    /// splitting.
     fn defer_kick(&mut self, dtau: f64) {
         let clock = &self.control.clock;
         let a = clock.scale_factor(self.state.time);
         self.state.pending_kick += a * dtau;
-        self.state.energy += self.stepper.potential().binding * a * clock.dlna_dtau(self.state.time) * dtau;
+        self.state.energy += self.stepper.potential_diagnostics().binding * a * clock.dlna_dtau(self.state.time) * dtau;
     }
 }
 
 impl<T: Real> Solver for WaveSolver<T> {
     fn step_towards(&mut self, target: f64) {
         let WaveState { time, side, max_potential, steps, .. } = self.state;
-        let left = self.control.clock.tau(time, target);
-        let (splitting, count) = match self.fixed_steps {
+        let dtau_left = self.control.clock.tau(time, target);
+        let (splitting, step_count) = match self.fixed_steps {
             Some(total) => (&LEAPFROG, total.saturating_sub(steps).max(1) as f64),
             None => self.control.choose_step(
-                left,
-                &StepConditions { time, side, max_potential, max_density: self.stepper.potential().max_density },
+                dtau_left,
+                &StepConditions {
+                    time,
+                    side,
+                    max_potential,
+                    max_density: self.stepper.potential_diagnostics().max_density,
+                },
             ),
         };
-        let reaches_edge = self.step(splitting, left / count);
-        if count == 1.0 {
+        let reaches_edge = self.step(splitting, dtau_left / step_count);
+        if step_count == 1.0 {
             self.state.time = target;
         }
-        self.check_resolution(reaches_edge, count == 1.0);
+        self.check_resolution(reaches_edge, step_count == 1.0);
     }
 
     fn status(&self) -> SolverStatus {
@@ -265,7 +278,7 @@ impl<T: Real> Solver for WaveSolver<T> {
         let full = self.control.full;
         let WaveState { time, side, steps, pending_kick, energy, renormalised, noise, .. } = self.state;
         let (psi, resolution) = self.checked_field.take().unwrap_or_else(|| {
-            let psi = self.stepper.field(pending_kick).0;
+            let psi = self.stepper.copy_psi(pending_kick).0;
             let modes = Fft3::new(side).forward(&psi);
             let finer = (side < full.side).then(|| modes.resized(full.side, Nyquist::Keep));
             let resolution = Resolution::of(&psi, modes, full.with_side(side));
@@ -285,7 +298,7 @@ impl<T: Real> Solver for WaveSolver<T> {
         let serde_json::Value::Object(variables) = serde_json::json!(self.state) else {
             unreachable!("it is a struct")
         };
-        let psi = Values::of_complex(self.stepper.field(0.0).0);
+        let psi = Values::of_complex(self.stepper.copy_psi(0.0).0);
         SavedSolver { state: SavedState { time: self.state.time, variables }, arrays: vec![psi] }
     }
 }
@@ -297,13 +310,13 @@ impl SolverFactory for WaveFactory {
         let psi = initial.wavefunction()?;
         with_precision!(setup.settings.precision, T => {
             let solver = WaveSolver::<T>::new(psi.into_complex(), setup.start, setup.clock.clone(), setup.settings);
-            Ok(Box::new(solver.on(device)))
+            Ok(Box::new(solver.on_device(device)))
         })
     }
 
     fn resume(&self, setup: &SolverSetup, saved: SavedSolver, device: Device) -> Result<Box<dyn Solver>> {
         with_precision!(setup.settings.precision, T => {
-            Ok(Box::new(WaveSolver::<T>::resume(saved, setup.clock.clone(), setup.settings)?.on(device)))
+            Ok(Box::new(WaveSolver::<T>::resume(saved, setup.clock.clone(), setup.settings)?.on_device(device)))
         })
     }
 
@@ -313,23 +326,23 @@ impl SolverFactory for WaveFactory {
 
     fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize {
         let flow = initial.and_then(|initial| InitialFlow::of(setup, initial).ok());
-        side_to_reach(flow.as_ref(), setup, resolved_until)
+        side_to_resolve(flow.as_ref(), setup, resolved_until)
     }
 
-    /// The solver holds ψ and V̂, and a snapshot or an estimate of the grid's error somewhat more again. An
-    /// estimate may come while an earlier snapshot is still being written.
+    /// The solver holds ψ and V̂. A snapshot, or an estimate of the grid's error, needs somewhat more than as much
+    /// again. An estimate may be made while an earlier snapshot is still being written.
     fn reals_per_cell(&self, setup: &SolverSetup) -> usize {
         if setup.times.len() > 1 { 10 } else { 8 }
     }
 }
 
-/// A snapshot of ψ and V after one kick–drift–kick step over a small `gap` in time.
+/// Advances a snapshot of ψ and V by one kick–drift–kick step, over a small `gap` in time.
 pub(crate) fn leapfrog_step(snapshot: &Snapshot, gap: f64, clock: Arc<dyn Clock>) -> Snapshot {
     let Snapshot { grid, time, .. } = *snapshot;
     let settings =
         SimulationSettings { steps: Some(1), ..SimulationSettings::new(grid.box_size, grid.side, Vec::new()) };
-    let mut solver = WaveSolver::unchecked(snapshot.psi().to_vec(), time, clock.clone(), &settings).0;
+    let mut solver = WaveSolver::new_unchecked(snapshot.psi().to_vec(), time, clock.clone(), &settings).0;
     solver.step(&LEAPFROG, clock.tau(time, time + gap));
-    let psi = solver.stepper.field(solver.state.pending_kick).0;
+    let psi = solver.stepper.copy_psi(solver.state.pending_kick).0;
     analysis::wave_snapshot(psi, grid, time + gap, &*clock)
 }

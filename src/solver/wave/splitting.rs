@@ -1,6 +1,7 @@
 //! How a step is split into kicks and drifts.
 
-/// Shares of a step: kick, drift, kick, …, drift, kick. Time passes with the drifts.
+/// The shares of a step that its kicks and drifts take, in the order kick, drift, kick, …, drift, kick. Time passes
+/// with the drifts.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Splitting {
     pub kicks: &'static [f64],
@@ -10,8 +11,8 @@ pub(crate) struct Splitting {
 /// Kick–drift–kick, of second order.
 pub(crate) const LEAPFROG: Splitting = Splitting { kicks: &[0.5, 0.5], drifts: &[1.0] };
 
-/// SRKN₆ᵇ of Blanes & Moan (2002), of fourth order. Its six stages reach much further than six
-/// leapfrog steps of the same error.
+/// SRKN₆ᵇ of Blanes & Moan (2002), of fourth order. At the same error, its six stages cover much more time than six
+/// leapfrog steps.
 pub(crate) const FOURTH_ORDER: Splitting = {
     const B: [f64; 3] = [0.082_984_406_417_405_2, 0.396_309_801_498_368, -0.039_056_304_922_348_6];
     const A: [f64; 2] = [0.245_298_957_184_271, 0.604_872_665_711_08];

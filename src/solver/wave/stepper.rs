@@ -5,8 +5,8 @@
 //! 3. planes: δ = |ψ|² − 1, transform δ
 //! 4. columns: transform, solve for V̂, transform back
 //!
-//! So V and δ never exist beyond one plane in cache. The first pass leaves y and z swapped. The
-//! equations treat them alike, so they are only swapped back for a copy of ψ.
+//! So V and δ never exist beyond one plane in cache. The first pass leaves y and z swapped. The equations treat those
+//! axes alike, so they are swapped back only for a copy of ψ.
 
 use std::f64::consts::GOLDEN_RATIO;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use super::kernels::{DriftKernel, PoissonKernel};
 use crate::cosmology::Clock;
 use crate::field::{ColumnTransform, Complex, Fft3, FreeDrift, Grid, Modes, Nyquist, PassTotals, Real, simd};
 
-/// Large enough that the cells of a faint field round differently from each other, and small enough that the
-/// transforms add little error with it.
+/// The size of the dither in each drift. It is large enough that the cells of a faint field round differently from each
+/// other, and small enough that the transforms add little error with it.
 const DITHER: f64 = 0.1;
 
 pub(crate) struct CpuStepper<T> {
@@ -27,47 +27,49 @@ pub(crate) struct CpuStepper<T> {
     fft: Fft3<T>,
     drift: DriftKernel<T>,
     poisson: PoissonKernel<T>,
-    /// In real space.
+    /// ψ in real space.
     psi: Modes<T>,
-    /// Since the start of the run. After an odd number, y and z are swapped.
+    /// The number of drifts since the start of the run. After an odd number, y and z are swapped.
     drifts: u64,
     /// V, transformed along y and z.
     potential: Modes<T>,
     diagnostics: PotentialDiagnostics,
 }
 
-/// What the solver asks of a device.
+/// The operations that the solver needs from a device, which holds ψ and V. In the equations, λ = ħ/m.
 pub(crate) trait Stepper<T>: Send {
     /// ψ ← ψ·exp(−i·kick·V/λ), then ψ̂ ← scale·ψ̂·exp(−i·dtau·λk²/2). [`Self::solve_potential`] or [`Self::grow`]
     /// must follow.
     fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics;
 
-    /// Solves for the potential.
+    /// Solves Poisson's equation for the V of the current ψ.
     fn solve_potential(&mut self);
 
-    /// Settles on a finer grid, by Fourier interpolation.
+    /// Moves ψ to a finer grid by Fourier interpolation, and solves for V there.
     fn grow(&mut self, side: usize);
 
-    /// A copy of ψ after a further `kick`, and the largest |V|.
-    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64);
+    /// Returns a copy of ψ with a further `kick` applied, and the largest |V|.
+    fn copy_psi(&mut self, kick: f64) -> (Vec<Complex<T>>, f64);
 
-    fn potential(&self) -> PotentialDiagnostics;
+    fn potential_diagnostics(&self) -> PotentialDiagnostics;
 }
 
-/// What the last solve for V saw.
+/// What the last solve for V measured.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PotentialDiagnostics {
-    /// W = ⟨V|ψ|²⟩/2.
+    /// The potential energy W = ⟨V|ψ|²⟩/2.
     pub binding: f64,
     pub max_density: f64,
 }
 
-/// What a kick and a drift saw on their way.
+/// What a kick and a drift measured.
 pub(crate) struct StepDiagnostics {
     pub max_potential: f64,
-    /// The mass in modes other than the constant one, or down to a third of it.
+    /// The mass in modes other than the constant one. The CPU averages it over the axes, and so may give as little as a
+    /// third of it.
     pub varying_mass: f64,
-    /// Or up to three times it, where a mode lies at the edge of several axes.
+    /// The mass in modes beyond 3/4 of Nyquist. The CPU counts a mode once for each axis on which it lies there, and so
+    /// may give up to three times that mass.
     pub edge_mass: f64,
     pub mass: f64,
 }
@@ -95,7 +97,7 @@ impl<T: Real> CpuStepper<T> {
         stepper
     }
 
-    /// The stepper that [`Stepper::field`] was taken from after so many `drifts`, bit for bit.
+    /// Rebuilds, bit for bit, the stepper that [`Stepper::copy_psi`] was called on after this number of `drifts`.
     pub(crate) fn from_field(psi: &[Complex<T>], drifts: u64, grid: Grid, clock: Arc<dyn Clock>) -> Self {
         let mut stepper = Self::with_psi(Modes::complex(grid.side), drifts, grid, clock);
         let planes = stepper.psi.planes_mut().zip(psi.par_chunks_exact(grid.side * grid.side));
@@ -114,25 +116,25 @@ impl<T: Real> Stepper<T> for CpuStepper<T> {
     fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics {
         let hbar_over_m = self.clock.hbar_over_m();
         let drift = FreeDrift::new(dtau, hbar_over_m, self.grid);
-        // Short steps add nearly the same change each time, which would round the same way each time.
-        // A phase and a factor that differ from step to step prevent that. The last axis takes them out again.
+        // Short steps add nearly the same change each time, which would round the same way each time. A dither prevents
+        // that: a phase and a factor that differ from step to step. The drift along the last axis takes them out again.
         let dither = DITHER * ((self.drifts as f64 * GOLDEN_RATIO).fract() - 0.5);
         self.drift.set(drift, (1.0 + dither).into());
         let planes = self.psi.planes_mut().zip(self.potential.planes());
-        let across = self.fft.planes(planes, |fft, real, (psi, potential)| {
+        let along_yz = self.fft.planes(planes, |fft, real, (psi, potential)| {
             fft.inverse_real(potential, real);
-            let max = simd::rotate_and_turn(psi, real, -kick / hbar_over_m, dither);
+            let max = simd::rotate_with_offset(psi, real, -kick / hbar_over_m, dither);
             PassTotals { max, ..fft.add_filtered(psi, |lines| self.drift.apply(lines)) }
         });
         self.drifts += 1;
         let scale = scale / (1.0 + dither).powi(2);
         self.drift.set(drift, Complex::from_polar(scale, -dither));
-        let along = self.fft.columns(&mut self.psi, ColumnTransform::Increment, |_, lines| self.drift.apply(lines));
+        let along_x = self.fft.columns(&mut self.psi, ColumnTransform::Increment, |_, lines| self.drift.apply(lines));
         StepDiagnostics {
-            max_potential: across.max,
-            varying_mass: (across.sums[0] + along.sums[0]) / 3.0,
-            edge_mass: across.sums[1] + along.sums[1],
-            mass: along.sums[2] * scale * scale,
+            max_potential: along_yz.max,
+            varying_mass: (along_yz.sums[0] + along_x.sums[0]) / 3.0,
+            edge_mass: along_yz.sums[1] + along_x.sums[1],
+            mass: along_x.sums[2] * scale * scale,
         }
     }
 
@@ -143,9 +145,9 @@ impl<T: Real> Stepper<T> for CpuStepper<T> {
             fft.forward_real(real, potential);
             PassTotals::of_max(largest)
         });
-        let solved = self.fft.columns(&mut self.potential, ColumnTransform::ThereAndBack, |first, lines| {
-            self.poisson.apply(first, lines)
-        });
+        let solved = self
+            .fft
+            .columns(&mut self.potential, ColumnTransform::RoundTrip, |first, lines| self.poisson.apply(first, lines));
         self.diagnostics = PotentialDiagnostics { binding: solved.sums[0], max_density: 1.0 + contrast.max };
     }
 
@@ -156,7 +158,7 @@ impl<T: Real> Stepper<T> for CpuStepper<T> {
         *self = Self { drifts: self.drifts, ..Self::from_modes(finer, self.grid.box_size, self.clock.clone()) };
     }
 
-    fn field(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
+    fn copy_psi(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
         let mut field = bytemuck::zeroed_vec(self.grid.cells());
         let strength = -kick / self.clock.hbar_over_m();
         let planes =
@@ -173,7 +175,7 @@ impl<T: Real> Stepper<T> for CpuStepper<T> {
         (field, kicked.max)
     }
 
-    fn potential(&self) -> PotentialDiagnostics {
+    fn potential_diagnostics(&self) -> PotentialDiagnostics {
         self.diagnostics
     }
 }

@@ -1,4 +1,4 @@
-//! The solver against answers that are known.
+//! Tests the solver against known solutions.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -14,7 +14,7 @@ use crate::field::{Field, Grid, complex, resample};
 
 const START: f64 = 1.0 / 128.0;
 
-/// Three crossed waves, which a grid of 32 holds to about a = 0.05.
+/// Three crossed waves, which a grid of 32 resolves up to about a = 0.05.
 fn waves<T: Real>(side: usize) -> Vec<Complex<T>> {
     let grid = Grid::new(side, 1.0);
     let value = |cell| {
@@ -65,7 +65,7 @@ fn each_splitting_converges_at_its_order() {
     }
 }
 
-/// The error in the amplitude of one faint mode, over its first amplitude.
+/// The error in the amplitude of one faint mode, relative to its initial amplitude.
 fn linear_mode_error<T: Real>(mode: usize) -> f64 {
     let cosmology = Cosmology { omega_m: 1.0, ..Cosmology::default() };
     let side = 64;
@@ -124,7 +124,8 @@ fn soliton_profile() -> (Vec<f64>, f64) {
             }
             profile.push(u[1] / r);
             let curve = [2.0 * w[1] * u[1] / r, 4.0 * PI * u[1] * u[1] / r].map(|second| second * STEP * STEP);
-            (u, w) = ([u[1], 2.0 * u[1] - u[0] + curve[0]], [w[1], 2.0 * w[1] - w[0] + curve[1]]);
+            u = [u[1], 2.0 * u[1] - u[0] + curve[0]];
+            w = [w[1], 2.0 * w[1] - w[0] + curve[1]];
         }
     }
     (profile, STEP)
@@ -218,12 +219,15 @@ fn the_growing_grid_matches_the_full_one_and_conserves_mass_and_energy() {
     let mut single = solver::<f32>(&settings(48));
     let mut double = solver::<f64>(&settings(48));
     assert_eq!(single.state.side, 16);
-    let (low, low_checks) = run_to(&mut single, 0.07);
-    let (high, high_checks) = run_to(&mut double, 0.07);
+    let (single_end, single_diagnostics) = run_to(&mut single, 0.07);
+    let (double_end, double_diagnostics) = run_to(&mut double, 0.07);
     assert!(single.state.side > 24 && !single.state.unresolved, "{:?}", single.state);
-    assert!(distance(&psi(&low), &psi(&truth)) < 5e-4 && distance(&psi(&high), &psi(&truth)) < 2e-4);
-    assert!(low_checks.mass_error < 2e-5 && high_checks.mass_error < 1e-10, "{low_checks:?} {high_checks:?}");
-    assert!(low_checks.energy_error.unwrap() < 1e-4 && high_checks.energy_error.unwrap() < 1e-4);
+    assert!(distance(&psi(&single_end), &psi(&truth)) < 5e-4 && distance(&psi(&double_end), &psi(&truth)) < 2e-4);
+    assert!(
+        single_diagnostics.mass_error < 2e-5 && double_diagnostics.mass_error < 1e-10,
+        "{single_diagnostics:?} {double_diagnostics:?}"
+    );
+    assert!(single_diagnostics.energy_error.unwrap() < 1e-4 && double_diagnostics.energy_error.unwrap() < 1e-4);
 }
 
 #[test]
@@ -269,10 +273,10 @@ fn restarts_snapshots_and_thread_counts_change_no_bit() {
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
-struct Counting;
+struct CountingAllocator;
 
 // SAFETY: it only counts, and leaves the work to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promise is passed on.
@@ -286,7 +290,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[test]
 fn stepping_allocates_nothing() {
