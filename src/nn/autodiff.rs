@@ -1,4 +1,4 @@
-//! Makes a function of CPU buffers into a node of Burn's graph.
+//! Makes a function of CPU buffers into a node of Burn's autodiff graph.
 
 use std::fmt::Debug;
 
@@ -13,31 +13,40 @@ use burn::prelude::*;
 
 type Node = FloatTensor<Autodiff<Flex>>;
 
+/// A differentiable function of `N` buffers, like PyTorch's `autograd.Function`.
 pub(crate) trait Operator<const N: usize>: Send + Debug + 'static {
+    /// What `forward` saves for `backward`.
     type Saved: Clone + Send + Debug + 'static;
     /// Whether `backward` adds to the gradient that the first input already has, which saves a pass.
     const ACCUMULATES: bool = false;
 
     fn forward(&self, inputs: [Buffer; N]) -> (Buffer, Self::Saved);
 
-    /// The gradients of at least the `wanted` inputs. `earlier` is given only if it `ACCUMULATES`.
+    /// Returns the gradient of at least each input that `needs_gradient`. `accumulated` is the gradient that the first
+    /// input already has, and is given only if [`Self::ACCUMULATES`] is set.
     fn backward(
         &self,
         saved: Self::Saved,
         gradient: Buffer,
-        wanted: [bool; N],
-        earlier: Option<Buffer>,
+        needs_gradient: [bool; N],
+        accumulated: Option<Buffer>,
     ) -> [Option<Buffer>; N];
 }
 
 /// A tensor of any rank, and whether it is on a device that takes gradients.
-pub(crate) struct Operand(Node, bool);
+pub(crate) struct Operand {
+    node: Node,
+    is_autodiff: bool,
+}
 
 impl<const D: usize> From<Tensor<D>> for Operand {
     fn from(tensor: Tensor<D>) -> Self {
         match tensor.is_autodiff() {
-            true => Self(tensor.try_into_primitive::<Autodiff<Flex>>().expect("it is on the CPU"), true),
-            false => Self(Autodiff::<Flex>::from_inner(buffer(tensor)), false),
+            true => Self {
+                node: tensor.try_into_primitive::<Autodiff<Flex>>().expect("it is on the CPU"),
+                is_autodiff: true,
+            },
+            false => Self { node: Autodiff::<Flex>::from_inner(buffer(tensor)), is_autodiff: false },
         }
     }
 }
@@ -54,37 +63,42 @@ pub(crate) fn from_values<const D: usize>(values: Vec<f32>, shape: [usize; D]) -
     Buffer::from_data(TensorData::new(values, shape))
 }
 
-/// Copies only a view, such as a slice or a transpose. It takes the buffer, so that an unshared one stays so.
+/// Makes a buffer contiguous, which copies it only if it is a view, such as a slice or a transpose. It takes the buffer
+/// by value, so that an unshared one stays unshared.
 pub(crate) fn contiguous(buffer: Buffer) -> Buffer {
     buffer.to_contiguous()
 }
 
 #[derive(Debug)]
-struct Step<O>(O);
+struct BackwardStep<O>(O);
 
-impl<const N: usize, O: Operator<N>> Backward<Flex, N> for Step<O> {
+impl<const N: usize, O: Operator<N>> Backward<Flex, N> for BackwardStep<O> {
     type State = (O::Saved, Option<Node>);
 
     fn backward(self, ops: Ops<Self::State, N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let (saved, first) = ops.state;
+        let (saved, first_input) = ops.state;
         let gradient = contiguous(gradients.consume::<Flex>(&ops.node));
-        let earlier = first.and_then(|first| gradients.remove(&first)).map(contiguous);
-        let found = self.0.backward(saved, gradient, ops.parents.each_ref().map(Option::is_some), earlier);
-        for (parent, gradient) in ops.parents.into_iter().zip(found).filter_map(|(parent, found)| parent.zip(found)) {
+        let accumulated = first_input.and_then(|first_input| gradients.remove(&first_input)).map(contiguous);
+        let input_gradients =
+            self.0.backward(saved, gradient, ops.parents.each_ref().map(Option::is_some), accumulated);
+        for (parent, gradient) in
+            ops.parents.into_iter().zip(input_gradients).filter_map(|(parent, gradient)| parent.zip(gradient))
+        {
             gradients.register::<Flex>(parent.id, gradient);
         }
     }
 }
 
+/// Runs `operator`, and records it in the autodiff graph if any input takes gradients.
 pub(crate) fn apply<const N: usize, const D: usize, O: Operator<N>>(operator: O, inputs: [Operand; N]) -> Tensor<D> {
-    let (output, saved) = operator.forward(inputs.each_ref().map(|input| input.0.primitive().to_contiguous()));
-    if !inputs.iter().any(|input| input.1) {
+    let (output, saved) = operator.forward(inputs.each_ref().map(|input| input.node.primitive().to_contiguous()));
+    if !inputs.iter().any(|input| input.is_autodiff) {
         return Tensor::from_primitive::<Flex>(output);
     }
-    let first = O::ACCUMULATES.then(|| inputs[0].0.clone());
-    let step = Step(operator).prepare::<NoCheckpointing>(inputs.each_ref().map(|input| input.0.node()));
+    let first_input = O::ACCUMULATES.then(|| inputs[0].node.clone());
+    let step = BackwardStep(operator).prepare::<NoCheckpointing>(inputs.each_ref().map(|input| input.node.node()));
     Tensor::from_primitive::<Autodiff<Flex>>(match step.compute_bound().stateful() {
-        OpsKind::Tracked(step) => step.finish((saved, first), output),
+        OpsKind::Tracked(step) => step.finish((saved, first_input), output),
         OpsKind::UnTracked(step) => step.finish(output),
     })
 }

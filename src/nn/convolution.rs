@@ -13,7 +13,7 @@ use super::autodiff::{Buffer, Operator, from_values};
 use super::winograd::{Kernel, Padding, Pass};
 use crate::field::simd::Level;
 
-/// By its slope below zero.
+/// A leaky ReLU, given by its slope below zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Activation(f32);
 
@@ -46,6 +46,7 @@ impl Convolution {
         }
     }
 
+    /// Runs the CPU kernel with the SIMD instructions of `level`.
     pub(super) fn winograd(
         self,
         level: Level,
@@ -62,6 +63,7 @@ impl Convolution {
         autodiff::apply(operator, [input.into(), weights.into(), bias.into(), skip])
     }
 
+    /// Computes the same convolution with Burn's operations.
     pub(super) fn plain(
         self,
         input: Tensor<5>,
@@ -70,21 +72,21 @@ impl Convolution {
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
         let side = self.kernel.side();
-        let [_, from, to] = weights.dims();
-        let weights = weights.reshape([side, side, side, from, to]);
-        let bias = Some(bias.reshape([to]));
+        let [_, in_channels, out_channels] = weights.dims();
+        let weights = weights.reshape([side, side, side, in_channels, out_channels]);
+        let bias = Some(bias.reshape([out_channels]));
         let wrap = |x: Tensor<5>, axis: usize| {
             let len = x.dims()[axis];
             Tensor::cat(vec![x.clone().narrow(axis, len - 1, 1), x.clone(), x.narrow(axis, 0, 1)], axis)
         };
-        let wraps = self.padding == Padding::Periodic && self.kernel != Kernel::Point;
-        let input = if wraps { [1, 2, 3].into_iter().fold(input, wrap) } else { input }.permute([0, 4, 1, 2, 3]);
+        let is_wrapped = self.padding == Padding::Periodic && self.kernel != Kernel::Point;
+        let input = if is_wrapped { [1, 2, 3].into_iter().fold(input, wrap) } else { input }.permute([0, 4, 1, 2, 3]);
         let output = if self.kernel == Kernel::Double {
-            let options = ConvTransposeOptions::new([2; 3], [if wraps { 3 } else { 1 }; 3], [0; 3], [1; 3], 1);
+            let options = ConvTransposeOptions::new([2; 3], [if is_wrapped { 3 } else { 1 }; 3], [0; 3], [1; 3], 1);
             conv_transpose3d(input, weights.permute([3, 4, 0, 1, 2]), bias, options)
         } else {
             let stride = 1 + usize::from(self.kernel == Kernel::Halve);
-            let padding = if wraps { 0 } else { side / 2 };
+            let padding = if is_wrapped { 0 } else { side / 2 };
             conv3d(
                 input,
                 weights.permute([4, 3, 0, 1, 2]),
@@ -97,6 +99,7 @@ impl Convolution {
     }
 }
 
+/// The CPU kernel as an operator on the input, the weights, the bias and the skip.
 #[derive(Debug)]
 struct Winograd {
     layer: Convolution,
@@ -105,6 +108,7 @@ struct Winograd {
 }
 
 impl Winograd {
+    /// Returns a forward pass with no bias, skip or activation, whose fields the callers override.
     fn pass<'a>(&self, source: &'a Buffer, weights: &'a Buffer, target_shape: [usize; 5]) -> Pass<'a> {
         Pass {
             level: self.level,
@@ -117,7 +121,7 @@ impl Winograd {
             weights: weights.storage(),
             bias: None,
             skip: None,
-            slope: 1.0,
+            negative_slope: 1.0,
             wants_target: true,
             layer_input: None,
         }
@@ -131,13 +135,17 @@ impl Operator<4> for Winograd {
 
     fn forward(&self, [input, weights, bias, skip]: [Buffer; 4]) -> (Buffer, Self::Saved) {
         let Convolution { kernel, activation, .. } = self.layer;
-        let [taps, from, to] = weights.shape().dims();
-        let shape = kernel.output(input.shape().dims(), to);
-        assert!(taps == kernel.side().pow(3) && from == input.shape()[4] && bias.shape().num_elements() == to);
+        let [taps, in_channels, out_channels] = weights.shape().dims();
+        let shape = kernel.output(input.shape().dims(), out_channels);
+        assert!(
+            taps == kernel.side().pow(3)
+                && in_channels == input.shape()[4]
+                && bias.shape().num_elements() == out_channels
+        );
         assert!(!self.has_skip || skip.shape().dims() == shape);
         let bias = Some(bias.storage());
         let skip = self.has_skip.then(|| skip.storage());
-        let pass = Pass { bias, skip, slope: activation.0, ..self.pass(&input, &weights, shape) };
+        let pass = Pass { bias, skip, negative_slope: activation.0, ..self.pass(&input, &weights, shape) };
         let output = from_values(pass.run().0, shape);
         (output.clone(), (input, weights, (activation != Activation::NONE).then_some(output)))
     }
@@ -146,46 +154,51 @@ impl Operator<4> for Winograd {
         &self,
         (input, weights, output): Self::Saved,
         mut gradient: Buffer,
-        wanted: [bool; 4],
-        earlier: Option<Buffer>,
+        needs_gradient: [bool; 4],
+        accumulated: Option<Buffer>,
     ) -> [Option<Buffer>; 4] {
         let channels = gradient.shape()[4];
-        let of_bias = before_activation(&mut gradient, output, self.layer.activation.0);
+        let bias_gradient = activation_backward(&mut gradient, output, self.layer.activation.0);
         let pass = Pass {
             is_backward: true,
-            skip: earlier.as_ref().map(Buffer::storage),
-            wants_target: wanted[0],
-            layer_input: wanted[1].then(|| input.storage()),
+            skip: accumulated.as_ref().map(Buffer::storage),
+            wants_target: needs_gradient[0],
+            layer_input: needs_gradient[1].then(|| input.storage()),
             ..self.pass(&gradient, &weights, input.shape().dims())
         };
-        let (of_input, of_weights) = pass.run();
+        let (input_gradient, weight_gradient) = pass.run();
         [
-            wanted[0].then(|| from_values(of_input, input.shape().dims::<5>())),
-            wanted[1].then(|| from_values(of_weights, weights.shape().dims::<3>())),
-            Some(from_values(of_bias, [1, 1, channels])),
+            needs_gradient[0].then(|| from_values(input_gradient, input.shape().dims::<5>())),
+            needs_gradient[1].then(|| from_values(weight_gradient, weights.shape().dims::<3>())),
+            Some(from_values(bias_gradient, [1, 1, channels])),
             self.has_skip.then_some(gradient),
         ]
     }
 }
 
-/// Takes `gradient` back through the activation, and returns its sum over nodes.
-fn before_activation(gradient: &mut Buffer, output: Option<Buffer>, slope: f32) -> Vec<f32> {
+/// Backpropagates `gradient` through the activation, in place. Returns its sum over nodes, which is the gradient of the
+/// bias. `output` is `None` if there is no activation.
+fn activation_backward(gradient: &mut Buffer, output: Option<Buffer>, negative_slope: f32) -> Vec<f32> {
     let channels = gradient.shape()[4];
-    let part = channels * (1usize << 14).div_ceil(channels);
-    let sum = |part: &[f32]| {
+    let chunk_len = channels * (1usize << 14).div_ceil(channels);
+    let sum = |chunk: &[f32]| {
         let mut sums = vec![0.0; channels];
-        part.chunks_exact(channels).for_each(|node| izip!(&mut sums, node).for_each(|(sum, term)| *sum += term));
+        chunk.chunks_exact(channels).for_each(|node| izip!(&mut sums, node).for_each(|(sum, term)| *sum += term));
         sums
     };
-    let gate = |(gradient, output): (&mut [f32], &[f32])| {
-        izip!(&mut *gradient, output).for_each(|(gradient, &y)| *gradient *= if y > 0.0 { 1.0 } else { slope });
+    let mask_and_sum = |(gradient, output): (&mut [f32], &[f32])| {
+        izip!(&mut *gradient, output)
+            .for_each(|(gradient, &y)| *gradient *= if y > 0.0 { 1.0 } else { negative_slope });
         sum(gradient)
     };
-    let parts: Vec<_> = match output {
-        Some(output) => {
-            gradient.storage_mut().par_chunks_mut(part).zip(output.storage().par_chunks(part)).map(gate).collect()
-        }
-        None => gradient.storage().par_chunks(part).map(sum).collect(),
+    let chunk_sums: Vec<_> = match output {
+        Some(output) => gradient
+            .storage_mut()
+            .par_chunks_mut(chunk_len)
+            .zip(output.storage().par_chunks(chunk_len))
+            .map(mask_and_sum)
+            .collect(),
+        None => gradient.storage().par_chunks(chunk_len).map(sum).collect(),
     };
-    (0..channels).map(|channel| parts.iter().map(|sums| f64::from(sums[channel])).sum::<f64>() as f32).collect()
+    (0..channels).map(|channel| chunk_sums.iter().map(|sums| f64::from(sums[channel])).sum::<f64>() as f32).collect()
 }

@@ -1,4 +1,4 @@
-//! The differentiable 3-D Fourier transform: there, times a gain, and back on any grid.
+//! A differentiable filter in Fourier space: a 3-D FFT, a gain for each mode, and an inverse FFT onto any grid.
 //!
 //! Resampling, ∇², ∇⁻² and the drift are all of this form.
 
@@ -11,14 +11,15 @@ use super::autodiff;
 use super::autodiff::{Buffer, Operator};
 use crate::field::{Complex, Fft3, Modes, Nyquist};
 
-/// Multiplies mode k by `scale·(−k²)^power·gain(kx)·gain(ky)·gain(kz)`, with k in fundamentals.
-/// A change of grid drops the smaller one's Nyquist planes, and a power drops the mean.
+/// Multiplies mode k by `scale·(−k²)^power·gain(kx)·gain(ky)·gain(kz)`, with k in units of the fundamental wavenumber.
+/// A change of grid drops the smaller grid's Nyquist planes, and a non-zero power drops the mean.
 #[derive(Clone, Debug)]
 pub(crate) struct Filter {
+    /// The side of the output's grid.
     pub(super) side: usize,
     pub(super) scale: f64,
     pub(super) power: i32,
-    /// For k from `−len/2` up; empty if they are all one.
+    /// The gain along one axis, for k from `−len/2` up. It is empty if every gain is one.
     gains: Vec<Complex<f64>>,
     pub(super) is_complex: bool,
 }
@@ -29,17 +30,19 @@ impl Filter {
         Self { side, scale: 1.0, power: 0, gains: Vec::new(), is_complex: false }
     }
 
+    /// Makes the filter apply `scale·(∇²)^power`, with k in units of the fundamental wavenumber.
     pub(crate) fn laplacian(self, power: i32, scale: f64) -> Self {
         Self { power, scale, ..self }
     }
 
-    /// For real fields `gain(−k)` must be the conjugate of `gain(k)`, and real at Nyquist.
+    /// Sets the gain along each axis. For real fields `gain(−k)` must be the conjugate of `gain(k)`, and real at
+    /// Nyquist.
     pub(crate) fn gain(self, gain: impl Fn(i64) -> Complex<f64>) -> Self {
         let half = self.side as i64 / 2;
         Self { gains: (-half..half).map(gain).collect(), ..self }
     }
 
-    /// For a tensor that holds the real and the imaginary part of one field, and not a batch.
+    /// Makes the filter read its tensor as the real and the imaginary part of one field, and not as a batch.
     pub(crate) fn complex(self) -> Self {
         Self { is_complex: true, ..self }
     }
@@ -52,35 +55,35 @@ impl Filter {
         autodiff::apply(self, [fields.into()])
     }
 
-    /// The filter that takes a gradient back to a grid of this side.
+    /// Returns the adjoint filter, which backpropagates a gradient to an input grid of this `side`.
     pub(super) fn adjoint(&self, side: usize) -> Self {
         let scale = self.scale * (self.side as f64 / side as f64).powi(3);
         Self { side, scale, gains: self.gains.iter().map(Complex::conj).collect(), ..*self }
     }
 
-    pub(super) fn along_axis(&self, k: i64) -> Complex<f64> {
+    pub(super) fn axis_gain(&self, k: i64) -> Complex<f64> {
         self.gains.get((k + self.gains.len() as i64 / 2) as usize).copied().unwrap_or(Complex::ONE)
     }
 
-    pub(super) fn radial(&self, square: usize) -> f64 {
-        match (self.power, square) {
+    pub(super) fn radial_gain(&self, k_squared: usize) -> f64 {
+        match (self.power, k_squared) {
             (0, _) => self.scale,
             (_, 0) => 0.0,
-            (1, _) => -self.scale * square as f64,
-            (power, _) => self.scale * (-(square as f64)).powi(power),
+            (1, _) => -self.scale * k_squared as f64,
+            (power, _) => self.scale * (-(k_squared as f64)).powi(power),
         }
     }
 
-    /// The multiplication, on the smaller of the two grids.
+    /// Applies the gains on the smaller of the two grids, and returns the modes on the output's grid.
     fn in_fourier_space(&self, mut modes: Modes<f32>) -> Modes<f32> {
         if self.side < modes.side() {
             modes = modes.resized(self.side, Nyquist::Drop);
         }
         if !self.gains.is_empty() {
-            modes = modes.filtered(|k| self.along_axis(k));
+            modes = modes.filtered(|k| self.axis_gain(k));
         }
         if (self.power, self.scale) != (0, 1.0) {
-            let table = (0..=3 * (modes.side() / 2).pow(2)).map(|square| self.radial(square)).collect_vec();
+            let table = (0..=3 * (modes.side() / 2).pow(2)).map(|k_squared| self.radial_gain(k_squared)).collect_vec();
             modes = modes.scaled(|mode| table[Modes::<f32>::square(mode)]);
         }
         if self.side > modes.side() { modes.resized(self.side, Nyquist::Drop) } else { modes }

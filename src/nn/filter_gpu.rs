@@ -1,5 +1,5 @@
-//! [`Filter`] on a GPU, by the solver's transforms. Burn's matrix products would round to a tensor
-//! core's ten bits, and the physics losses take small differences of derivatives.
+//! Runs a [`Filter`] on a GPU with the solver's FFTs. Burn's matrix products would round to a tensor core's ten bits,
+//! and the physics losses take small differences of derivatives.
 
 use burn::backend::autodiff::checkpoint::base::Checkpointer;
 use burn::backend::autodiff::checkpoint::strategy::NoCheckpointing;
@@ -12,7 +12,7 @@ use super::filter::Filter;
 use crate::field::Precision;
 use crate::field::gpu::{Gain, GpuField, LinePass, Load, X, Y, Z};
 
-/// Holds the filter that takes the gradient back.
+/// The backward step of a filter. It holds the adjoint filter.
 #[derive(Debug)]
 struct Adjoint(Filter);
 
@@ -43,7 +43,8 @@ impl Filter {
         )
     }
 
-    /// A real filter acts on the two parts of a complex field alike, so real fields go in pairs.
+    /// Filters the fields two at a time, as the real and the imaginary part of one complex field. That also works for a
+    /// batch of real fields, since a real filter acts on both parts alike.
     fn run_on_gpu(&self, fields: Tensor<4>) -> Tensor<4> {
         let [count, input_side, ..] = fields.dims();
         let side = self.side;
@@ -57,24 +58,25 @@ impl Filter {
         Tensor::cat((0..count).step_by(2).map(pair).collect(), 0)
     }
 
+    /// Filters one complex field, whose real and imaginary parts alternate in `flat`.
     fn transform(&self, flat: Tensor<1>, input_side: usize) -> Tensor<1> {
         let output = Tensor::<1>::empty([2 * self.side.pow(3)], &flat.device());
-        let [input, answer] = [(flat, input_side), (output.clone(), self.side)].map(|(tensor, side)| {
+        let [input, filtered] = [(flat, input_side), (output.clone(), self.side)].map(|(tensor, side)| {
             let tensor = tensor.try_into_primitive::<Cube>().expect("it is on a GPU");
             GpuField::wrap(&tensor.client, tensor.handle, side, Precision::F32)
         });
         let gain = Some(Gain {
             scale: self.scale / input_side.pow(3) as f64,
             power: self.power,
-            along: &|k| self.along_axis(k),
+            along: &|k| self.axis_gain(k),
         });
         let modes = input.beside(input_side);
         modes.pass(Z, LinePass::FORWARD.loading(Load::Copied, &input));
         modes.pass(Y, LinePass::FORWARD);
         modes.pass(X, LinePass { gain, ..LinePass::FORWARD });
-        answer.pass(X, LinePass::INVERSE.loading(Load::Resized(input_side, input_side == self.side), &modes));
-        answer.pass(Y, LinePass::INVERSE);
-        answer.pass(Z, LinePass::INVERSE);
+        filtered.pass(X, LinePass::INVERSE.loading(Load::Resized(input_side, input_side == self.side), &modes));
+        filtered.pass(Y, LinePass::INVERSE);
+        filtered.pass(Z, LinePass::INVERSE);
         output
     }
 }

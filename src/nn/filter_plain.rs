@@ -1,4 +1,4 @@
-//! [`Filter`] as sums over every node, for its tests.
+//! A reference version of [`Filter`] for its tests, which computes the Fourier transforms as direct sums.
 
 use std::f64::consts::TAU;
 
@@ -10,26 +10,29 @@ use super::tensor;
 use crate::field::{Complex, Modes, signed};
 
 impl Filter {
-    /// Each axis's transform as a product with its matrix.
+    /// Applies the filter, with each axis's transform written as a product with its DFT matrix.
     pub(super) fn plain(&self, fields: Tensor<4>) -> Tensor<4> {
         let side = fields.dims()[1];
         let device = fields.device();
-        let least = side.min(self.side);
-        let modes = (0..least).map(|i| signed(i, least)).filter(|k| side == self.side || 2 * k != -(least as i64));
+        let smaller_side = side.min(self.side);
+        let modes = (0..smaller_side)
+            .map(|i| signed(i, smaller_side))
+            .filter(|k| side == self.side || 2 * k != -(smaller_side as i64));
         let modes = modes.collect_vec();
         let wave = |k: i64, node: usize, side: usize| Complex::cis(TAU * (k * node as i64) as f64 / side as f64);
-        let there =
-            iproduct!(0..side, &modes).map(|(node, &k)| wave(-k, node, side) * self.along_axis(k) / side as f64);
-        let back = iproduct!(&modes, 0..self.side).map(|(&k, node)| wave(k, node, self.side));
-        let radial = iproduct!(&modes, &modes, &modes).map(|(&x, &y, &z)| self.radial(Modes::<f32>::square([x, y, z])));
+        let forward =
+            iproduct!(0..side, &modes).map(|(node, &k)| wave(-k, node, side) * self.axis_gain(k) / side as f64);
+        let inverse = iproduct!(&modes, 0..self.side).map(|(&k, node)| wave(k, node, self.side));
+        let radial =
+            iproduct!(&modes, &modes, &modes).map(|(&x, &y, &z)| self.radial_gain(Modes::<f32>::square([x, y, z])));
         let radial =
             tensor(radial.map(|gain| gain as f32).collect(), [1, modes.len(), modes.len(), modes.len()], &device);
         let parts = match self.is_complex {
             true => [0, 1].map(|part| fields.clone().narrow(0, part, 1)),
             false => [fields.clone(), fields.zeros_like()],
         };
-        let filtered = along_axes(parts, there.collect()).map(|part| part * radial.clone());
-        let [re, im] = along_axes(filtered, back.collect());
+        let filtered = along_axes(parts, forward.collect()).map(|part| part * radial.clone());
+        let [re, im] = along_axes(filtered, inverse.collect());
         if self.is_complex { Tensor::cat(vec![re, im], 0) } else { re }
     }
 }

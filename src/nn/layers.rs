@@ -1,4 +1,5 @@
-//! Convolutions and residual blocks, with their places among a network's weights.
+//! Convolution layers and residual blocks. They hold only the ids of their parameters, and the values are passed to
+//! `forward` as [`Weights`].
 
 use burn::prelude::*;
 
@@ -18,7 +19,7 @@ impl Layer {
         self.forward_with(weights[self.weight].clone(), weights, input, None)
     }
 
-    /// With these `taps` in place of its own, and a `skip` that is added before the activation.
+    /// Runs the layer with `taps` in place of its weight tensor, and with a `skip` that is added before the activation.
     pub(crate) fn forward_with(
         &self,
         taps: Tensor<3>,
@@ -45,8 +46,8 @@ impl ResidualBlock {
     }
 }
 
-/// `x + second(first x · g/√(1 + g²))`, with a 1×1×1 gate g. Products of fields are what the
-/// equations are made of, and this learns them far sooner than a rectifier does.
+/// `x + second(first x · g/√(1 + g²))`, with a 1×1×1 gate g. The equations consist of products of fields, and a gate
+/// learns those far sooner than a ReLU does.
 pub(crate) struct GatedBlock {
     first: Layer,
     gate: Layer,
@@ -60,11 +61,11 @@ impl GatedBlock {
     }
 }
 
-/// Adds layers to a layout, with PyTorch's names, shapes and first values.
+/// Builds layers and lists their parameters, with PyTorch's names, shapes and initialisation.
 pub(crate) struct LayerBuilder {
     pub parameters: ParameterList,
     padding: Padding,
-    /// Multiplies the first values of the layers that are added next.
+    /// Multiplies the initial values of the layers that are added next.
     pub gain: f32,
 }
 
@@ -82,12 +83,13 @@ impl LayerBuilder {
         self.add(name, Kernel::Point, &[], widths, activation)
     }
 
-    pub(crate) fn block(&mut self, name: &str, [from, to]: [usize; 2]) -> ResidualBlock {
+    pub(crate) fn block(&mut self, name: &str, [in_channels, out_channels]: [usize; 2]) -> ResidualBlock {
         ResidualBlock {
-            first: self.layer(&format!("{name}.first"), Kernel::Same, [from, to], Activation::LEAKY),
-            second: self.layer(&format!("{name}.second"), Kernel::Same, [to, to], Activation::RELU),
-            skip: (from != to)
-                .then(|| self.layer(&format!("{name}.skip"), Kernel::Point, [from, to], Activation::NONE)),
+            first: self.layer(&format!("{name}.first"), Kernel::Same, [in_channels, out_channels], Activation::LEAKY),
+            second: self.layer(&format!("{name}.second"), Kernel::Same, [out_channels, out_channels], Activation::RELU),
+            skip: (in_channels != out_channels).then(|| {
+                self.layer(&format!("{name}.skip"), Kernel::Point, [in_channels, out_channels], Activation::NONE)
+            }),
         }
     }
 
@@ -101,21 +103,25 @@ impl LayerBuilder {
         &mut self,
         name: &str,
         kernel: Kernel,
-        taps: &[usize],
-        [from, to]: [usize; 2],
+        stored_kernel_shape: &[usize],
+        [in_channels, out_channels]: [usize; 2],
         activation: Activation,
     ) -> Layer {
-        let count = kernel.side().pow(3);
+        let tap_count = kernel.side().pow(3);
         let inputs_first = kernel == Kernel::Double;
-        let widths = if inputs_first { [from, to] } else { [to, from] };
-        let bound = self.gain / ((count * widths[1]) as f32).sqrt();
+        let stored_widths = if inputs_first { [in_channels, out_channels] } else { [out_channels, in_channels] };
+        let bound = self.gain / ((tap_count * stored_widths[1]) as f32).sqrt();
         let mut add = |part: &str, shape, stored_shape| {
             self.parameters.add(Parameter { name: format!("{name}.{part}"), shape, stored_shape, inputs_first, bound })
         };
         Layer {
             operator: Convolution { kernel, padding: self.padding, activation },
-            weight: add("weight", [count, from, to], [&widths, taps].concat()),
-            bias: add("bias", [1, 1, to], vec![to]),
+            weight: add(
+                "weight",
+                [tap_count, in_channels, out_channels],
+                [&stored_widths, stored_kernel_shape].concat(),
+            ),
+            bias: add("bias", [1, 1, out_channels], vec![out_channels]),
         }
     }
 }

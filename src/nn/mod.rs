@@ -1,7 +1,8 @@
 //! The operators that networks and losses are written in.
 //!
-//! Each has a path of its own on the CPU, and one `plain` composition of Burn's operations, which
-//! is the oracle of its tests and, except for the filter's, its path on a GPU.
+//! Each operator has a hand-written CPU kernel, and a `plain` version that is composed of Burn's operations. The tests
+//! check the kernel against the plain version. A GPU runs the plain version, except for [`Filter`], which has a GPU
+//! kernel too.
 
 mod adam;
 mod autodiff;
@@ -26,7 +27,7 @@ pub(crate) use layers::{GatedBlock, Layer, LayerBuilder, ResidualBlock};
 pub(crate) use weights::{ParameterList, Weights};
 pub(crate) use winograd::{Kernel, Padding};
 
-/// Burn's name for a device that has passed its check.
+/// Converts a device that has passed its check to Burn's type.
 pub(crate) fn burn_device(device: crate::field::Device) -> Device {
     #[cfg(feature = "gpu")]
     if let Some(gpu) = device.gpu() {
@@ -44,8 +45,8 @@ pub(crate) fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
     tensor.try_into_vec_as().expect("every tensor holds f32")
 }
 
-/// The mean of each of a batch of fields. One axis at a time, it keeps its digits, and does not
-/// depend on the threads as Burn's whole sum does.
+/// Returns the mean of each field in a batch. Averaging one axis at a time limits rounding errors and, unlike Burn's
+/// sum over all axes, gives a result that does not depend on the threads.
 pub(crate) fn mean(fields: Tensor<4>) -> Tensor<4> {
     fields.mean_dim(3).mean_dim(2).mean_dim(1)
 }

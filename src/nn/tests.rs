@@ -1,4 +1,4 @@
-//! Each operator's CPU path against its plain composition.
+//! Tests each operator's CPU kernel against its plain version.
 
 use burn::prelude::*;
 use rand::RngExt;
@@ -15,8 +15,8 @@ pub(crate) fn noise<const D: usize>(shape: [usize; D], seed: u64) -> Tensor<D> {
     tensor(values, shape, &Device::flex())
 }
 
-/// The largest difference, over the RMS of `expected`.
-pub(crate) fn gap(found: &[f32], expected: &[f32]) -> f32 {
+/// The largest absolute difference, divided by the RMS of `expected`.
+pub(crate) fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
     let rms = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
     found.iter().zip(expected).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap() / rms.max(1e-30)
@@ -25,18 +25,24 @@ pub(crate) fn gap(found: &[f32], expected: &[f32]) -> f32 {
 fn levels() -> Vec<Level> {
     let best = Level::new();
     #[cfg(target_arch = "x86_64")]
-    let lesser = [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)];
+    let narrower = [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)];
     #[cfg(not(target_arch = "x86_64"))]
-    let lesser = [None];
-    lesser.into_iter().flatten().chain([best, Level::baseline()]).collect()
+    let narrower = [None];
+    narrower.into_iter().flatten().chain([best, Level::baseline()]).collect()
 }
 
-/// The output and the gradients of the input, the weights, the bias and the skip.
-fn through_convolution(layer: Convolution, shape: [usize; 5], to: usize, level: Option<Level>) -> Vec<Vec<f32>> {
-    let out = layer.kernel.output(shape, to);
+/// Returns the output, and then the gradients of the input, the skip, the weights and the bias.
+fn output_and_gradients(
+    layer: Convolution,
+    shape: [usize; 5],
+    out_channels: usize,
+    level: Option<Level>,
+) -> Vec<Vec<f32>> {
+    let out = layer.kernel.output(shape, out_channels);
     let [input, skip] = [noise(shape, 1), noise(out, 2)].map(|tensor| tensor.autodiff().require_grad());
-    let [weights, bias] = [noise([layer.kernel.side().pow(3), shape[4], to], 3), noise([1, 1, to], 4)]
-        .map(|tensor| tensor.autodiff().require_grad());
+    let [weights, bias] =
+        [noise([layer.kernel.side().pow(3), shape[4], out_channels], 3), noise([1, 1, out_channels], 4)]
+            .map(|tensor| tensor.autodiff().require_grad());
     let convolve = |layer: Convolution, level| {
         let input = input.clone();
         let weights = weights.clone();
@@ -54,9 +60,9 @@ fn through_convolution(layer: Convolution, shape: [usize; 5], to: usize, level: 
     // The second term leaves a gradient for the convolution to add to.
     let deep = (0..6).fold(input.clone(), |x, _| x * 1.1);
     let gradients = ((output.clone() * cotangent).sum() + deep.square().sum()).backward();
-    let of_volumes = [input, skip].map(|tensor| values(tensor.grad(&gradients).unwrap()));
-    let of_parameters = [weights, bias].map(|tensor| values(tensor.grad(&gradients).unwrap()));
-    [values(output)].into_iter().chain(of_volumes).chain(of_parameters).collect()
+    let volume_gradients = [input, skip].map(|tensor| values(tensor.grad(&gradients).unwrap()));
+    let parameter_gradients = [weights, bias].map(|tensor| values(tensor.grad(&gradients).unwrap()));
+    [values(output)].into_iter().chain(volume_gradients).chain(parameter_gradients).collect()
 }
 
 #[test]
@@ -68,16 +74,19 @@ fn convolutions_and_their_gradients_match_on_awkward_shapes_and_every_instructio
             padding: [Padding::Zeros, Padding::Periodic][seed as usize / 4 % 2],
             activation: [Activation::NONE, Activation::LEAKY, Activation::RELU][seed as usize % 3],
         };
-        let [from, to] = [(); 2].map(|()| [1, 3, 16, 17, 40, 70][random.random_range(0..6)]);
+        let [in_channels, out_channels] = [(); 2].map(|()| [1, 3, 16, 17, 40, 70][random.random_range(0..6)]);
         let step = if layer.kernel == Kernel::Halve && layer.padding == Padding::Periodic { 2 } else { 1 };
-        let most = if from * to < 400 { 22 } else { 7 };
-        let [x, y, z] = [(); 3].map(|()| random.random_range(1..most as usize).next_multiple_of(step));
-        let shape = [random.random_range(1..4), x, y, z, from];
-        let expected = through_convolution(layer, shape, to, None);
+        let side_limit = if in_channels * out_channels < 400 { 22 } else { 7 };
+        let [x, y, z] = [(); 3].map(|()| random.random_range(1..side_limit as usize).next_multiple_of(step));
+        let shape = [random.random_range(1..4), x, y, z, in_channels];
+        let expected = output_and_gradients(layer, shape, out_channels, None);
         for level in levels() {
-            for (part, found) in through_convolution(layer, shape, to, Some(level)).iter().enumerate() {
-                let gap = gap(found, &expected[part]);
-                assert!(gap < 1e-4, "{layer:?} {shape:?} to {to} on {level:?}: part {part} is off by {gap}");
+            for (part, found) in output_and_gradients(layer, shape, out_channels, Some(level)).iter().enumerate() {
+                let error = relative_error(found, &expected[part]);
+                assert!(
+                    error < 1e-4,
+                    "{layer:?} {shape:?} to {out_channels} on {level:?}: part {part} is off by {error}"
+                );
             }
         }
     }
@@ -88,7 +97,7 @@ fn the_thread_count_changes_no_bit_of_a_convolution() {
     let layer = Convolution { kernel: Kernel::Same, padding: Padding::Periodic, activation: Activation::LEAKY };
     let on = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| through_convolution(layer, [2, 21, 20, 18, 40], 35, Some(Level::new())))
+        pool.install(|| output_and_gradients(layer, [2, 21, 20, 18, 40], 35, Some(Level::new())))
     };
     assert!(on(1) == on(3) && on(1) == on(32));
 }
@@ -97,7 +106,7 @@ fn the_thread_count_changes_no_bit_of_a_convolution() {
 fn filters_and_their_gradients_match() {
     let shift = |k: i64| Complex::from_polar(1.0 / (1.0 + k.abs() as f64), 0.3 * k as f64);
     let drift = |k: i64| Complex::cis(0.1 * (k * k) as f64);
-    for (from, filter) in [
+    for (input_side, filter) in [
         (6, Filter::to(14)),
         (18, Filter::to(8).gain(shift).laplacian(-1, 2.0)),
         (8, Filter::to(12).gain(shift).laplacian(1, 0.5)),
@@ -106,12 +115,15 @@ fn filters_and_their_gradients_match() {
         (4, Filter::to(6).complex()),
     ] {
         let [found, expected] = [false, true].map(|is_plain| {
-            let input = noise([2, from, from, from], 1).autodiff().require_grad();
+            let input = noise([2, input_side, input_side, input_side], 1).autodiff().require_grad();
             let output = if is_plain { filter.plain(input.clone()) } else { filter.clone().apply(input.clone()) };
             let gradients = (output.clone() * noise(output.dims(), 2).autodiff()).sum().backward();
             [values(output), values(input.grad(&gradients).unwrap())]
         });
-        assert!(gap(&found[0], &expected[0]).max(gap(&found[1], &expected[1])) < 1e-4, "{filter:?}");
+        assert!(
+            relative_error(&found[0], &expected[0]).max(relative_error(&found[1], &expected[1])) < 1e-4,
+            "{filter:?}"
+        );
     }
 }
 
@@ -124,7 +136,7 @@ fn the_gate_and_its_gradients_match() {
         let gradients = (output.clone() * noise(shape, 3).autodiff()).sum().backward();
         [output, x.grad(&gradients).unwrap(), g.grad(&gradients).unwrap()].map(values)
     });
-    assert!(found.iter().zip(&expected).all(|(found, expected)| gap(found, expected) < 1e-5));
+    assert!(found.iter().zip(&expected).all(|(found, expected)| relative_error(found, expected) < 1e-5));
 }
 
 #[test]
@@ -136,10 +148,10 @@ fn adam_matches_and_its_first_step_is_the_learning_rate() {
             |(weights, moments), step| update(Adam::new(step, 0.1, 0.5), weights, moments, noise(shape, step as u64));
         let first = step(start, 1);
         let moved = values((first.0.clone() - noise(shape, 0)).abs());
-        assert!(gap(&moved, &vec![0.1; moved.len()]) < 0.01);
+        assert!(relative_error(&moved, &vec![0.1; moved.len()]) < 0.01);
         values((2..5).fold(first, step).0)
     });
-    assert!(gap(&found, &expected) < 1e-5);
+    assert!(relative_error(&found, &expected) < 1e-5);
     let plain: f64 = noise(shape, 0).square().sum().into_scalar();
     assert!((norm(&[noise(shape, 0), noise(shape, 0)]) / (2.0 * plain).sqrt() - 1.0).abs() < 1e-5);
 }

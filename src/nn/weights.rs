@@ -11,8 +11,8 @@ use safetensors::{Dtype, SafeTensors};
 use super::{tensor, values};
 use crate::random;
 
-/// Sets this generator apart from that of the samples.
-const WEIGHTS: u64 = 0;
+/// The first key of the random stream for initial weights, which sets it apart from the stream for samples.
+const WEIGHTS_STREAM: u64 = 0;
 
 /// A position in the [`ParameterList`] and in its [`Weights`].
 #[derive(Clone, Copy)]
@@ -22,33 +22,40 @@ pub(crate) struct Parameter {
     pub name: String,
     /// `[taps, inputs, outputs]`, as the operators take it.
     pub shape: [usize; 3],
-    /// In the file, where the taps come last.
+    /// The shape in the file, where the taps come last.
     pub stored_shape: Vec<usize>,
     /// Whether the file has inputs before outputs, as for a transposed convolution.
     pub inputs_first: bool,
-    /// The first values are uniform within ± this.
+    /// The initial values are uniform between `−bound` and `bound`.
     pub bound: f32,
 }
 
 impl Parameter {
-    /// The position in memory of each value in the file.
+    /// Yields, for each value in the file's order, its position in memory.
     fn stored_order(&self) -> impl Iterator<Item = usize> {
-        let [taps, from, to] = self.shape;
-        let [outer, inner] = if self.inputs_first { [(from, to), (to, 1)] } else { [(to, 1), (from, to)] };
-        iproduct!(0..outer.0, 0..inner.0, 0..taps).map(move |(i, j, tap)| tap * from * to + i * outer.1 + j * inner.1)
+        let [taps, in_channels, out_channels] = self.shape;
+        let [(outer_len, outer_stride), (inner_len, inner_stride)] = if self.inputs_first {
+            [(in_channels, out_channels), (out_channels, 1)]
+        } else {
+            [(out_channels, 1), (in_channels, out_channels)]
+        };
+        iproduct!(0..outer_len, 0..inner_len, 0..taps)
+            .map(move |(i, j, tap)| tap * in_channels * out_channels + i * outer_stride + j * inner_stride)
     }
 }
 
+/// The names and shapes of a network's parameters, without their values.
 #[derive(Default)]
 pub(crate) struct ParameterList(Vec<Parameter>);
 
+/// The values of a network's parameters, in the order of its [`ParameterList`].
 #[derive(Clone)]
 pub(crate) struct Weights(pub Vec<Tensor<3>>);
 
 impl Index<ParameterId> for Weights {
     type Output = Tensor<3>;
-    fn index(&self, slot: ParameterId) -> &Tensor<3> {
-        &self.0[slot.0]
+    fn index(&self, id: ParameterId) -> &Tensor<3> {
+        &self.0[id.0]
     }
 }
 
@@ -57,7 +64,7 @@ impl Weights {
         self.0[0].device()
     }
 
-    /// The same values, as the leaves of a new graph.
+    /// Returns the same values as the leaves of a new autodiff graph.
     pub(crate) fn tracked(&self) -> Self {
         Self(self.0.iter().map(|tensor| tensor.clone().autodiff().require_grad()).collect())
     }
@@ -78,10 +85,10 @@ impl ParameterList {
         self.0.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
     }
 
-    /// From our own generator, since Burn has one for the whole process.
+    /// Draws initial weights. It uses this crate's generator, since Burn's is shared by the whole process.
     pub(crate) fn draw(&self, seed: u64, device: &Device) -> Weights {
         let draw = |(index, Parameter { shape, bound, .. }): (usize, &Parameter)| {
-            let mut random = random::keyed(&[WEIGHTS, seed, index as u64]);
+            let mut random = random::keyed(&[WEIGHTS_STREAM, seed, index as u64]);
             let values = (0..shape.iter().product()).map(|_: usize| bound * random.random_range(-1.0..1.0));
             tensor(values.collect(), *shape, device)
         };

@@ -6,7 +6,7 @@ use super::line::Line;
 use super::scheme::Matrix;
 use crate::field::simd::*;
 
-/// Node `[x, y, z]` has `len` lines, from line `((x·side + y)·side + z)·stride`.
+/// A cube in a buffer of lines. Node `[x, y, z]` has `len` lines, starting at line `((x·side + y)·side + z)·stride`.
 pub(crate) struct Cube<'a> {
     pub lines: &'a mut [Line],
     pub side: usize,
@@ -64,7 +64,8 @@ impl Cube<'_> {
         (self.stride, self.side * self.stride, self.side * self.side * self.stride)
     }
 
-    /// Multiplies by `matrix` along the axis with this `step`, for so many `nodes` from line `first`.
+    /// Multiplies by `matrix` along the axis with this `step`, for a number of consecutive `nodes` that start at line
+    /// `first`.
     #[inline(always)]
     fn combine<S: Simd>(&mut self, simd: S, matrix: &Matrix, first: usize, step: usize, nodes: usize) {
         if matrix.rows * matrix.columns == 1 {
@@ -90,18 +91,18 @@ impl Cube<'_> {
     }
 }
 
-/// From the last term, which is most often a one.
+/// Returns the dot product, skipping zero factors. The sum starts from the last term, whose factor is most often one.
 #[inline(always)]
 fn dot<S: Simd>(simd: S, factors: &[f32; 6], inputs: &[f32x16<S>; 6]) -> f32x16<S> {
     let mut sum = None;
     unrolled!(from_end < 6 => {
-    let factor = factors[5 - from_end];
-    let input = inputs[5 - from_end];
-            sum = match sum {
-                _ if factor == 0.0 => sum,
-                None => Some(input * factor),
-                Some(sum) => Some(input.mul_add(f32x16::splat(simd, factor), sum)),
-            };
-        });
+        let factor = factors[5 - from_end];
+        let input = inputs[5 - from_end];
+        sum = match sum {
+            _ if factor == 0.0 => sum,
+            None => Some(input * factor),
+            Some(sum) => Some(input.mul_add(f32x16::splat(simd, factor), sum)),
+        };
+    });
     sum.unwrap_or(Line::ZERO.load(simd))
 }

@@ -1,4 +1,4 @@
-//! One thread's share of a pass: a group of tiles, and a range of the target's channels.
+//! Runs one thread's share of a pass, which is a group of tiles and a range of the target's channels.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -13,12 +13,12 @@ use crate::field::simd::*;
 
 /// The most tiles that are multiplied together. More would reuse the weights better, but push the
 /// tiles out of the cache.
-const BLOCK: usize = 48;
-/// Lines of the weights that are transformed together.
-const RUN: usize = 16;
+const MAX_BLOCK_TILES: usize = 48;
+/// The number of lines of the weights that are transformed together.
+const WEIGHT_LINES_AT_ONCE: usize = 16;
 
 thread_local! {
-    /// Kept between jobs, so that its pages are mapped and mostly in cache.
+    /// The thread's scratch memory. It is kept between jobs, so that its pages are mapped and mostly in cache.
     static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -28,21 +28,23 @@ pub(crate) struct Job<'a> {
     pub channels: Range<usize>,
 }
 
-/// So many `items` of `len` lines. They lie an odd number apart, or they would share cache sets.
+/// A table of items, each of the same number of lines. The stride is odd, or the items would share cache sets.
 struct Rows<'a> {
     lines: &'a mut [Line],
     stride: usize,
 }
 
 impl<'a> Rows<'a> {
-    fn carve<const N: usize>(scratch: &'a mut Vec<Line>, sizes: [(usize, usize); N]) -> [Self; N] {
+    /// Cuts one table from `scratch` for each `(items, lines per item)` in `sizes`, and grows `scratch` if it is too
+    /// small.
+    fn allocate<const N: usize>(scratch: &'a mut Vec<Line>, sizes: [(usize, usize); N]) -> [Self; N] {
         let total = sizes.iter().map(|(items, len)| items * (len | 1)).sum();
         if scratch.len() < total {
             *scratch = bytemuck::zeroed_vec(total);
         }
-        let mut rest = &mut scratch[..];
+        let mut unused = &mut scratch[..];
         sizes.map(|(items, len)| Self {
-            lines: rest.split_off_mut(..items * (len | 1)).expect("the total has room"),
+            lines: unused.split_off_mut(..items * (len | 1)).expect("the total has room"),
             stride: len | 1,
         })
     }
@@ -56,22 +58,23 @@ impl<'a> Rows<'a> {
 /// The transformed operands. Tiles are `[tile, point, line]`.
 struct Operands<'a> {
     windows: Rows<'a>,
-    /// The products. Before them, in a backward pass, the tiles of the layer's input.
+    /// The products. In a backward pass, it first holds the tiles of the layer's input.
     outputs: Rows<'a>,
-    /// `[point, line of own channels, source channel]`.
+    /// `[point, line of the job's channels, source channel]`.
     weights: Rows<'a>,
-    /// `[point, own channel, line of source channels]`.
+    /// `[point, job's channel, line of source channels]`.
     gradient: Rows<'a>,
 }
 
 impl Job<'_> {
-    /// Returns its part of the gradient of the weights, `[taps, own channels, source channels]`.
+    /// Writes the job's share of `target`, and returns its part of the gradient of the weights,
+    /// `[taps, job's channels, source channels]`.
     pub(crate) fn run<T: Tiling>(&self, target: &Target) -> Vec<f32> {
         SCRATCH.with_borrow_mut(|scratch| {
             let points = T::SCHEME.points().pow(3);
             let (depth, depth_lines, lines) = self.sizes();
-            let block = self.tiles.len().div_ceil(self.tiles.len().div_ceil(BLOCK)).next_multiple_of(6);
-            let [windows, outputs, weights, gradient] = Rows::carve(
+            let block = self.tiles.len().div_ceil(self.tiles.len().div_ceil(MAX_BLOCK_TILES)).next_multiple_of(6);
+            let [windows, outputs, weights, gradient] = Rows::allocate(
                 scratch,
                 [
                     (block, points * depth_lines),
@@ -85,7 +88,8 @@ impl Job<'_> {
         })
     }
 
-    /// The source's channels, the lines that they fill, and the lines of this job's channels.
+    /// Returns the number of source channels, which is the depth of the matrix product, the number of lines that they
+    /// fill, and the number of lines that this job's channels fill.
     #[inline(always)]
     fn sizes(&self) -> (usize, usize, usize) {
         let depth = self.pass.source_shape[4];
@@ -102,10 +106,10 @@ impl Job<'_> {
         for first in self.tiles.clone().step_by(block) {
             let tiles = first..self.tiles.end.min(first + block);
             for (slot, tile) in positions::<T>(shape, tiles.clone()).enumerate() {
-                tiles::window::<T, S>(simd, pass, tile, operands.windows.item(slot));
+                tiles::gather_window::<T, S>(simd, pass, tile, operands.windows.item(slot));
                 if let Some(input) = pass.layer_input {
                     let lines = operands.outputs.item(slot);
-                    tiles::outputs::<T, S>(simd, (input, shape), tile, self.channels.clone(), lines);
+                    tiles::gather_outputs::<T, S>(simd, (input, shape), tile, self.channels.clone(), lines);
                 }
             }
             self.multiply(simd, &mut operands, T::SCHEME.points().pow(3), tiles.len(), first > self.tiles.start);
@@ -121,75 +125,76 @@ impl Job<'_> {
         }
     }
 
-    /// The products of a block of so many `tiles`. It is the same for every scheme, so it is not inlined.
+    /// Does the matrix products of a block with this number of `tiles`. The code is the same for every scheme, so it is
+    /// not inlined.
     #[inline(never)]
-    fn multiply<S: Simd>(&self, simd: S, operands: &mut Operands, points: usize, tiles: usize, adds: bool) {
+    fn multiply<S: Simd>(&self, simd: S, operands: &mut Operands, points: usize, tiles: usize, accumulates: bool) {
         simd.vectorize(
             #[inline(always)]
             || {
                 for point in 0..points {
-                    self.multiply_at(simd, operands, point, tiles, adds);
+                    self.multiply_at(simd, operands, point, tiles, accumulates);
                 }
             },
         )
     }
 
     #[inline(always)]
-    fn multiply_at<S: Simd>(&self, simd: S, operands: &mut Operands, point: usize, tiles: usize, adds: bool) {
+    fn multiply_at<S: Simd>(&self, simd: S, operands: &mut Operands, point: usize, tiles: usize, accumulates: bool) {
         let Operands { windows, outputs, weights, gradient } = operands;
         let (depth, depth_lines, lines) = self.sizes();
         let at_window = &windows.lines[point * depth_lines..];
         let at_output = &mut outputs.lines[point * lines..];
-        // The next point's operands are scattered, so they are asked for while this one's are multiplied.
+        // The next point's operands are scattered, so they are prefetched while this point's are multiplied.
         let next_tiles =
             [(at_window.as_ptr(), windows.stride, depth_lines), (at_output.as_ptr(), outputs.stride, lines)];
         let mut fetched = 0;
-        let mut fetch = |rows: &Rows| {
+        let mut prefetcher = |rows: &Rows| {
             let next = rows.lines.as_ptr().wrapping_add((point + 1) * rows.stride);
             let len = rows.stride;
             let mut tile = std::mem::replace(&mut fetched, tiles);
             let mut line = 0;
             #[inline(always)]
-            move |done: usize, of: usize| {
-                while tile * of < (done + 1) * tiles {
+            move |done: usize, total: usize| {
+                while tile * total < (done + 1) * tiles {
                     next_tiles.iter().for_each(|&(start, stride, len)| prefetch(start, tile * stride + len, len));
                     tile += 1;
                 }
-                while line * of < (done + 1) * len {
+                while line * total < (done + 1) * len {
                     prefetch(next, line, 4);
                     line += 4;
                 }
             }
         };
         if self.pass.layer_input.is_some() {
-            let meanwhile = fetch(gradient);
+            let prefetch_next = prefetcher(gradient);
             Product {
-                left: Strided { values: bytemuck::cast_slice(at_output), steps: [1, outputs.stride * LANES] },
-                right: Strided { values: at_window, steps: [windows.stride, 1] },
-                out: Strided { values: gradient.item(point), steps: [depth_lines, 1] },
+                left: Strided { values: bytemuck::cast_slice(at_output), strides: [1, outputs.stride * LANES] },
+                right: Strided { values: at_window, strides: [windows.stride, 1] },
+                out: Strided { values: gradient.item(point), strides: [depth_lines, 1] },
                 rows: self.channels.len(),
                 depth: tiles,
                 lines: depth_lines,
-                adds,
+                accumulates,
             }
-            .run(simd, meanwhile);
+            .run(simd, prefetch_next);
         }
         if self.pass.wants_target {
-            let meanwhile = fetch(weights);
+            let prefetch_next = prefetcher(weights);
             Product {
-                left: Strided { values: bytemuck::cast_slice(at_window), steps: [windows.stride * LANES, 1] },
-                right: Strided { values: weights.item(point), steps: [1, depth] },
-                out: Strided { values: at_output, steps: [outputs.stride, 1] },
+                left: Strided { values: bytemuck::cast_slice(at_window), strides: [windows.stride * LANES, 1] },
+                right: Strided { values: weights.item(point), strides: [1, depth] },
+                out: Strided { values: at_output, strides: [outputs.stride, 1] },
                 rows: tiles,
                 depth,
                 lines,
-                adds: false,
+                accumulates: false,
             }
-            .run(simd, meanwhile);
+            .run(simd, prefetch_next);
         }
     }
 
-    /// G of the weights that lead to this job's channels.
+    /// Applies G to the weights that lead to this job's channels.
     #[inline(always)]
     fn transform_weights<T: Tiling, S: Simd>(&self, simd: S, rows: &mut Rows) {
         let Pass { weights, is_backward, .. } = *self.pass;
@@ -197,10 +202,10 @@ impl Job<'_> {
         let taps = T::SCHEME.taps.columns;
         let channels = self.pass.target_shape[4];
         let stride = rows.stride;
-        for (line, first) in itertools::iproduct!(0..lines, (0..depth).step_by(RUN)) {
-            let own = self.channels.start + line * LANES;
-            let len = RUN.min(depth - first);
-            let lanes = LANES.min(channels - own);
+        for (line, first) in itertools::iproduct!(0..lines, (0..depth).step_by(WEIGHT_LINES_AT_ONCE)) {
+            let first_channel = self.channels.start + line * LANES;
+            let len = WEIGHT_LINES_AT_ONCE.min(depth - first);
+            let lanes = LANES.min(channels - first_channel);
             Cube { lines: &mut rows.lines[line * depth + first..], side: T::SCHEME.points(), stride, len }.expand(
                 simd,
                 &T::SCHEME.taps,
@@ -212,12 +217,13 @@ impl Job<'_> {
                         if is_backward {
                             lines.fill(Line::ZERO);
                             for lane in 0..lanes {
-                                let values = &matrix[(own + lane) * depth + first..][..len];
+                                let values = &matrix[(first_channel + lane) * depth + first..][..len];
                                 lines.iter_mut().zip(values).for_each(|(line, value)| line.0[lane] = *value);
                             }
                         } else {
                             for (k, line) in lines.iter_mut().enumerate() {
-                                *line = Line::read(simd, &matrix[(first + k) * channels + own..][..lanes]).into();
+                                *line =
+                                    Line::read(simd, &matrix[(first + k) * channels + first_channel..][..lanes]).into();
                             }
                         }
                     }
@@ -226,17 +232,17 @@ impl Job<'_> {
         }
     }
 
-    /// Gᵀ of the sums over tiles.
+    /// Applies Gᵀ to the sums over tiles, which gives this job's part of the gradient of the weights.
     #[inline(always)]
     fn collect_gradient<T: Tiling, S: Simd>(&self, simd: S, rows: &mut Rows) -> Vec<f32> {
         let taps = T::SCHEME.taps.columns;
         let (depth, len, _) = self.sizes();
         let stride = rows.stride;
-        let own = self.channels.len();
-        let together = RUN.div_ceil(len);
-        let mut gradient = vec![0.0; taps.pow(3) * own * depth];
-        for first in (0..own).step_by(together) {
-            let count = together.min(own - first);
+        let job_channels = self.channels.len();
+        let channels_at_once = WEIGHT_LINES_AT_ONCE.div_ceil(len);
+        let mut gradient = vec![0.0; taps.pow(3) * job_channels * depth];
+        for first in (0..job_channels).step_by(channels_at_once) {
+            let count = channels_at_once.min(job_channels - first);
             Cube { lines: &mut rows.lines[first * len..], side: T::SCHEME.points(), stride, len: count * len }.reduce(
                 simd,
                 const { &T::SCHEME.taps.transposed() },
@@ -244,7 +250,7 @@ impl Job<'_> {
                 |x, y, row| {
                     for (z, channel) in itertools::iproduct!(0..taps, 0..count) {
                         let sums: &[f32] = bytemuck::cast_slice(&row[z * stride + channel * len..][..len]);
-                        let at = (((x * taps + y) * taps + z) * own + first + channel) * depth;
+                        let at = (((x * taps + y) * taps + z) * job_channels + first + channel) * depth;
                         gradient[at..][..depth].copy_from_slice(&sums[..depth]);
                     }
                 },

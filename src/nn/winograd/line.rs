@@ -1,4 +1,5 @@
-//! Sixteen channels: one cache line, and one to four registers.
+//! A [`Line`] is the unit that the kernels work on: sixteen channels, which fill one cache line and one to four SIMD
+//! registers.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::f32x16;
@@ -14,7 +15,7 @@ pub(crate) struct Line(pub [f32; LANES]);
 impl Line {
     pub(crate) const ZERO: Self = Self([0.0; LANES]);
 
-    /// The first sixteen `values`, with zeros for any that are missing.
+    /// Loads the first sixteen `values`, with zeros for any that are missing.
     #[inline(always)]
     pub(crate) fn read<S: Simd>(simd: S, values: &[f32]) -> f32x16<S> {
         match values.first_chunk::<LANES>() {
@@ -23,7 +24,7 @@ impl Line {
         }
     }
 
-    /// Inlined, this would make the compiler move whole lines one value at a time too.
+    /// Pads `values` with zeros. If this were inlined, the compiler would also move whole lines one value at a time.
     #[inline(never)]
     fn padded(values: &[f32]) -> Self {
         Self(std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(0.0)))
@@ -42,7 +43,7 @@ impl<S: Simd> From<f32x16<S>> for Line {
     }
 }
 
-/// Asks the second-level cache for `count` lines from `values[start]`, which need not exist.
+/// Prefetches `count` lines from `values[start]` into the L2 cache. The addresses need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: *const T, start: usize, count: usize) {
     let first = values.wrapping_add(start).cast::<Line>();

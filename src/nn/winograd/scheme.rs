@@ -1,35 +1,35 @@
-//! The one-dimensional algorithms, as Toom–Cook matrices that are worked out at compile time.
+//! Computes the Toom–Cook matrices of the one-dimensional Winograd algorithms, at compile time.
 //!
 //! A tile of outputs is y = Aᵀ[(G w) ⊙ (Bᵀ x)] (Lavin & Gray 2016), so that only the products in
 //! the middle mix channels. A strided convolution is one such algorithm for each phase of its taps.
 
-/// No matrix has more rows or columns.
-pub(crate) const MOST: usize = 6;
+/// The largest number of rows or columns that a matrix has.
+pub(crate) const MAX_POINTS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
     pub rows: usize,
     pub columns: usize,
-    pub at: [[f32; MOST]; MOST],
+    pub at: [[f32; MAX_POINTS]; MAX_POINTS],
 }
 
 impl Matrix {
     const fn zeros(rows: usize, columns: usize) -> Self {
-        Self { rows, columns, at: [[0.0; MOST]; MOST] }
+        Self { rows, columns, at: [[0.0; MAX_POINTS]; MAX_POINTS] }
     }
 
     pub(crate) const fn transposed(self) -> Self {
         let mut transposed = Self::zeros(self.columns, self.rows);
         let mut i = 0;
-        while i < MOST * MOST {
-            transposed.at[i % MOST][i / MOST] = self.at[i / MOST][i % MOST];
+        while i < MAX_POINTS * MAX_POINTS {
+            transposed.at[i % MAX_POINTS][i / MAX_POINTS] = self.at[i / MAX_POINTS][i % MAX_POINTS];
             i += 1;
         }
         transposed
     }
 }
 
-/// Each matrix has a row for each point at which the polynomials are evaluated.
+/// The matrices of one algorithm. Each has a row for each point at which the polynomials are evaluated.
 #[derive(Clone, Copy)]
 pub(crate) struct Scheme {
     /// Bᵀ, with a column for each node of the window that a tile reads.
@@ -38,7 +38,7 @@ pub(crate) struct Scheme {
     pub taps: Matrix,
     /// A, with a column for each node that a tile writes.
     pub outputs: Matrix,
-    /// From one tile's window to the next one's.
+    /// The number of nodes from one tile's window to the next tile's.
     pub advance: usize,
     /// How far before node zero the first window starts.
     pub margin: usize,
@@ -58,7 +58,9 @@ impl<const TAPS: usize, const STRIDE: usize, const TRANSPOSED: bool> Tiling for 
 
 impl Scheme {
     const fn new(taps: usize, stride: usize, transposed: bool) -> Self {
-        let (margin, fine) = if taps == 1 { (0, 1) } else { (1, 4) };
+        let margin = if taps == 1 { 0 } else { 1 };
+        // A tile spans `fine` nodes before the stride is applied, and `coarse` nodes after it.
+        let fine = if taps == 1 { 1 } else { 4 };
         let coarse = fine / stride;
         let points = taps + stride * (coarse - 1);
         let (window, outputs, advance) =
@@ -73,29 +75,30 @@ impl Scheme {
         let mut row = 0;
         let mut phase = 0;
         while phase < stride {
-            let own_taps = (taps - phase).div_ceil(stride);
-            let count = coarse + own_taps - 1;
+            let phase_taps = (taps - phase).div_ceil(stride);
+            let count = coarse + phase_taps - 1;
             let mut point = 0;
             while point < count {
-                let (polynomial, norm) = vanishing(count, point);
+                let (polynomial, norm) = vanishing_polynomial(count, point);
                 let mut i = 0;
                 while i < count {
                     let (node, tap, output) = if transposed {
-                        let node = i + 2 * margin + 1 - phase - own_taps;
-                        (node, own_taps.wrapping_sub(1 + i), stride * i + (phase + stride - margin) % stride)
+                        let node = i + 2 * margin + 1 - phase - phase_taps;
+                        (node, phase_taps.wrapping_sub(1 + i), stride * i + (phase + stride - margin) % stride)
                     } else {
                         (stride * i + phase, i, i)
                     };
                     scheme.window.at[row][node] = polynomial[i] as f32;
-                    if i < own_taps {
-                        scheme.taps.at[row][stride * tap + phase] = (power(count, point, i, own_taps) / norm) as f32;
+                    if i < phase_taps {
+                        scheme.taps.at[row][stride * tap + phase] = (power(count, point, i, phase_taps) / norm) as f32;
                     }
                     if i < coarse {
                         scheme.outputs.at[row][output] = power(count, point, i, coarse) as f32;
                     }
                     i += 1;
                 }
-                (row, point) = (row + 1, point + 1);
+                row += 1;
+                point += 1;
             }
             phase += 1;
         }
@@ -107,36 +110,38 @@ impl Scheme {
     }
 }
 
-/// The finite ones of `count` points; the last is infinity. These round several times less than
-/// the usual ±1 and ±2, which matters once three axes multiply the error.
-const fn position(count: usize, point: usize) -> f64 {
-    if count == MOST { [0.0, 0.625, -0.625, 1.5, -1.5][point] } else { point as f64 }
+/// The position of a finite `point` among `count` points, of which the last is infinity. The positions for six points
+/// round several times less than the usual ±1 and ±2, which matters once three axes multiply the error.
+const fn point_position(count: usize, point: usize) -> f64 {
+    if count == MAX_POINTS { [0.0, 0.625, -0.625, 1.5, -1.5][point] } else { point as f64 }
 }
 
-/// xⁿ at a point, as a term of a polynomial with so many `terms`.
-const fn power(count: usize, point: usize, n: usize, terms: usize) -> f64 {
-    match (point + 1 == count, n) {
-        (true, _) => (n + 1 == terms) as u8 as f64,
+/// The value of x to the `exponent` at `point`, in a polynomial with this number of `terms`. At infinity, it is one for
+/// the leading term and zero for the others.
+const fn power(count: usize, point: usize, exponent: usize, terms: usize) -> f64 {
+    match (point + 1 == count, exponent) {
+        (true, _) => (exponent + 1 == terms) as u8 as f64,
         (false, 0) => 1.0,
-        (false, _) => position(count, point) * power(count, point, n - 1, terms),
+        (false, _) => point_position(count, point) * power(count, point, exponent - 1, terms),
     }
 }
 
 /// The coefficients of the monic polynomial that vanishes at every other finite point, and its
 /// value at this one.
-const fn vanishing(count: usize, point: usize) -> ([f64; MOST], f64) {
+const fn vanishing_polynomial(count: usize, point: usize) -> ([f64; MAX_POINTS], f64) {
     let mut coefficients = [1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
     let mut value = 1.0;
     let mut other = 0;
     while other + 1 < count {
         if other != point {
-            let (root, mut i) = (position(count, other), MOST);
+            let root = point_position(count, other);
+            let mut i = MAX_POINTS;
             while i > 0 {
                 i -= 1;
                 coefficients[i] = if i > 0 { coefficients[i - 1] } else { 0.0 } - root * coefficients[i];
             }
             if point + 1 < count {
-                value *= position(count, point) - root;
+                value *= point_position(count, point) - root;
             }
         }
         other += 1;

@@ -1,4 +1,4 @@
-//! Between a volume in memory and its transformed tiles.
+//! Reads tiles from a volume and transforms them, and transforms the products back and writes them.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -8,7 +8,7 @@ use fearless_simd::f32x16;
 
 use super::cube::Cube;
 use super::line::{LANES, Line, prefetch};
-use super::scheme::{MOST, Matrix, Tiling};
+use super::scheme::{MAX_POINTS, Matrix, Tiling};
 use super::{Padding, Pass, Shape};
 use crate::field::simd::*;
 
@@ -19,7 +19,7 @@ pub(crate) struct Target<'a> {
     borrow: PhantomData<&'a mut [MaybeUninit<f32>]>,
 }
 
-// SAFETY: it is only written, and only through `write`, whose callers keep apart.
+// SAFETY: the target is only written, and only through `write`, whose callers write disjoint ranges.
 unsafe impl Sync for Target<'_> {}
 
 impl<'a> Target<'a> {
@@ -38,22 +38,22 @@ impl<'a> Target<'a> {
 }
 
 /// Where the nodes of a tile lie in a volume: an offset along each axis, or `None` outside it.
-struct Footprint([[Option<usize>; MOST]; 3]);
+struct Footprint([[Option<usize>; MAX_POINTS]; 3]);
 
 impl Footprint {
     #[inline(always)]
     fn new(shape: Shape, tile: [usize; 4], side: usize, advance: usize, margin: usize, padding: Padding) -> Self {
         let [_, x, y, z, channels] = shape;
-        let steps = [y * z * channels, z * channels, channels];
-        let mut offsets = [[None; MOST]; 3];
+        let strides = [y * z * channels, z * channels, channels];
+        let mut offsets = [[None; MAX_POINTS]; 3];
         for (axis, offsets) in offsets.iter_mut().enumerate() {
-            let n = shape[axis + 1];
-            let sample = if axis == 0 { tile[0] * x * steps[0] } else { 0 };
+            let volume_side = shape[axis + 1];
+            let sample = if axis == 0 { tile[0] * x * strides[0] } else { 0 };
             for (i, offset) in offsets[..side].iter_mut().enumerate() {
                 let node = (tile[axis + 1] * advance + i).wrapping_sub(margin);
                 *offset = match padding {
-                    _ if node < n => Some(sample + node * steps[axis]),
-                    Padding::Periodic => Some(sample + node.wrapping_add(n) % n * steps[axis]),
+                    _ if node < volume_side => Some(sample + node * strides[axis]),
+                    Padding::Periodic => Some(sample + node.wrapping_add(volume_side) % volume_side * strides[axis]),
                     Padding::Zeros => None,
                 };
             }
@@ -61,7 +61,7 @@ impl Footprint {
         Self(offsets)
     }
 
-    /// Of the nodes that a tile writes.
+    /// The footprint of the nodes that a tile writes.
     #[inline(always)]
     fn of_outputs<T: Tiling>(shape: Shape, tile: [usize; 4]) -> Self {
         let side = T::SCHEME.outputs.columns;
@@ -74,7 +74,8 @@ impl Footprint {
     }
 }
 
-/// The sample, and the position among its tiles, of each of `tiles`.
+/// Yields `[sample, x, y, z]` for each index in `tiles`: the sample in the batch, and the tile's position in that
+/// sample.
 #[inline(always)]
 pub(crate) fn positions<T: Tiling>(shape: Shape, tiles: Range<usize>) -> impl Iterator<Item = [usize; 4]> {
     let [x, y, z] = [1, 2, 3].map(|axis| shape[axis].div_ceil(T::SCHEME.outputs.columns));
@@ -87,14 +88,14 @@ fn cube<T: Tiling>(lines: &mut [Line], channels: usize) -> Cube<'_> {
     Cube { lines, side: T::SCHEME.points(), stride: len, len }
 }
 
-/// Transforms some `channels` of the nodes in a footprint. Those `ahead` values on, which the next
-/// tile reads, are asked for meanwhile.
+/// Reads some `channels` of the nodes in a footprint, and transforms them by `matrix` into `cube`. Meanwhile it
+/// prefetches the values `prefetch_offset` further on, which the next tile reads.
 #[inline(always)]
 fn gather<S: Simd>(
     simd: S,
     matrix: &Matrix,
     values: &[f32],
-    (footprint, ahead): (Footprint, usize),
+    (footprint, prefetch_offset): (Footprint, usize),
     channels: Range<usize>,
     mut cube: Cube,
 ) {
@@ -110,7 +111,7 @@ fn gather<S: Simd>(
                     lines.fill(Line::ZERO);
                     continue;
                 };
-                prefetch(values.as_ptr(), at + ahead + channels.start, len);
+                prefetch(values.as_ptr(), at + prefetch_offset + channels.start, len);
                 let values = &values[at..][channels.clone()];
                 for (i, line) in lines.iter_mut().enumerate() {
                     *line = Line::read(simd, &values[i * LANES..]).into();
@@ -120,20 +121,20 @@ fn gather<S: Simd>(
     );
 }
 
-/// Bᵀ of the window of the source that a tile reads.
+/// Applies Bᵀ to the window of the source that a tile reads, and puts the result in `lines`.
 #[inline(always)]
-pub(crate) fn window<T: Tiling, S: Simd>(simd: S, pass: &Pass, tile: [usize; 4], lines: &mut [Line]) {
+pub(crate) fn gather_window<T: Tiling, S: Simd>(simd: S, pass: &Pass, tile: [usize; 4], lines: &mut [Line]) {
     let scheme = &T::SCHEME;
     let channels = pass.source_shape[4];
     let footprint =
         Footprint::new(pass.source_shape, tile, scheme.window.columns, scheme.advance, scheme.margin, pass.padding);
-    let ahead = scheme.advance * channels;
-    gather(simd, &scheme.window, pass.source, (footprint, ahead), 0..channels, cube::<T>(lines, channels));
+    let prefetch_offset = scheme.advance * channels;
+    gather(simd, &scheme.window, pass.source, (footprint, prefetch_offset), 0..channels, cube::<T>(lines, channels));
 }
 
-/// A of a tile of `values`, which have the target's shape.
+/// Applies the matrix A to a tile of `values`, which have the target's shape, and puts the result in `lines`.
 #[inline(always)]
-pub(crate) fn outputs<T: Tiling, S: Simd>(
+pub(crate) fn gather_outputs<T: Tiling, S: Simd>(
     simd: S,
     (values, shape): (&[f32], Shape),
     tile: [usize; 4],
@@ -144,7 +145,7 @@ pub(crate) fn outputs<T: Tiling, S: Simd>(
     gather(simd, &T::SCHEME.outputs, values, footprint, channels.clone(), cube::<T>(lines, channels.len()));
 }
 
-/// Transforms a tile's products back, finishes them, and writes them.
+/// Applies Aᵀ to a tile's products, then the bias, the skip and the activation, and writes the result to `target`.
 ///
 /// # Safety
 /// No other thread may scatter these channels of this tile.
@@ -161,8 +162,8 @@ pub(crate) unsafe fn scatter<T: Tiling, S: Simd>(
     let mut cube = cube::<T>(lines, channels.len());
     let side = T::SCHEME.outputs.columns;
     let len = cube.len;
-    let slope = f32x16::splat(simd, pass.slope);
-    let ahead = side * pass.target_shape[4] + channels.start;
+    let negative_slope = f32x16::splat(simd, pass.negative_slope);
+    let prefetch_offset = side * pass.target_shape[4] + channels.start;
     cube.reduce(
         simd,
         const { &T::SCHEME.outputs.transposed() },
@@ -170,9 +171,9 @@ pub(crate) unsafe fn scatter<T: Tiling, S: Simd>(
         |x, y, row| {
             for z in 0..side {
                 let Some(at) = footprint.at(x, y, z) else { continue };
-                prefetch(target.start, at + ahead, len);
+                prefetch(target.start, at + prefetch_offset, len);
                 if let Some(skip) = pass.skip {
-                    prefetch(skip.as_ptr(), at + ahead, len);
+                    prefetch(skip.as_ptr(), at + prefetch_offset, len);
                 }
                 for (i, line) in row[z * len..][..len].iter().enumerate() {
                     let first = channels.start + i * LANES;
@@ -184,12 +185,12 @@ pub(crate) unsafe fn scatter<T: Tiling, S: Simd>(
                         sum += Line::read(simd, &skip[at + first..]);
                     }
                     // Unlike a maximum, this keeps a NaN, which is how divergence shows.
-                    let Line(values) = sum.simd_gt(0.0).select(sum, sum * slope).into();
+                    let Line(values) = sum.simd_gt(0.0).select(sum, sum * negative_slope).into();
                     // SAFETY: tiles do not overlap, and the caller has these channels of this one.
                     unsafe {
                         match channels.end - first {
                             LANES.. => target.write(at + first, &values),
-                            rest => target.write(at + first, &values[..rest]),
+                            remaining => target.write(at + first, &values[..remaining]),
                         }
                     }
                 }
