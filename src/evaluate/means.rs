@@ -1,4 +1,4 @@
-//! Which snapshots a model is scored on, and the means of its scores.
+//! Chooses the snapshots that a model is scored on, and averages its scores.
 
 use itertools::Itertools;
 
@@ -7,21 +7,20 @@ use crate::dataset::RunOutcome;
 use crate::model::{ModelCard, Split};
 use crate::simulation::Run;
 
-/// Runs by their positions, each with its snapshots to score.
+/// The position of each held-out run, with the indices of its snapshots to score.
 pub(crate) type HeldOutRuns = Vec<(usize, Vec<usize>)>;
 
-/// Only resolved snapshots are scored. A run that stopped before any of its unseen snapshots is listed too.
+/// Lists the runs that have snapshots that the model has not seen. Only resolved snapshots are scored, so a run that
+/// stopped before all of its unseen snapshots is listed with none.
 pub(crate) fn held_out_runs(card: &ModelCard, runs: &[Run], outcomes: &[RunOutcome]) -> HeldOutRuns {
     let split = Split::new(&card.train);
-    let of_run = |(position, run): (usize, &Run)| {
+    let to_score = |(position, run): (usize, &Run)| {
         let is_unseen = |&index: &usize| !card.has_seen(run.realization.seed, run.case.times[index]);
         let mut planned = (split.first_target(&run.case)..run.case.times.len()).filter(is_unseen).peekable();
-        planned
-            .peek()
-            .is_some()
-            .then(|| (position, planned.filter(|&index| index < outcomes[position].resolved_snapshots(run)).collect()))
+        let is_resolved = |&index: &usize| index < outcomes[position].resolved_snapshots(run);
+        planned.peek().is_some().then(|| (position, planned.filter(is_resolved).collect()))
     };
-    runs.iter().enumerate().filter_map(of_run).collect()
+    runs.iter().enumerate().filter_map(to_score).collect()
 }
 
 /// The mean errors of a model and its baselines.
@@ -52,7 +51,7 @@ pub struct MethodMeans {
 }
 
 impl MeanScores {
-    /// A sentence that says so, if a method with no training has a lower density error than the model.
+    /// Returns a warning if a baseline, which needs no training, has a lower density error than the model.
     pub fn baseline_warning(&self) -> Option<String> {
         let best = self.methods.first()?;
         let model = self.methods.iter().find(|means| means.method == "model")?;
@@ -68,8 +67,8 @@ impl MeanScores {
         let held_out = held_out_runs(card, runs, outcomes);
         let first_missing =
             |(run, _): &(usize, _)| runs[*run].case.times.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied();
-        let limit = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
-        let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < limit);
+        let first_unreached_a = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
+        let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < first_unreached_a);
         let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
             let columns = |row: &EvaluationRow| {
                 [row.density_error, row.psi_error, row.power_error, row.mass_error, row.sp_residual, row.kdk_residual]

@@ -24,7 +24,7 @@ pub(crate) struct HeldOutSnapshot {
     pub truth: Arc<Snapshot>,
     /// The initial conditions, for evolution.
     pub start: Option<Arc<Snapshot>>,
-    /// With hold-out by time, the supervised snapshots before and after.
+    /// With hold-out by time, the training snapshots before and after this one.
     pub neighbours: Option<[Arc<Snapshot>; 2]>,
 }
 
@@ -34,8 +34,9 @@ enum Method {
     /// The envelope network for evolution, before training.
     Prior,
     Interpolation(Interpolation),
+    /// Linear perturbation theory.
     Linear,
-    /// Linear in a, between the supervised neighbours.
+    /// Linear interpolation in a, between the neighbouring training snapshots.
     Time,
 }
 
@@ -52,6 +53,7 @@ impl Method {
 }
 
 impl HeldOutSnapshot {
+    /// Scores the model and each baseline on this snapshot. `dataset` is empty for the model's own runs.
     pub(crate) fn score(&self, model: &Model, dataset: &str) -> EvaluationRows {
         let train = &model.card.train;
         let cosmology = &self.run.case.settings.cosmology;
@@ -80,7 +82,7 @@ impl HeldOutSnapshot {
         let shares_a_name = !dataset.is_empty() && model.card.has_other_run_named(&self.run);
         let run_id = &if shares_a_name { format!("{dataset}/{}", self.run.id) } else { self.run.id.clone() };
         let snapshot = self.snapshot as i64;
-        let reference = Scorer::new(truth, cosmology);
+        let scorer = Scorer::new(truth, cosmology);
         let pdf = |method: &str, psi: &[_]| {
             let row = |(density, share)| EvaluationPdfRow {
                 method: method.into(),
@@ -95,9 +97,12 @@ impl HeldOutSnapshot {
         let evaluate = |method: Method, estimate: &Snapshot, seconds: Option<f64>| {
             let pair = [estimate, &self.estimate(method, model, later)]
                 .map(|fields| WaveTensors::of(fields, &model.weights.device()));
-            let residual =
-                |form| PhysicsResidual { form, cosmology, frees_phase: true }.between(&pair[0], &pair[1]).into_scalar();
-            let scores = reference.score(estimate.psi());
+            let residual = |form| {
+                PhysicsResidual { form, cosmology, ignores_global_phase: true }
+                    .between(&pair[0], &pair[1])
+                    .into_scalar()
+            };
+            let scores = scorer.score(estimate.psi());
             let method = method.name();
             let shells = scores.shells.iter().map(|shell| EvaluationSpectrumRow {
                 method: method.into(),
@@ -132,9 +137,10 @@ impl HeldOutSnapshot {
             Method::Model => evaluate(method, &prediction, Some(seconds)),
             _ => evaluate(method, &self.estimate(method, model, now), None),
         };
-        let mut all = EvaluationRows { pdf: pdf("truth", truth.psi()), ..EvaluationRows::default() };
-        memory::map_few_at_once(&methods, truth.grid.concurrency().max(2), score).for_each(|rows| all.extend(rows));
-        all
+        let mut evaluation = EvaluationRows { pdf: pdf("truth", truth.psi()), ..EvaluationRows::default() };
+        memory::map_few_at_once(&methods, truth.grid.concurrency().max(2), score)
+            .for_each(|rows| evaluation.extend(rows));
+        evaluation
     }
 
     fn estimate(&self, method: Method, model: &Model, request: PredictionRequest) -> Snapshot {
@@ -148,10 +154,10 @@ impl HeldOutSnapshot {
             Method::Linear => LinearModes::snapshot(source, a, cosmology),
             Method::Time => {
                 let [before, after] = self.neighbours.as_ref().expect("the method is listed only with them");
-                let along = ((a - before.time) / (after.time - before.time)) as f32;
-                let psi = izip!(before.psi(), after.psi()).map(|(z0, z1)| z0 + (z1 - z0) * along).collect();
+                let fraction = ((a - before.time) / (after.time - before.time)) as f32;
+                let psi = izip!(before.psi(), after.psi()).map(|(z0, z1)| z0 + (z1 - z0) * fraction).collect();
                 let potential =
-                    izip!(before.potential(), after.potential()).map(|(v0, v1)| v0 + (v1 - v0) * along).collect();
+                    izip!(before.potential(), after.potential()).map(|(v0, v1)| v0 + (v1 - v0) * fraction).collect();
                 Snapshot::wave(grid, a, psi, potential)
             }
         }

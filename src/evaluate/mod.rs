@@ -1,4 +1,4 @@
-//! A model's scores beside those of the baselines, on snapshots that it has not seen.
+//! Scores a model and the baselines on snapshots that the model has not seen.
 
 mod means;
 #[cfg(feature = "train")]

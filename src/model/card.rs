@@ -1,4 +1,4 @@
-//! `model.json`: all that is needed to use the weights, and what they were trained on.
+//! The model card, `model.json`, which holds all that is needed to use the weights, and says what they were trained on.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -15,23 +15,24 @@ use crate::simulation::{Case, Run};
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub(crate) const MODEL_FORMAT: u32 = 2;
-/// A scale factor counts as learnt if this share of the training runs reached it.
-const QUORUM: f64 = 0.95;
+/// A scale factor counts as trained on if this share of the training runs reached it.
+const MIN_SHARE_REACHED: f64 = 0.95;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ModelCard {
     pub format: u32,
     psistream_version: String,
-    /// Its `dataset` is relative to the output folder.
+    /// The settings of the training, with `dataset` relative to the output folder.
     pub train: TrainSettings,
-    /// The side of the answers.
+    /// The side of the predictions' grid.
     pub grid: usize,
     pub cases: Vec<Case>,
-    /// The first and the last that training was planned on.
+    /// The first and the last scale factor that training was planned on.
     pub scale_factors: [f64; 2],
-    /// The last that 95% of the training runs reached; zero if there is none. Null until they have ended.
+    /// The last scale factor that 95% of the training runs reached, or zero if there is none. It is null until the runs
+    /// have ended.
     pub reached: Option<f64>,
-    /// For the paper's networks, from the first training run.
+    /// For the paper's networks, the scaling of the fields, which is fitted to the first training run.
     pub scaling: Option<Scaling>,
     /// For the paper's networks, the scale factors at which the condition s is −1 and 1.
     pub condition_range: [f64; 2],
@@ -40,21 +41,21 @@ pub(crate) struct ModelCard {
     training_seeds: Vec<u64>,
     validation_seeds: Vec<u64>,
     held_out_seeds: Vec<u64>,
-    /// With hold-out by time, those that were supervised or picked the checkpoint.
+    /// With hold-out by time, the scale factors of the training and validation snapshots.
     seen_scale_factors: Vec<f64>,
-    /// Ties the model's tables and checkpoint to it. It is made once, from the settings and the runs, and is
-    /// never compared with a new one, which a new setting would change.
+    /// The id that ties the tables and the checkpoint to this model. It is computed once, from the settings and the
+    /// runs. It is never compared with a recomputed one, which adding a setting to psistream would change.
     fingerprint: String,
     /// The names of the cases that had a snapshot to train on. Null until the runs have ended, and in format 1.
     trained_cases: Option<BTreeSet<String>>,
-    /// Of the runs' ids. Null in format 1.
+    /// The hash of the runs' ids. It is null in format 1.
     runs_sha256: Option<String>,
-    /// Null until training has ended, and in format 1.
+    /// The hash of the weights' file. It is null until training has ended, and in format 1.
     pub weights_sha256: Option<String>,
 }
 
-/// Without what has no bearing on the weights.
-fn decisive(train: &TrainSettings) -> TrainSettings {
+/// Returns `train` without the settings that have no bearing on the weights, and with its learning rate filled in.
+fn settings_affecting_weights(train: &TrainSettings) -> TrainSettings {
     TrainSettings { dataset: None, wait_seconds: 0.0, learning_rate: Some(train.peak_learning_rate()), ..train.clone() }
 }
 
@@ -62,19 +63,20 @@ fn runs_sha256(runs: &[Run]) -> String {
     crate::hash::of(runs.iter().map(|run| &run.id).join(" ").as_bytes())
 }
 
-/// Whether the runs of `other` are those that the card's `own` case had.
-fn is_same(own: &Case, other: &Case) -> bool {
-    let has_same_spectrum = match own.id.as_ref().zip(other.id.as_ref()) {
-        Some((own, other)) => own == other,
+/// Whether the case `other` has the same runs as the case that is `recorded` in the card.
+fn is_same_case(recorded: &Case, other: &Case) -> bool {
+    let has_same_spectrum = match recorded.id.as_ref().zip(other.id.as_ref()) {
+        Some((recorded, other)) => recorded == other,
         // A migrated dataset keeps its revision where the table is moved in time, and a remade one does not.
         None => {
-            let is_moved = |initial: &InitialSettings| {
+            let has_other_redshift = |initial: &InitialSettings| {
                 initial.spectrum.as_ref().is_some_and(|table| table.redshift != initial.redshift)
             };
-            own.spectrum_revision == other.spectrum_revision || !own.settings.initial.iter().any(is_moved)
+            recorded.spectrum_revision == other.spectrum_revision
+                || !recorded.settings.initial.iter().any(has_other_redshift)
         }
     };
-    own.name == other.name && own.physics() == other.physics() && has_same_spectrum
+    recorded.name == other.name && recorded.physics() == other.physics() && has_same_spectrum
 }
 
 fn cases_of(runs: &[Run]) -> impl Iterator<Item = &Case> {
@@ -82,21 +84,24 @@ fn cases_of(runs: &[Run]) -> impl Iterator<Item = &Case> {
 }
 
 impl ModelCard {
-    /// For a model in the folder `output`.
+    /// Makes the card of an untrained model in the output folder `output`.
     pub(crate) fn new(train: &TrainSettings, runs: &[Run], output: &Path) -> Self {
         let split = Split::new(train);
         let seeds = |part| split.runs(part, runs).iter().map(|&run| runs[run].realization.seed).dedup().collect_vec();
-        let of_each_case = runs.iter().unique_by(|run| &run.case.name).collect_vec();
-        let cases = of_each_case.iter().map(|run| (*run.case).clone()).collect_vec();
+        let first_run_of_each_case = runs.iter().unique_by(|run| &run.case.name).collect_vec();
+        let cases = first_run_of_each_case.iter().map(|run| (*run.case).clone()).collect_vec();
         let trained =
             split.runs(SplitPart::Training, runs).into_iter().map(|run| &runs[run].case).unique_by(|case| &case.name);
         let targets = trained.flat_map(|case| &case.times[split.first_target(case)..]);
         let (&first, &last) = targets.minmax().into_option().expect("the split was checked");
-        let seen = itertools::iproduct!(&of_each_case, [SplitPart::Training, SplitPart::Validation])
+        let seen = itertools::iproduct!(&first_run_of_each_case, [SplitPart::Training, SplitPart::Validation])
             .filter(|_| train.split == SplitBy::Time)
             .flat_map(|(run, part)| split.snapshots(part, run, usize::MAX).map(|index| run.case.times[index]));
-        let identity =
-            serde_json::json!((decisive(train), cases.iter().map(|case| &case.id).collect_vec(), runs_sha256(runs)));
+        let identity = serde_json::json!((
+            settings_affecting_weights(train),
+            cases.iter().map(|case| &case.id).collect_vec(),
+            runs_sha256(runs)
+        ));
         // The embedding has period 2 in s, so the two ends of the data must not lie at ±1.
         let margin = if first < last { (last / first).powf(0.05) } else { std::f64::consts::E };
         let training_seeds = seeds(SplitPart::Training);
@@ -125,26 +130,27 @@ impl ModelCard {
         }
     }
 
-    /// `None` in format 1, whose tables and checkpoint name no model.
+    /// The model's id. It is `None` in format 1, whose tables and checkpoint name no model.
     pub(crate) fn id(&self) -> Option<&str> {
         (self.format > 1).then_some(&self.fingerprint)
     }
 
-    /// Whether it is the model that `train` makes of `runs`. Both sides were read with today's defaults, so a new
-    /// setting is harmless if its default is what earlier versions did.
+    /// Whether this is the model that `train` makes of `runs`. Both sets of settings were read with this version's
+    /// defaults, so an added setting is harmless if its default is what earlier versions did.
     pub(crate) fn is_made_by(&self, train: &TrainSettings, runs: &[Run]) -> bool {
-        decisive(&self.train) == decisive(train) && self.has_runs(runs)
+        settings_affecting_weights(&self.train) == settings_affecting_weights(train) && self.has_runs(runs)
     }
 
-    /// Takes what may have moved, and what format 1 lacks, from a new card of the same model.
+    /// Copies the dataset's path, which may have moved, and what format 1 lacks, from a new card of the same model.
     pub(crate) fn refresh(&mut self, new: Self) {
         self.train.dataset = new.train.dataset;
         if self.runs_sha256.is_none() {
-            (self.cases, self.runs_sha256) = (new.cases, new.runs_sha256);
+            self.cases = new.cases;
+            self.runs_sha256 = new.runs_sha256;
         }
     }
 
-    /// The dataset that it was trained on, for a model in the folder `output`.
+    /// The path of the dataset that the model was trained on, if the model is in the output folder `output`.
     pub(crate) fn dataset(&self, output: &Path) -> PathBuf {
         self.train.dataset.as_ref().map_or_else(|| output.into(), |path| output.join(path))
     }
@@ -157,7 +163,7 @@ impl ModelCard {
     pub(crate) fn has_runs(&self, runs: &[Run]) -> bool {
         let cases = cases_of(runs).collect_vec();
         let has_same_ids = match &self.runs_sha256 {
-            Some(own) => *own == runs_sha256(runs),
+            Some(recorded) => *recorded == runs_sha256(runs),
             None => {
                 let is_paired = self.cases.iter().flat_map(|case| &case.settings.initial).any(|initial| initial.paired);
                 is_paired == runs.iter().any(|run| run.realization.inverted)
@@ -166,10 +172,11 @@ impl ModelCard {
         has_same_ids
             && self.seeds() == runs.iter().map(|run| run.realization.seed).collect()
             && self.cases.len() == cases.len()
-            && self.cases.iter().zip(cases).all(|(own, other)| is_same(own, other))
+            && self.cases.iter().zip(cases).all(|(recorded, other)| is_same_case(recorded, other))
     }
 
-    /// The model's own among the `runs` of a dataset that may have been extended; `None` if it lacks some.
+    /// Picks the runs that the model was made with from the `runs` of a dataset that may have been extended. Returns
+    /// `None` if some are missing.
     pub(crate) fn own_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
         let seeds = self.seeds();
         let names = self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>();
@@ -179,19 +186,22 @@ impl ModelCard {
         [listed, unpaired].into_iter().find(|runs| self.has_runs(runs))
     }
 
-    /// Whether one of the model's own runs has the id of `run`, and is another run.
+    /// Whether the model was made with a different run that has the same id as `run`.
     pub(crate) fn has_other_run_named(&self, run: &Run) -> bool {
         let lists = [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds];
         let has_seed =
             !run.case.is_drawn() || lists.iter().any(|seeds| seeds.binary_search(&run.realization.seed).is_ok());
-        has_seed && self.cases.iter().any(|own| own.name == run.case.name && !is_same(own, &run.case))
+        has_seed
+            && self.cases.iter().any(|recorded| recorded.name == run.case.name && !is_same_case(recorded, &run.case))
     }
 
     pub(crate) fn trained_cases(&self) -> impl Iterator<Item = &Case> {
         self.cases.iter().filter(|case| self.trained_cases.as_ref().is_none_or(|names| names.contains(&case.name)))
     }
 
-    /// Runs that fail first have the most power, so beyond this the model has seen a biased sample.
+    /// Records which cases had a snapshot to train on, and the last scale factor that 95% of the training runs reached.
+    /// The runs that become unresolved first have the most power, so beyond that scale factor the model has seen a
+    /// biased sample.
     pub(crate) fn record_training_range(&mut self, runs: &[Run], outcomes: &[RunOutcome]) {
         if self.reached.is_some() && self.trained_cases.is_some() {
             return;
@@ -202,9 +212,11 @@ impl ModelCard {
         let has_data =
             |&&run: &&usize| split.snapshots(SplitPart::Training, &runs[run], resolved(run)).next().is_some();
         self.trained_cases = Some(training.iter().filter(has_data).map(|&run| runs[run].case.name.clone()).collect());
-        let lasts = training.iter().map(|&run| runs[run].case.times[..resolved(run)].last().copied().unwrap_or(0.0));
-        let lasts = lasts.sorted_by(|a, b| b.total_cmp(a)).collect_vec();
-        self.reached = Some(lasts[(QUORUM * lasts.len() as f64 - 1e-9).ceil() as usize - 1]);
+        let last_scale_factors =
+            training.iter().map(|&run| runs[run].case.times[..resolved(run)].last().copied().unwrap_or(0.0));
+        let last_scale_factors = last_scale_factors.sorted_by(|a, b| b.total_cmp(a)).collect_vec();
+        self.reached =
+            Some(last_scale_factors[(MIN_SHARE_REACHED * last_scale_factors.len() as f64 - 1e-9).ceil() as usize - 1]);
     }
 
     /// Whether training or the choice of checkpoint looked at this seed or, with hold-out by time,

@@ -1,4 +1,5 @@
-//! Whether the fields that a user gives are what they are said to be. A model would answer regardless.
+//! Checks that the fields that a user gives are what they are said to be, since a model makes a prediction from any
+//! input.
 
 use itertools::izip;
 
@@ -10,51 +11,53 @@ use crate::cosmology::Cosmology;
 use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Snapshot, signed, sum_cells, widen};
 
 /// The longest modes, whose |k|² in fundamentals is at most this, are the least aliased.
-const LONG_MODES: usize = 4;
+const LONG_MODE_MAX_K_SQUARED: usize = 4;
 /// Added to each variance, since a uniform field has none to compare with.
 const MIN_VARIANCE: f64 = 1e-10;
-/// The factors that a potential is tried at, where it was downsampled by averaging or truncation.
+/// The factors by which V is tested for being too large, if it was downsampled by averaging or truncation.
 const TRIAL_FACTORS: [f64; 4] = [0.87, 0.94, 1.06, 1.15];
 
 /// How a coarse V fails to be the potential of its ψ.
 pub(crate) enum Mismatch {
     Shape,
-    /// V is about so many times too large.
+    /// V is too large by about this factor.
     Factor(f64),
 }
 
-/// A coarse ψ as it is when the prior rebuilds it from V, and it is downsampled again.
-pub(crate) fn rebuilt(coarse: &Snapshot, downsampling: Downsampling, cosmology: &Cosmology) -> Vec<Complex<f32>> {
+/// Rebuilds the fine ψ from `coarse` with [`Interpolation::Prior`], which takes δ from V, and downsamples it again.
+pub(crate) fn rebuilt_psi(coarse: &Snapshot, downsampling: Downsampling, cosmology: &Cosmology) -> Vec<Complex<f32>> {
     downsampling.apply_to(Interpolation::Prior.interpolate(coarse, downsampling, cosmology).psi())
 }
 
-/// `implied` is the [`rebuilt`] ψ of `coarse`.
+/// Returns how V of `coarse` fails to match its ψ, if it does. `implied` is the [`rebuilt_psi`] of `coarse`.
 pub(crate) fn potential_mismatch(
     coarse: &Snapshot,
     implied: &[Complex<f32>],
     downsampling: Downsampling,
     cosmology: &Cosmology,
 ) -> Option<Mismatch> {
-    let own = contrast_modes(coarse.psi(), coarse.grid);
+    let observed = contrast_modes(coarse.psi(), coarse.grid);
     let implied = contrast_modes(implied, coarse.grid);
-    let difference = |other: &Modes<f32>, factor: f64| Power::of(&own.clone().scaled(|_| -factor).plus(other));
-    let signal = Power::of(&own);
+    let difference = |other: &Modes<f32>, factor: f64| Power::of(&observed.clone().scaled(|_| -factor).plus(other));
+    let signal = Power::of(&observed);
     let misfit = |other: &Modes<f32>| (difference(other, 1.0).all / (signal.all + MIN_VARIANCE)).sqrt();
     if misfit(&implied) > 0.5 {
         return Some(Mismatch::Shape);
     }
     if downsampling.method == DownsampleMethod::Sample {
-        // The slope of one contrast against the other, on the largest scales. Aliases are spread over all modes alike.
+        // The factor is the regression slope of the implied contrast on the observed one, on the largest scales.
+        // Aliases are spread over all modes alike.
         let long = signal.long + MIN_VARIANCE;
         let factor = (Power::of(&implied).long + MIN_VARIANCE + long - difference(&implied, 1.0).long) / (2.0 * long);
         let noise = (difference(&implied, factor).all * signal.share_long / long).sqrt();
         return ((factor - 1.0).abs() > 0.003 + 4.0 * noise).then_some(Mismatch::Factor(factor));
     }
-    // Most of such a ψ's contrast is mass that the flow has cancelled, so see whether another V explains it far better.
+    // After averaging or truncation, most of ψ's contrast is mass that the flow has cancelled. So test whether a
+    // rescaled V explains it far better.
     let to_beat = (misfit(&implied) - 0.01) / 2.5;
     let trial = |factor: f64| {
         let potential = coarse.potential().iter().map(|v| v / factor as f32).collect();
-        let psi = rebuilt(
+        let psi = rebuilt_psi(
             &Snapshot::wave(coarse.grid, coarse.time, coarse.psi().to_vec(), potential),
             downsampling,
             cosmology,
@@ -65,7 +68,7 @@ pub(crate) fn potential_mismatch(
     trials.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 < to_beat).map(|best| Mismatch::Factor(best.1))
 }
 
-/// Those of |ψ|² over its own mean, less the constant and the Nyquist ones.
+/// The modes of |ψ|² divided by its mean, without the constant mode and the Nyquist modes.
 fn contrast_modes(psi: &[Complex<f32>], grid: Grid) -> Modes<f32> {
     let delta = contrast(psi).0;
     let mean = 1.0 + delta.iter().map(|&delta| f64::from(delta)).sum::<f64>() / delta.len() as f64;
@@ -86,7 +89,7 @@ impl Power {
         let sums = modes.histogram(2, |sums, kx, kz, weight, row| {
             for (y, &z) in row.iter().enumerate() {
                 let [count, power] =
-                    &mut sums[usize::from(Modes::<f32>::square([kx, signed(y, side), kz]) > LONG_MODES)];
+                    &mut sums[usize::from(Modes::<f32>::square([kx, signed(y, side), kz]) > LONG_MODE_MAX_K_SQUARED)];
                 *count += weight;
                 *power += weight * widen(z).norm_sqr();
             }
@@ -95,8 +98,8 @@ impl Power {
     }
 }
 
-/// The scale factor at which a field's flow would be the growing mode of its density. That flow, for a
-/// given δ, goes as √a. NaN for a uniform field.
+/// The scale factor at which a field's flow would be the growing mode of its density. For a given δ, that flow goes as
+/// √a. The result is NaN for a uniform field.
 pub(crate) fn apparent_scale_factor(snapshot: &Snapshot, cosmology: &Cosmology) -> f64 {
     let Snapshot { grid, time: a, .. } = snapshot;
     let psi = snapshot.psi();
@@ -105,9 +108,9 @@ pub(crate) fn apparent_scale_factor(snapshot: &Snapshot, cosmology: &Cosmology) 
     let expected = fft.inverse_real(modes);
     let [product, square] = sum_cells(*grid, |cell| {
         let next = [0, 1, 2].map(|axis| grid.neighbour(cell, axis));
-        let turns = next.map(|next| f64::from((psi[next] * psi[cell].conj()).arg()));
+        let phase_steps = next.map(|next| f64::from((psi[next] * psi[cell].conj()).arg()));
         let expected = next.map(|next| f64::from(expected[next] - expected[cell]));
-        [izip!(turns, expected).map(|(a, b)| a * b).sum(), expected.iter().map(|turn| turn * turn).sum()]
+        [izip!(phase_steps, expected).map(|(a, b)| a * b).sum(), expected.iter().map(|step| step * step).sum()]
     });
     a * (product / square).powi(2).copysign(product)
 }

@@ -1,4 +1,4 @@
-//! `model/`: the card, the weights and the checkpoint, and how they are kept consistent.
+//! Reads and writes the folder `model/`, and keeps its card, weights and checkpoint consistent.
 
 use std::path::Path;
 
@@ -13,8 +13,8 @@ use crate::hash;
 use crate::simulation::Run;
 use crate::storage::{Location, checksum};
 
-const CURRENT: &str = "model";
-const CARD: &str = "model.json";
+const CURRENT_FOLDER: &str = "model";
+const CARD_FILE: &str = "model.json";
 const CARD_FIX: &str = "restore it; or move its folder elsewhere, and the pipeline's `run` command trains a new model";
 
 #[derive(Clone)]
@@ -25,34 +25,35 @@ pub(crate) struct ModelFolder {
 }
 
 impl ModelFolder {
+    /// The folder of the current model in `output`.
     pub(crate) fn at(output: &Dataset) -> Self {
-        Self::named(output, CURRENT)
+        Self::named(output, CURRENT_FOLDER)
     }
 
     fn named(output: &Dataset, name: impl AsRef<Path>) -> Self {
         Self { output: output.clone(), location: output.root.join(name) }
     }
 
-    /// The model of an output folder, or `path` itself if it is a model's folder.
+    /// Finds the model of the output folder at `path`, or takes `path` itself if it is a model's folder.
     pub(crate) fn find(path: &Path) -> Self {
         let location = Location::new(path);
-        if !location.join(CARD).exists() {
+        if !location.join(CARD_FILE).exists() {
             return Self::at(&Dataset::new(location));
         }
         let path = crate::paths::resolved(path);
         Self::named(&Dataset::new(Location::new(path.with_file_name(""))), path.file_name().unwrap_or_default())
     }
 
-    /// The current model and the earlier ones, as far as they are there.
+    /// Lists the folders of the current model and of the earlier ones, where they exist.
     pub(crate) fn all(output: &Dataset) -> Vec<Self> {
         let is_model = |name: &String| name.strip_prefix("model-").is_some_and(|number| number.parse::<u32>().is_ok());
         let earlier = output.root.list().into_iter().flatten().filter(is_model).map(|name| Self::named(output, name));
         [Self::at(output)].into_iter().chain(earlier).filter(Self::exists).collect()
     }
 
-    /// Whether its tables are those of the output folder's catalog.
+    /// Whether this is an output folder's current model, whose tables are in that folder's catalog.
     pub(crate) fn is_current(&self) -> bool {
-        self.location.path().ends_with(CURRENT) && self.output.has_manifest()
+        self.location.path().ends_with(CURRENT_FOLDER) && self.output.has_manifest()
     }
 
     /// Whether training has at least begun here.
@@ -66,13 +67,13 @@ impl ModelFolder {
         let folder = Self::at(output);
         let card = ModelCard::new(train, runs, output.root.path());
         match folder.try_card()? {
-            Some(held) if held.is_made_by(train, runs) => {
+            Some(stored) if stored.is_made_by(train, runs) => {
                 folder.migrate()?;
-                let card = folder.update_card(|held| held.refresh(card))?;
+                let card = folder.update_card(|stored| stored.refresh(card))?;
                 return Ok((folder, card));
             }
-            Some(held) if folder.is_trained(&held) => {
-                folder.tables(&held).repair_history()?;
+            Some(stored) if folder.is_trained(&stored) => {
+                folder.tables(&stored).repair_history()?;
                 folder.move_aside()?;
             }
             _ => folder.move_aside()?,
@@ -81,10 +82,11 @@ impl ModelFolder {
         Ok((folder, card))
     }
 
+    /// Moves any model that is here, with its tables, to the first free folder `model-<number>`.
     fn move_aside(&self) -> Result<()> {
         let tables = self.unowned_tables();
-        let is_used = [self.card_file(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
-        if !is_used && tables.files()?.is_empty() {
+        let has_files = [self.card_file(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
+        if !has_files && tables.files()?.is_empty() {
             return Ok(());
         }
 
@@ -101,12 +103,13 @@ impl ModelFolder {
         let Some(old) = self.try_card()?.filter(|card| card.format < MODEL_FORMAT) else { return Ok(()) };
         let weights_sha256 = self.weights().read()?.map(|bytes| hash::of(&bytes));
         let mut card = old.clone();
-        (card.format, card.weights_sha256) = (MODEL_FORMAT, weights_sha256);
+        card.format = MODEL_FORMAT;
+        card.weights_sha256 = weights_sha256;
         self.tables(&old).migrate(&self.tables(&card))?;
         self.save_card(&card)
     }
 
-    fn tables_of(&self, owner: Option<&str>) -> ModelTables {
+    fn tables_owned_by(&self, owner: Option<&str>) -> ModelTables {
         ModelTables {
             output: self.output.clone(),
             folder: self.location.clone(),
@@ -116,20 +119,21 @@ impl ModelFolder {
     }
 
     pub(crate) fn tables(&self, card: &ModelCard) -> ModelTables {
-        self.tables_of(card.id())
+        self.tables_owned_by(card.id())
     }
 
-    /// For listing them where the card may be damaged or gone.
+    /// The model's tables, with no check of which model wrote them. It is for listing them where the card may be
+    /// damaged or gone.
     pub(crate) fn unowned_tables(&self) -> ModelTables {
-        self.tables_of(None)
+        self.tables_owned_by(None)
     }
 
-    /// Those of the card that is here, if there is one.
+    /// The tables of the model whose card is here. Without a card, they are the [`Self::unowned_tables`].
     pub(crate) fn current_tables(&self) -> Result<ModelTables> {
-        Ok(self.tables_of(self.try_card()?.as_ref().and_then(ModelCard::id)))
+        Ok(self.tables_owned_by(self.try_card()?.as_ref().and_then(ModelCard::id)))
     }
 
-    /// A line for each thing that is damaged.
+    /// Checks the card, the weights and the tables, and returns an error for each one that is damaged.
     pub(crate) fn verify(&self) -> Vec<Error> {
         let card = match self.try_card() {
             Ok(Some(card)) => card,
@@ -146,10 +150,10 @@ impl ModelFolder {
     }
 
     fn card_file(&self) -> Location {
-        self.location.join(CARD)
+        self.location.join(CARD_FILE)
     }
 
-    /// `None` if training has not begun.
+    /// Reads the card, or returns `None` if training has not begun.
     pub(crate) fn try_card(&self) -> Result<Option<ModelCard>> {
         let path = self.card_file();
         let Some(bytes) = path.read()? else { return Ok(None) };
@@ -163,13 +167,13 @@ impl ModelFolder {
             .map_err(|error| error.with_fix(CARD_FIX))
     }
 
-    /// That of a model whose training has ended.
+    /// Reads the card, and fails unless training has ended.
     pub(crate) fn card(&self) -> Result<ModelCard> {
-        let is_whole = |card: &ModelCard| {
+        let is_complete = |card: &ModelCard| {
             let is_scaled = card.scaling.is_some() || card.train.network == Architecture::Envelope;
             self.is_trained(card) && card.reached.is_some() && is_scaled && !card.cases.is_empty()
         };
-        self.try_card()?.filter(is_whole).ok_or_else(|| {
+        self.try_card()?.filter(is_complete).ok_or_else(|| {
             let problem = format!("{} holds no trained model", self.location);
             Error::input(problem, "give the output folder of a pipeline with [train], and `run` it to its end")
         })
@@ -188,12 +192,13 @@ impl ModelFolder {
         self.save_card(&card).map(|()| card)
     }
 
-    /// Weights that the card does not name are another model's.
+    /// Whether training has ended. Weights count only if the card has a hash for them, or is of format 1; otherwise
+    /// they are another model's.
     pub(crate) fn is_trained(&self, card: &ModelCard) -> bool {
         self.weights().exists() && (card.weights_sha256.is_some() || card.format == 1)
     }
 
-    /// It is there once training has ended.
+    /// The file of the weights, which exists once training has ended.
     pub(crate) fn weights(&self) -> Location {
         self.location.join("weights.safetensors")
     }
@@ -216,12 +221,12 @@ impl ModelFolder {
         self.location.join("checkpoint.state")
     }
 
-    /// A crash just after the weights were saved leaves it.
+    /// Removes the checkpoint, which a crash just after the weights were saved can leave behind.
     pub(crate) fn remove_checkpoint(&self) -> Result<()> {
         self.checkpoint().remove()
     }
 
-    /// Scores of earlier weights go first, and the weights come last.
+    /// Saves the final weights. The scores of any earlier weights are removed before the new weights are written.
     pub(crate) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
         self.output.check_not_moved()?;
         self.weights().remove()?;
@@ -231,6 +236,7 @@ impl ModelFolder {
         self.remove_checkpoint()
     }
 
+    /// Saves the best weights of a training that diverged, and returns where they are.
     pub(crate) fn save_last_good(&self, bytes: &[u8]) -> Result<Location> {
         let path = self.location.join("last-good.safetensors");
         path.write(bytes).map(|()| path)

@@ -1,4 +1,4 @@
-//! The field that a prediction starts from: a user's file, a snapshot in memory, or a run of a dataset.
+//! Reads the input of a prediction from a user's file, a snapshot in memory, or a run of a dataset.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,12 +15,12 @@ use crate::field::{Complex, Field, Grid, Snapshot};
 use crate::simulation::Case;
 use crate::storage::Location;
 
-/// What a prediction is asked for, besides its input.
+/// The options of a prediction.
 #[derive(Clone, Debug, Default)]
 pub struct PredictOptions {
-    /// The scale factor of the prediction. Evolution needs it. Super-resolution takes the input's.
+    /// The scale factor of the prediction. Evolution needs it. Super-resolution predicts at the input's scale factor.
     pub a: Option<f64>,
-    /// Labels that the input lacks, such as `box_mpc_h` or `axion_mass_ev`. One that all of the model's training
+    /// Labels that the input lacks, such as `box_mpc_h` or `axion_mass_ev`. A label that all of the model's training
     /// runs share need not be given.
     pub labels: BTreeMap<String, f64>,
     /// Allows an input that is outside the training set, unresolved or inconsistent.
@@ -28,13 +28,13 @@ pub struct PredictOptions {
 }
 
 pub(crate) struct PredictionInput {
-    /// What errors call it.
+    /// The name of the input in error messages.
     pub origin: String,
     /// ψ and V in single precision.
     pub snapshot: Snapshot,
     pub cosmology: Cosmology,
     pub labels: Labels,
-    /// The mean of |ψ|² that a user's field had before it was rescaled to 1. A dataset's own has none.
+    /// The mean of |ψ|² that a user's field had before it was rescaled to 1. It is `None` for a snapshot of a dataset.
     pub user_mass: Option<f64>,
 }
 
@@ -60,7 +60,8 @@ impl InputReader<'_> {
         }
     }
 
-    /// A run's start, or its snapshot at `a`, downsampled if it is on the grid of the prediction.
+    /// Reads a run's initial conditions for evolution. For super-resolution it reads the run's snapshot at `a`, and
+    /// downsamples that if it is on the grid of the prediction.
     fn read_dataset(&self, dataset: &Dataset, run_id: Option<&str>) -> Result<PredictionInput> {
         let (Some(run_id), Some(a), true) = (run_id, self.options.a, self.options.labels.is_empty()) else {
             return Err(Error::input("the input is a dataset", "give `--run` and `--a`, and no `--set`"));
@@ -88,7 +89,7 @@ impl InputReader<'_> {
     }
 
     fn read_file(&self, path: &Path) -> Result<PredictionInput> {
-        self.check_has_target()?;
+        self.check_has_target_a()?;
         let header = numpy::inspect(path)?;
         if !(header.is_complex && header.side >= 4 && Grid::is_valid_side(header.side)) {
             let kind = if header.is_complex { "complex" } else { "real" };
@@ -97,33 +98,33 @@ impl InputReader<'_> {
         }
         self.train.check_prediction_fits(header.side)?;
         let psi = |grid| numpy::read_with_mass(path, grid);
-        self.user_field(path.display().to_string(), header.side, Labels::read(path)?, psi, |grid| {
+        self.read_user_field(path.display().to_string(), header.side, Labels::read(path)?, psi, |grid| {
             numpy::read_potential(path, grid)
         })
     }
 
-    /// Takes a snapshot as it would take a file with the same arrays and labels.
+    /// Reads a snapshot in memory as if it were a file with the same arrays and labels.
     pub(crate) fn read_snapshot(&self, snapshot: &Snapshot, labels: &Labels) -> Result<PredictionInput> {
         const ORIGIN: &str = "the snapshot";
-        self.check_has_target()?;
+        self.check_has_target_a()?;
         let values = |field: Field| match snapshot.has(field) {
             true => Ok(snapshot.values(field).clone()),
             false => Err(Error::input(format!("{ORIGIN} has no `{}`", field.spec().name), "give one that has it")),
         };
         let psi = |grid| with_precision!(snapshot.precision(), T => numpy::to_unit_mass(values(Field::PSI)?.into_complex::<T>(), grid, ORIGIN));
         let potential = |_| Ok(numpy::without_mean(values(Field::POTENTIAL)?.into_vec::<f64>().iter().copied()));
-        self.user_field(ORIGIN.into(), snapshot.grid.side, labels.clone(), psi, potential)
+        self.read_user_field(ORIGIN.into(), snapshot.grid.side, labels.clone(), psi, potential)
     }
 
-    fn check_has_target(&self) -> Result<()> {
+    fn check_has_target_a(&self) -> Result<()> {
         if self.is_evolution() && self.options.a.is_none() {
             return Err(Error::input("an evolution model needs a scale factor to evolve to", "give `--a`"));
         }
         Ok(())
     }
 
-    /// Completes the `labels` of a user's field, and reads its arrays once they have given its grid.
-    fn user_field(
+    /// Completes the `labels` of a user's field, which determine its grid, and then reads its arrays.
+    fn read_user_field(
         &self,
         origin: String,
         side: usize,
@@ -131,19 +132,19 @@ impl InputReader<'_> {
         read_psi: impl FnOnce(Grid) -> Result<(Vec<Complex<f32>>, f64)>,
         read_potential: impl FnOnce(Grid) -> Result<Vec<f32>>,
     ) -> Result<PredictionInput> {
-        let own_a = self.options.a.filter(|_| !self.is_evolution()).map(|a| ("a".into(), a));
+        let input_a = self.options.a.filter(|_| !self.is_evolution()).map(|a| ("a".into(), a));
         self.options
             .labels
             .clone()
             .into_iter()
-            .chain(own_a)
+            .chain(input_a)
             .try_for_each(|(name, value)| labels.add(&name, value, &origin))?;
-        let states_its_time = labels.get("a").is_some();
-        let of_case = |case: &Case| {
+        let has_given_a = labels.get("a").is_some();
+        let case_labels = |case: &Case| {
             let labels = Labels::of(case.start(), case.grid().box_size, &case.cosmology());
             if self.is_evolution() { labels } else { labels.without("a") }
         };
-        labels.fill_from(self.cases.iter().map(of_case).collect_vec());
+        labels.fill_from(self.cases.iter().map(case_labels).collect_vec());
         let (a, box_size, cosmology) = labels.resolve(&origin)?;
         let grid = Grid::new(side, box_size);
         let (psi, mass) = read_psi(grid)?;
@@ -151,7 +152,7 @@ impl InputReader<'_> {
             Task::Evolution => wave_snapshot(psi, grid, a, &cosmology),
             Task::SuperResolution => Snapshot::wave(grid, a, psi, read_potential(grid)?),
         };
-        let labels = if states_its_time { labels } else { labels.without("a") };
+        let labels = if has_given_a { labels } else { labels.without("a") };
         Ok(PredictionInput { origin, snapshot, cosmology, labels, user_mass: Some(mass) })
     }
 }

@@ -1,4 +1,4 @@
-//! Interpolating a coarse snapshot, with and without physics.
+//! Interpolates a coarse snapshot to a fine grid, with and without physics.
 //!
 //! Bulk flows wind the phase of ψ, and linear theory ties that phase to V. So the envelope
 //! E = ψ·exp(iβV) is smooth where ψ is not, and a coarse grid holds it.
@@ -23,9 +23,10 @@ pub(crate) enum Interpolation {
     Fourier,
     /// Fourier interpolation of E and V.
     Carrier,
-    /// The carrier's phase, with δ from ∇²V, which aliases less and survives averaging.
+    /// The phase of [`Self::Carrier`], with δ from ∇²V, which aliases less and survives averaging.
     Poisson,
-    /// That δ, with the unwrapped phase interpolated in place of E. The envelope network starts from it.
+    /// The δ of [`Self::Poisson`], with the unwrapped phase interpolated in place of E. The envelope network starts
+    /// from this.
     Prior,
 }
 
@@ -57,7 +58,7 @@ impl Interpolation {
             let modes = Fft3::new(side).forward_real(coarse.potential()).filtered(unshift);
             Fft3::new(fine_side).inverse_real(modes.resized(fine_side, Nyquist::Drop))
         };
-        let carry = |mut psi: Wavefunction, potential: Vec<f32>| {
+        let restore_carrier = |mut psi: Wavefunction, potential: Vec<f32>| {
             simd::rotate(&mut psi, &potential, -cosmology.carrier(coarse.time));
             (psi, potential)
         };
@@ -67,13 +68,13 @@ impl Interpolation {
                 (bytemuck::cast_vec(linear(bytemuck::cast_slice(coarse.psi()))), linear(coarse.potential()))
             }
             Self::Fourier => (fourier(coarse.psi()), potential()),
-            Self::Carrier => carry(fourier(&envelope(coarse, cosmology)), potential()),
+            Self::Carrier => restore_carrier(fourier(&envelope(coarse, cosmology)), potential()),
             Self::Poisson => {
                 let samples = point_samples(coarse, downsampling, cosmology);
                 let mut envelope = resample(&envelope(&samples, cosmology), side, fine_side, Nyquist::Drop);
                 let contrast = fine_contrast(&samples, fine_side, cosmology);
-                envelope.par_iter_mut().zip(contrast).for_each(|(z, delta)| *z = unit(*z) * amplitude(delta));
-                carry(envelope, resample_real(samples.potential(), side, fine_side))
+                envelope.par_iter_mut().zip(contrast).for_each(|(z, delta)| *z = unit_phasor(*z) * amplitude(delta));
+                restore_carrier(envelope, resample_real(samples.potential(), side, fine_side))
             }
             Self::Prior => {
                 let samples = point_samples(coarse, downsampling, cosmology);
@@ -95,13 +96,13 @@ fn envelope(snapshot: &Snapshot, cosmology: &Cosmology) -> Wavefunction {
     envelope
 }
 
-/// δ on a grid of this `side`, from ∇²V of point samples.
+/// Returns δ on a grid of this `side`, from ∇²V of the point `samples`.
 pub(crate) fn fine_contrast(samples: &Snapshot, side: usize, cosmology: &Cosmology) -> Vec<f32> {
     Fft3::new(side)
         .inverse_real(implied_contrast(samples.potential(), samples.grid, cosmology).resized(side, Nyquist::Drop))
 }
 
-fn unit(z: Complex<f32>) -> Complex<f32> {
+fn unit_phasor(z: Complex<f32>) -> Complex<f32> {
     if z.norm_sqr() > 0.0 { z / z.norm_sqr().sqrt() } else { Complex::ONE }
 }
 
@@ -111,10 +112,11 @@ pub(crate) fn implied_contrast(potential: &[f32], grid: Grid, cosmology: &Cosmol
     Fft3::new(grid.side).forward_real(potential).scaled(|mode| scale * Modes::<f32>::square(mode) as f64)
 }
 
-/// An estimate of ψ and V at the coarse nodes themselves.
+/// Estimates ψ and V at the coarse nodes themselves, undoing any averaging or truncation.
 ///
-/// V is smooth, so the window divides out of it, and gives |ψ|. Averaging cancels much of ψ, but
-/// cancels a guess with the right V alike, so what is left between the two corrects the guess's phase.
+/// V is smooth, so the downsampling's window can be divided out of it, and Poisson's equation then gives |ψ|. Averaging
+/// cancels much of ψ, but it does the same to a guess that has the right V. So the phase difference between the coarse
+/// ψ and the downsampled guess corrects the guess's phase.
 pub(crate) fn point_samples<'a>(
     coarse: &'a Snapshot,
     downsampling: Downsampling,
@@ -130,7 +132,7 @@ pub(crate) fn point_samples<'a>(
     let modes = fft.forward_real(coarse.potential()).filtered(|k| downsampling.window(k).inv());
     let potential = fft.inverse_real(modes.resized(grid.side, Nyquist::Drop));
     let samples = Snapshot::wave(grid, coarse.time, Vec::new(), potential);
-    let [contrast, fine] = [grid.side, downsampling.fine].map(|side| fine_contrast(&samples, side, cosmology));
+    let [contrast, fine_delta] = [grid.side, downsampling.fine].map(|side| fine_contrast(&samples, side, cosmology));
     let mut phase = phase_from_density(
         &contrast.iter().map(|delta| (1.0 + delta).max(0.0)).collect::<Vec<_>>(),
         &samples,
@@ -138,14 +140,18 @@ pub(crate) fn point_samples<'a>(
     );
     // The first round is smoothed, so that it also gives a phase where nothing survives.
     for (width, floor) in [(0.2 * grid.side as f64, 0.0), (f64::INFINITY, FLOOR), (f64::INFINITY, FLOOR)] {
-        let guess = downsampling.apply_to(&polar_wave(&fine, &resample_real(&phase, grid.side, downsampling.fine)));
+        let guess =
+            downsampling.apply_to(&polar_wave(&fine_delta, &resample_real(&phase, grid.side, downsampling.fine)));
         let overlaps = izip!(coarse.psi(), guess).map(|(z, guess)| z * guess.conj());
-        let turns: Wavefunction = overlaps.map(|z| if floor > 0.0 { unit(z + floor) } else { z }).collect();
-        let at_nodes = fft.forward(&turns).filtered(|k| downsampling.shift(-k) * (-(k as f64 / width).powi(2)).exp());
-        let turns = fft.inverse(at_nodes.resized(grid.side, Nyquist::Drop));
-        // Relative to their mean, so that no turn wraps.
-        let global = turns.iter().sum::<Complex<f32>>().arg();
-        izip!(&mut phase, turns).for_each(|(phase, turn)| *phase += global + (turn * Complex::cis(-global)).arg());
+        let corrections: Wavefunction =
+            overlaps.map(|z| if floor > 0.0 { unit_phasor(z + floor) } else { z }).collect();
+        let at_nodes =
+            fft.forward(&corrections).filtered(|k| downsampling.shift(-k) * (-(k as f64 / width).powi(2)).exp());
+        let corrections = fft.inverse(at_nodes.resized(grid.side, Nyquist::Drop));
+        // The corrections are taken relative to their mean phase, so that none wraps around.
+        let mean_phase = corrections.iter().sum::<Complex<f32>>().arg();
+        izip!(&mut phase, corrections)
+            .for_each(|(phase, correction)| *phase += mean_phase + (correction * Complex::cis(-mean_phase)).arg());
     }
     // A trace of density keeps the phase in voids.
     let psi = polar_wave(&contrast.iter().map(|delta| delta.max(1e-6 - 1.0)).collect::<Vec<_>>(), &phase);

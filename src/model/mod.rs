@@ -1,8 +1,8 @@
 //! Networks, their files, and prediction.
 //!
 //! A [`ModelFolder`] holds a [`ModelCard`] and the weights. The card has the [`TrainSettings`], from which
-//! `architecture` builds a `Network`: the `envelope` one or the `paper`'s. A `Model` is a network with its
-//! trained weights, and a `Predictor` checks a user's input before it gives that to the model.
+//! `architecture` builds a `Network`, of the kind in either `envelope` or `paper`. A `Model` is a network with its
+//! trained weights, and a `Predictor` checks a user's input before it passes that input to the model.
 //!
 //! Settings and files need no Burn, so a build without training can still verify and query a model's folder.
 

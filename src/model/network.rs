@@ -1,4 +1,4 @@
-//! What every network does, whatever its task.
+//! The [`Network`] trait that every architecture implements, and its inputs and outputs.
 
 use burn::prelude::*;
 
@@ -15,21 +15,23 @@ pub(crate) struct PredictionRequest<'a> {
     pub cosmology: &'a Cosmology,
 }
 
-/// A question in a network's own terms.
+/// A [`PredictionRequest`], encoded for one network.
 pub(crate) struct NetworkInput {
-    /// Of the answer.
+    /// The grid of the prediction.
     pub grid: Grid,
     pub a: f64,
     pub cosmology: Cosmology,
-    /// `[side, side, side, channels]`.
+    /// The input fields, as `[side, side, side, channels]`.
     pub channels: Vec<f32>,
+    /// The side of the grid that `channels` are on.
     pub side: usize,
     /// Values that hold for the whole volume.
-    pub numbers: Vec<f32>,
-    /// What the network's output corrects, on the answer's grid.
+    pub scalars: Vec<f32>,
+    /// The fields that the network's output corrects, on the prediction's grid.
     pub base: Vec<f32>,
 }
 
+/// An input and the target that the data loss compares its output with. Each network has its own layout of `target`.
 pub(crate) struct Example {
     pub input: NetworkInput,
     pub target: Vec<f32>,
@@ -39,12 +41,13 @@ pub(crate) struct Example {
 pub(crate) trait Network: Send + Sync {
     fn parameters(&self) -> &ParameterList;
 
-    /// An input for [`Self::predict`].
+    /// Encodes `request` as an input for [`Self::predict`].
     fn input(&self, request: PredictionRequest) -> NetworkInput;
 
-    /// The side of the point samples of the answer that training looks at, if the answer's is `side`.
+    /// The side of the point samples of the truth that training needs, for a prediction of this `side`.
     fn truth_side(&self, side: usize) -> usize;
 
+    /// Encodes `request` for [`Self::data_loss`]. `truth` is on a grid of [`Self::truth_side`].
     fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example;
 
     fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1>;
@@ -80,7 +83,7 @@ impl WaveTensors {
     }
 }
 
-/// `[samples, side, side, side, channels]`.
+/// Stacks `samples` into a tensor of `[samples, side, side, side, channels]`.
 pub(crate) fn stack<'a>(samples: impl IntoIterator<Item = &'a [f32]>, side: usize, device: &Device) -> Tensor<5> {
     let samples: Vec<_> = samples.into_iter().collect();
     tensor(samples.concat(), [samples.len(), side, side, side, samples[0].len() / side.pow(3)], device)

@@ -1,6 +1,6 @@
-//! One prediction for a user. A network answers any input, so the input is checked first.
+//! Makes one prediction for a user. A network accepts any input, so the input is checked first.
 
-use super::consistency::{Mismatch, apparent_scale_factor, potential_mismatch, rebuilt};
+use super::consistency::{Mismatch, apparent_scale_factor, potential_mismatch, rebuilt_psi};
 use super::input::{InputReader, PredictOptions, PredictionInput};
 use super::interpolation::Interpolation;
 use super::network::PredictionRequest;
@@ -13,15 +13,17 @@ use crate::exchange::Labels;
 use crate::field::Snapshot;
 use crate::simulation::Case;
 
-/// How far the scale factor that a start's flow implies may be from the model's own, as a factor.
+/// The largest ratio between the scale factor that the flow of the initial conditions implies and the model's starting
+/// one.
 const START_TOLERANCE: f64 = 1.2;
-const REGARDLESS: &str = "--extrapolate goes on regardless";
+const EXTRAPOLATE_HINT: &str = "--extrapolate goes on regardless";
 
-/// A trained model or, without one, the untrained interpolation that the envelope network starts from.
+/// Predicts with a trained model or, without one, with the untrained interpolation that the envelope network starts
+/// from.
 pub(crate) struct Predictor {
     pub model: Option<Model>,
     train: TrainSettings,
-    /// An input's missing labels are taken from these.
+    /// The cases from which an input's missing labels are taken.
     cases: Vec<Case>,
     /// How many times finer a prediction is than its input. Without it, the cases' grid decides.
     factor: Option<usize>,
@@ -49,7 +51,7 @@ impl Predictor {
             let problem = format!("in {}, the run had become unresolved by this snapshot", input.origin);
             return Err(Error::input(
                 problem,
-                format!("give an earlier snapshot, or one from a finer grid; {REGARDLESS}"),
+                format!("give an earlier snapshot, or one from a finer grid; {EXTRAPOLATE_HINT}"),
             ));
         }
         let Snapshot { grid: input_grid, time: input_a, .. } = input.snapshot;
@@ -74,9 +76,9 @@ impl Predictor {
             Some(model) => model.predict(PredictionRequest { source, a, grid, cosmology }),
             None => Interpolation::Prior.interpolate(source, downsampling, cosmology),
         };
-        if !(prediction.psi().iter().all(|psi| psi.is_finite())
-            && prediction.potential().iter().all(|value| value.is_finite()))
-        {
+        let is_finite = prediction.psi().iter().all(|psi| psi.is_finite())
+            && prediction.potential().iter().all(|value| value.is_finite());
+        if !is_finite {
             return Err(Error::failed("the answer is not finite: the input is too far from the training set"));
         }
         Ok((prediction, Labels::of(a, grid.box_size, cosmology).inheriting(labels)))
@@ -84,10 +86,10 @@ impl Predictor {
 
     fn factor_for(&self, input_side: usize) -> Result<usize> {
         let fine_side = self.cases.first().map(|case| case.grid().side);
-        let of_cases =
+        let factor_of_cases =
             fine_side.filter(|&side| side > input_side && side % input_side == 0).map(|side| side / input_side);
         let unknown = || Error::input("there is no model to say how fine the answer is", "give `--factor`, such as 4");
-        self.factor.or(of_cases).ok_or_else(unknown)
+        self.factor.or(factor_of_cases).ok_or_else(unknown)
     }
 
     /// For evolution, refuses a user's initial conditions that are unresolved, or that are really a later snapshot.
@@ -97,22 +99,23 @@ impl Predictor {
         }
         let start = &input.snapshot;
         let apparent = apparent_scale_factor(start, &input.cosmology);
-        let is_odd = apparent > START_TOLERANCE * start.time || apparent < start.time / START_TOLERANCE;
+        let is_mistimed = apparent > START_TOLERANCE * start.time || apparent < start.time / START_TOLERANCE;
         // Only a start that was drawn from a spectrum is sure to be in the growing mode.
-        let problem = if is_odd && (input.labels.get("a").is_none() || self.cases.iter().all(Case::is_drawn)) {
+        let problem = if is_mistimed && (input.labels.get("a").is_none() || self.cases.iter().all(Case::is_drawn)) {
             format!("its flow is that of a = {apparent:.4}, and the starting a of the model is {}", start.time)
         } else if Resolution::measure(start.psi(), start.grid).grid_error > MAX_GRID_ERROR {
             "its grid does not resolve it".into()
         } else {
             return Ok(());
         };
-        let fix = format!("give the wavefunction at the start, and check its box and mass; {REGARDLESS}");
+        let fix = format!("give the wavefunction at the start, and check its box and mass; {EXTRAPOLATE_HINT}");
         Err(Error::input(format!("{} does not hold initial conditions: {problem}", input.origin), fix))
     }
 }
 
-/// Downsampling changes the mean of |ψ|². So a user's coarse ψ gets back the `mass` that it had or, if that is
-/// clearly in other units, the one that its V implies. A V that does not belong to ψ is refused.
+/// Rescales a user's coarse ψ, since downsampling changes the mean of |ψ|². ψ gets back the `mass` that it had or, if
+/// that is clearly in other units, the mass that its V implies. Unless `extrapolate` is set, a V that does not belong
+/// to ψ is refused.
 fn with_coarse_mass(
     input: &PredictionInput,
     mass: f64,
@@ -120,7 +123,7 @@ fn with_coarse_mass(
     extrapolate: bool,
 ) -> Result<Snapshot> {
     let PredictionInput { snapshot: coarse, cosmology, origin, .. } = input;
-    let implied = rebuilt(coarse, downsampling, cosmology);
+    let implied = rebuilt_psi(coarse, downsampling, cosmology);
     if !extrapolate && let Some(mismatch) = potential_mismatch(coarse, &implied, downsampling, cosmology) {
         let how = match mismatch {
             Mismatch::Shape => "as it would for that downsampling".into(),
@@ -128,7 +131,7 @@ fn with_coarse_mass(
         };
         let problem = format!("in {origin}, the potential's ∇²V does not match |ψ|² {how}");
         let fix = format!(
-            "give V in (km/s)², with ∇²V = 1.5·Ωm·H0²·δ, and check the box, Ωm and the downsampling; {REGARDLESS}"
+            "give V in (km/s)², with ∇²V = 1.5·Ωm·H0²·δ, and check the box, Ωm and the downsampling; {EXTRAPOLATE_HINT}"
         );
         return Err(Error::input(problem, fix));
     }

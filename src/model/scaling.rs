@@ -1,4 +1,4 @@
-//! Between fields and the channels of the paper's networks: y = 2(asinh f − μ)/σ − 1.
+//! Scales each field f to a channel y of the paper's networks: y = 2(asinh f − μ)/σ − 1.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::{contrast, range};
 use crate::field::Snapshot;
 
-/// For Re ψ, Im ψ and V.
+/// The offset μ and the range σ for each of Re ψ, Im ψ and V.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scaling {
     pub mu: [f32; 3],
     pub sigma: [f32; 3],
 }
 
-/// Of one whole snapshot.
+/// The largest density and the range of V in one whole snapshot.
 #[derive(Clone, Copy)]
 pub(crate) struct Extremes {
     pub max_density: f64,
@@ -27,7 +27,7 @@ impl Extremes {
 }
 
 impl Scaling {
-    /// Maps the range of some snapshots onto [−1, 1]. The two parts of ψ share that of ±|ψ|, which no
+    /// Fits a scaling that maps the range of some snapshots onto [−1, 1]. Re ψ and Im ψ share the range ±|ψ|, which no
     /// global phase changes.
     pub(crate) fn fit(snapshots: impl IntoIterator<Item = Extremes>) -> Self {
         let mut density = 1f32;
@@ -35,15 +35,16 @@ impl Scaling {
         let mut high = 1e-6f32;
         for Extremes { max_density, potential } in snapshots {
             density = density.max(max_density as f32);
-            (low, high) = (low.min(potential[0] as f32), high.max(potential[1] as f32));
+            low = low.min(potential[0] as f32);
+            high = high.max(potential[1] as f32);
         }
         let [amplitude, low, high] = [density.sqrt(), low, high].map(f32::asinh);
         Self { mu: [-amplitude, -amplitude, low], sigma: [2.0 * amplitude, 2.0 * amplitude, high - low] }
     }
 
-    /// `[x, y, z, 3]`.
+    /// Returns the scaled Re ψ, Im ψ and V, as `[x, y, z, 3]`.
     pub(crate) fn scale(&self, snapshot: &Snapshot) -> Vec<f32> {
-        // The library's asinh takes four times as long, to keep digits near zero that y does not have.
+        // `f32::asinh` takes four times as long, to keep digits near zero that y does not have.
         let asinh = |f: f32| (f.abs() + (f * f + 1.0).sqrt()).ln().copysign(f);
         let scale = |f: f32, field: usize| 2.0 * (asinh(f) - self.mu[field]) / self.sigma[field] - 1.0;
         let nodes = snapshot.psi().par_iter().zip(snapshot.potential()).with_min_len(1 << 14);

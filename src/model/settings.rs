@@ -1,4 +1,4 @@
-//! The `[train]` table.
+//! The settings of the `[train]` table, their checks, and the schedules and memory needs that follow from them.
 
 use std::path::PathBuf;
 
@@ -9,9 +9,9 @@ use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
 use crate::simulation::Case;
 
-/// The largest Δa that one kick–drift–kick step spans with no error to speak of.
+/// The largest Δa that one kick–drift–kick step spans with negligible error.
 pub(crate) const MAX_PHYSICS_GAP: f64 = 1e-4;
-/// The paper's super-resolution answers in pieces once one layer's output would hold more values than this.
+/// The paper's super-resolution predicts in pieces once one layer's output would hold more values than this.
 pub(crate) const MAX_LAYER_VALUES: usize = 1 << 29;
 
 /// What to learn, and how.
@@ -178,11 +178,11 @@ impl TrainSettings {
 
     /// The learning rate of `step`, counted from 0.
     pub(crate) fn learning_rate_at(&self, step: usize) -> f64 {
-        let share = (step as f64 + 0.5) / self.steps as f64;
+        let progress = (step as f64 + 0.5) / self.steps as f64;
         self.peak_learning_rate()
             * match self.schedule {
                 LearningRateSchedule::Cosine => {
-                    (share / 0.03).min(1.0) * (std::f64::consts::FRAC_PI_2 * share).cos().powi(2)
+                    (progress / 0.03).min(1.0) * (std::f64::consts::FRAC_PI_2 * progress).cos().powi(2)
                 }
                 LearningRateSchedule::Constant => 1.0,
             }
@@ -190,11 +190,11 @@ impl TrainSettings {
 
     /// The physics weight α of `step`, counted from 0.
     pub(crate) fn physics_weight_at(&self, step: usize) -> f64 {
-        let since = (step + 1).saturating_sub(self.physics_start) * usize::from(self.has_physics());
-        self.physics_weight * (since as f64 / self.physics_ramp.max(1) as f64).min(1.0)
+        let physics_steps = (step + 1).saturating_sub(self.physics_start) * usize::from(self.has_physics());
+        self.physics_weight * (physics_steps as f64 / self.physics_ramp.max(1) as f64).min(1.0)
     }
 
-    /// From a fine grid of this `side`.
+    /// The downsampling from a fine grid of this `side`.
     pub(crate) fn downsampling(&self, side: usize) -> Downsampling {
         Downsampling { method: self.downsample, fine: side, coarse: side / self.factor }
     }
@@ -209,8 +209,8 @@ impl TrainSettings {
         check_range("train.learning_rate", self.peak_learning_rate(), 1e-9..=1.0, "give a rate such as 0.001")?;
         check_range("train.clip", self.clip, 1e-9..=1e30, "give a norm such as 1.0")?;
         check_range("train.physics_weight", self.physics_weight, 1e-9..=1e3, "give a weight such as 0.3")?;
-        let between = "give a gap such as 1e-5: rounding spoils a smaller one, and the time step a larger";
-        check_range("train.physics_gap", self.physics_gap, 1e-6..=MAX_PHYSICS_GAP, between)?;
+        let gap_fix = "give a gap such as 1e-5: rounding spoils a smaller one, and the time step a larger";
+        check_range("train.physics_gap", self.physics_gap, 1e-6..=MAX_PHYSICS_GAP, gap_fix)?;
         check_range("train.holdout", self.holdout, 0.0..=0.9, "give a share such as 0.2")?;
         check_range("train.validation", self.validation, 0.0..=0.95 - self.holdout, "leave some seeds to train on")?;
         check_range("train.replay_mib", self.replay_mib, 1..=1 << 24, "give MiB, such as 1024")?;
@@ -233,13 +233,13 @@ impl TrainSettings {
         require(crop > 0 && crop.is_multiple_of(self.factor), "train.crop", problem, "give a side such as 32")
     }
 
-    /// Refuses a case that this network cannot learn from beside `first`.
+    /// Refuses a case that this network cannot be trained on together with the case `first`.
     pub(crate) fn check_case(&self, case: &Case, first: &Case) -> Result<()> {
         let side = case.settings.simulation.grid;
         let store = &case.settings.store;
-        let own = first.settings.simulation.grid;
-        let problem = format!("the runs have grids of {own} and {side}, and a model has one");
-        require(side == own, "train", problem, "train on runs of one grid")?;
+        let first_side = first.settings.simulation.grid;
+        let problem = format!("the runs have grids of {first_side} and {side}, and a model has one");
+        require(side == first_side, "train", problem, "train on runs of one grid")?;
         self.check_grid(side)?;
         let problem = format!("expected at most the grid's side, {side}");
         require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
@@ -267,8 +267,8 @@ impl TrainSettings {
         require(divides, "train.factor", problem, "use a smaller factor, or a grid such as 64")
     }
 
-    /// The side of the point samples that are enough to train on, of a snapshot of this `side`. The
-    /// envelope networks look at a small grid, so the replay buffer can hold many more runs.
+    /// The side to which a snapshot of this `side` can be subsampled and still be enough to train on. The envelope
+    /// networks look at a small grid, so the replay buffer can hold many more runs.
     pub(crate) fn replay_side(&self, side: usize) -> usize {
         let coarse = side / self.factor;
         match (self.network, self.task) {
@@ -281,14 +281,14 @@ impl TrainSettings {
         }
     }
 
-    /// Memory for one prediction of this `side`: some twenty fields, and four outputs of the widest layer.
+    /// The bytes that one prediction of this `side` needs: some twenty fields, and four outputs of the widest layer.
     pub(crate) fn prediction_memory(&self, side: usize) -> f64 {
         let cells = (side as f64).powi(3);
-        let c = self.channels as f64;
+        let channels = self.channels as f64;
         let layer = match (self.network, self.task) {
-            (Architecture::Paper, Task::SuperResolution) => (c * cells).min(MAX_LAYER_VALUES as f64),
-            (Architecture::Paper, Task::Evolution) => 1.5 * c * cells,
-            (Architecture::Envelope, _) => c * cells / self.factor.pow(3) as f64,
+            (Architecture::Paper, Task::SuperResolution) => (channels * cells).min(MAX_LAYER_VALUES as f64),
+            (Architecture::Paper, Task::Evolution) => 1.5 * channels * cells,
+            (Architecture::Envelope, _) => channels * cells / self.factor.pow(3) as f64,
         };
         4.0 * (20.0 * cells + 4.0 * layer)
     }
@@ -301,24 +301,25 @@ impl TrainSettings {
         )
     }
 
-    /// Memory that training and scoring need on a grid of this `side`, apart from the replay buffer.
+    /// The bytes that training and scoring need on a grid of `grid_side`, apart from the replay buffer.
     pub(crate) fn memory(&self, grid_side: usize) -> f64 {
         let cells = |side: usize| (side as f64).powi(3);
-        let c = self.channels as f64;
-        // The values that a sample holds for the backward pass, and the parameters over c².
+        let channels = self.channels as f64;
+        // The number of values that a sample keeps for the backward pass, and the number of parameters divided by
+        // channels².
         let (sample, parameters) = match (self.network, self.task) {
             (Architecture::Paper, Task::SuperResolution) => {
-                ((8.0 * c + 60.0) * cells(self.crop.unwrap_or(grid_side)), 650.0)
+                ((8.0 * channels + 60.0) * cells(self.crop.unwrap_or(grid_side)), 650.0)
             }
-            (Architecture::Paper, Task::Evolution) => ((18.0 * c + 60.0) * cells(grid_side), 4300.0),
+            (Architecture::Paper, Task::Evolution) => ((18.0 * channels + 60.0) * cells(grid_side), 4300.0),
             (Architecture::Envelope, _) => {
                 let layers = 2.0 * self.blocks as f64;
-                (((layers + 4.0) * c + 400.0) * cells(grid_side / self.factor), 27.0 * layers)
+                (((layers + 4.0) * channels + 400.0) * cells(grid_side / self.factor), 27.0 * layers)
             }
         };
-        let pair = if self.has_physics() { 2.0 * sample + 90.0 * cells(grid_side) } else { sample };
+        let sample_with_physics = if self.has_physics() { 2.0 * sample + 90.0 * cells(grid_side) } else { sample };
         let scoring =
             if self.holdout > 0.0 { 50.0 * cells(grid_side) + self.prediction_memory(grid_side) / 2.0 } else { 0.0 };
-        4.0 * ((self.batch as f64 * pair).max(scoring) + 9.0 * parameters * c * c)
+        4.0 * ((self.batch as f64 * sample_with_physics).max(scoring) + 9.0 * parameters * channels * channels)
     }
 }

@@ -1,4 +1,5 @@
-//! Which snapshots are trained on, which pick the checkpoint, and which are kept for the scores.
+//! Splits the snapshots into a training set, a validation set that picks the checkpoint, and a held-out set for the
+//! scores.
 
 use itertools::Itertools;
 
@@ -33,9 +34,9 @@ impl Split {
             SplitBy::Seed => (runs.iter().map(|run| run.realization.seed).dedup().count(), "seeds"),
             SplitBy::Time => (runs[0].case.times.len(), "snapshots"),
         };
-        let by_time = if count == 1 && noun == "seeds" { ", or set `split = \"time\"`" } else { "" };
+        let time_split_hint = if count == 1 && noun == "seeds" { ", or set `split = \"time\"`" } else { "" };
         if self.runs(SplitPart::Training, runs).is_empty() {
-            let fix = format!("add {noun}, or lower `holdout` and `validation`{by_time}");
+            let fix = format!("add {noun}, or lower `holdout` and `validation`{time_split_hint}");
             return Err(Error::setting(
                 "train.holdout",
                 format!("none of the {count} {noun} is left to train on"),
@@ -43,7 +44,8 @@ impl Split {
             ));
         }
         if self.runs(SplitPart::HeldOut, runs).is_empty() && self.train.holdout > 0.0 {
-            let fix = format!("add {noun}, raise `holdout`, or set `holdout = 0` to train without scores{by_time}");
+            let fix =
+                format!("add {noun}, raise `holdout`, or set `holdout = 0` to train without scores{time_split_hint}");
             return Err(Error::setting("train.holdout", format!("none of the {count} {noun} is held out"), fix));
         }
         Ok(())
@@ -54,29 +56,31 @@ impl Split {
         runs.iter().positions(|run| self.snapshots(part, run, usize::MAX).next().is_some()).collect()
     }
 
-    /// Those in `part`, of the first so many that a run has `made`.
-    pub(crate) fn snapshots(&self, part: SplitPart, run: &Run, made: usize) -> impl Iterator<Item = usize> {
+    /// Yields the indices of the snapshots of `run` that are in `part`, among its first `available` snapshots.
+    pub(crate) fn snapshots(&self, part: SplitPart, run: &Run, available: usize) -> impl Iterator<Item = usize> {
         let first = self.first_target(&run.case);
         let count = run.case.times.len();
-        let of_run = (self.train.split == SplitBy::Seed).then(|| self.part_of(run.split_key()));
-        let end = if of_run.is_some_and(|own| own != part) { 0 } else { count.min(made) };
-        // Both ends are supervised, so that no held-out snapshot is an extrapolation.
-        let by_time = move |index| match index == first || index + 1 == count {
+        let run_part = (self.train.split == SplitBy::Seed).then(|| self.part_of(run.split_key()));
+        let end = if run_part.is_some_and(|run_part| run_part != part) { 0 } else { count.min(available) };
+        // The first and the last snapshot are always trained on, so that no held-out snapshot is an extrapolation.
+        let part_by_time = move |index| match index == first || index + 1 == count {
             true => SplitPart::Training,
             false => self.part_of(split_key(index as u64)),
         };
-        (first..end).filter(move |&index| of_run.is_some() || by_time(index) == part)
+        (first..end).filter(move |&index| run_part.is_some() || part_by_time(index) == part)
     }
 
-    /// Evolution does not learn the start from itself.
+    /// The index of the first snapshot that can be a target. For evolution, the initial conditions are the input, and
+    /// so never a target.
     pub(crate) fn first_target(&self, case: &Case) -> usize {
         usize::from(self.train.task == Task::Evolution && case.stores_start())
     }
 
+    /// The part that a [`split_key`], which lies in [0, 1), falls into.
     fn part_of(&self, key: f64) -> SplitPart {
         match key - self.train.holdout {
             ..0.0 => SplitPart::HeldOut,
-            rest if rest < self.train.validation => SplitPart::Validation,
+            above_holdout if above_holdout < self.train.validation => SplitPart::Validation,
             _ => SplitPart::Training,
         }
     }

@@ -1,4 +1,5 @@
-//! A model's files in the catalog: its training, its scores on each dataset, and the runs that it borrows.
+//! Reads and writes a model's tables in the catalog: its training history, its scores on each dataset, and copies of
+//! the rows of a dataset that it was trained from.
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -12,13 +13,13 @@ use crate::error::{Error, Result};
 use crate::simulation::Run;
 use crate::storage::Location;
 
-/// The part that holds the training, and the scores on the model's own runs.
-const OWN: &str = "model";
-/// Scores on another dataset are in a part of this name and a hash of the dataset's.
-const OTHER: &str = "other-";
+/// The name of the part that holds the training history, and the scores on the model's own runs.
+const MODEL_PART: &str = "model";
+/// Scores on another dataset are in a part whose name is this prefix and a hash of the dataset's name.
+const OTHER_PART_PREFIX: &str = "other-";
 const RUN_AGAIN: &str = "the pipeline's `run` command restores it, and does not train again";
-/// The scores come first.
-const EVALUATIONS: [&str; 3] = [EvaluationRow::TABLE, EvaluationSpectrumRow::TABLE, EvaluationPdfRow::TABLE];
+/// The three tables of an evaluation, with the table of scores first.
+const EVALUATION_TABLES: [&str; 3] = [EvaluationRow::TABLE, EvaluationSpectrumRow::TABLE, EvaluationPdfRow::TABLE];
 
 /// The rows of the three evaluation tables.
 #[derive(Default)]
@@ -41,24 +42,34 @@ pub(crate) struct ModelTables {
     pub output: Dataset,
     /// The model's own folder.
     pub folder: Location,
-    /// Whether its tables are in the output folder's catalog. Those of an earlier model are in its own folder.
+    /// Whether the tables are in the output folder's catalog. An earlier model's tables are in that model's folder.
     pub is_current: bool,
+    /// The model's id, which each file is written with and checked against. With `None`, any id is accepted.
     pub owner: Option<String>,
 }
 
+/// The name of the part that holds the scores on `dataset`, which is empty for the model's own runs.
 fn part_of(dataset: &str) -> String {
-    if dataset.is_empty() { OWN.into() } else { format!("{OTHER}{:.16}", crate::hash::of(dataset.as_bytes())) }
+    if dataset.is_empty() {
+        MODEL_PART.into()
+    } else {
+        format!("{OTHER_PART_PREFIX}{:.16}", crate::hash::of(dataset.as_bytes()))
+    }
 }
 
-fn is_evaluation(part: &str) -> bool {
+fn is_evaluation_part(part: &str) -> bool {
     let is_hash = |hash: &str| hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
-    part == OWN || part.strip_prefix(OTHER).is_some_and(is_hash)
+    part == MODEL_PART || part.strip_prefix(OTHER_PART_PREFIX).is_some_and(is_hash)
 }
 
 impl ModelTables {
     /// Where a file lies once its model has been moved aside.
     fn location_in_folder(&self, table: &str, part: &str) -> Location {
-        self.folder.join(if part == OWN { format!("{table}.parquet") } else { format!("{table}.{part}.parquet") })
+        self.folder.join(if part == MODEL_PART {
+            format!("{table}.parquet")
+        } else {
+            format!("{table}.{part}.parquet")
+        })
     }
 
     fn file_in_folder(&self, table: &'static str, part: &str) -> TableFile {
@@ -73,16 +84,16 @@ impl ModelTables {
         }
     }
 
-    /// Each table and part that is there.
+    /// Lists the table and the part of each file that exists.
     fn parts(&self) -> Result<Vec<(&'static str, String)>> {
-        let mut parts = vec![(TrainingRow::TABLE, OWN.to_string())];
+        let mut parts = vec![(TrainingRow::TABLE, MODEL_PART.to_string())];
         parts.extend([RunRow::TABLE, SnapshotRow::TABLE].map(|table| (table, TRAINING_DATASET.into())));
-        for table in EVALUATIONS {
+        for table in EVALUATION_TABLES {
             let found = match self.is_current {
                 true => self.output.catalog.parts(table)?,
-                false => vec![OWN.into()],
+                false => vec![MODEL_PART.into()],
             };
-            parts.extend(found.into_iter().filter(|part| is_evaluation(part)).map(|part| (table, part)));
+            parts.extend(found.into_iter().filter(|part| is_evaluation_part(part)).map(|part| (table, part)));
         }
         parts.retain(|(table, part)| self.file(table, part).location.exists());
         Ok(parts)
@@ -103,79 +114,82 @@ impl ModelTables {
         file.write(rows.iter().cloned())
     }
 
-    /// Only training again could remake that table, so the model's folder holds a second copy.
-    fn histories(&self) -> [TableFile; 2] {
-        [self.file_in_folder(TrainingRow::TABLE, OWN), self.file(TrainingRow::TABLE, OWN)]
+    /// The two copies of the training table. Only training again could remake it, so the model's folder holds a second
+    /// copy.
+    fn history_files(&self) -> [TableFile; 2] {
+        [self.file_in_folder(TrainingRow::TABLE, MODEL_PART), self.file(TrainingRow::TABLE, MODEL_PART)]
     }
 
     pub(crate) fn save_history(&self, rows: &[TrainingRow]) -> Result<()> {
-        self.histories().iter().try_for_each(|file| self.save(file, rows))
+        self.history_files().iter().try_for_each(|file| self.save(file, rows))
     }
 
-    /// From the longer of the copies that are sound; empty if none is.
+    /// Reads the longer of the training table's undamaged copies. The result is empty if neither can be read.
     pub(crate) fn best_history(&self) -> Vec<TrainingRow> {
-        self.histories().iter().filter_map(|file| file.read().ok()).max_by_key(Vec::len).unwrap_or_default()
+        self.history_files().iter().filter_map(|file| file.read().ok()).max_by_key(Vec::len).unwrap_or_default()
     }
 
     pub(crate) fn history(&self) -> Result<Vec<TrainingRow>> {
-        self.file(TrainingRow::TABLE, OWN).read().map_err(|error| error.with_fix(RUN_AGAIN))
+        self.file(TrainingRow::TABLE, MODEL_PART).read().map_err(|error| error.with_fix(RUN_AGAIN))
     }
 
-    /// Writes a copy of the training table that is damaged or missing from the other.
+    /// Restores a damaged or missing copy of the training table from the other copy.
     pub(crate) fn repair_history(&self) -> Result<()> {
         let rows = self.best_history();
         if rows.is_empty() {
             tracing::warn!("both copies of the training table are lost; to train again, remove the model's weights");
             return Ok(());
         }
-        let is_whole = |file: &TableFile| file.read::<TrainingRow>().is_ok_and(|own| own.len() == rows.len());
-        self.histories().iter().filter(|file| !is_whole(file)).try_for_each(|file| self.save(file, &rows))
+        let is_complete = |file: &TableFile| file.read::<TrainingRow>().is_ok_and(|copy| copy.len() == rows.len());
+        self.history_files().iter().filter(|file| !is_complete(file)).try_for_each(|file| self.save(file, &rows))
     }
 
     /// The scores on the model's own runs; empty until it has been scored.
     pub(crate) fn own_scores(&self) -> Result<Vec<EvaluationRow>> {
         let mut rows: Vec<EvaluationRow> =
-            self.file(EvaluationRow::TABLE, OWN).read().map_err(|error| error.with_fix(RUN_AGAIN))?;
-        // In format 1, scores on another dataset took their place.
+            self.file(EvaluationRow::TABLE, MODEL_PART).read().map_err(|error| error.with_fix(RUN_AGAIN))?;
+        // In format 1, scores on another dataset were written to this same file.
         rows.retain(|row| row.dataset.is_empty());
         Ok(rows)
     }
 
-    /// Whether those are there, in three sound tables.
+    /// Whether the evaluation on the model's own runs exists, with all three tables undamaged.
     pub(crate) fn has_own_evaluation(&self) -> bool {
-        let is_own = |all: EvaluationRows| all.scores.first().is_some_and(|row| row.dataset.is_empty());
-        EVALUATIONS.iter().all(|table| self.file(table, OWN).location.exists())
-            && self.evaluation(OWN).is_ok_and(is_own)
+        let is_of_own_runs =
+            |evaluation: EvaluationRows| evaluation.scores.first().is_some_and(|row| row.dataset.is_empty());
+        EVALUATION_TABLES.iter().all(|table| self.file(table, MODEL_PART).location.exists())
+            && self.evaluation(MODEL_PART).is_ok_and(is_of_own_runs)
     }
 
     fn evaluation(&self, part: &str) -> Result<EvaluationRows> {
-        let [scores, spectra, pdf] = EVALUATIONS.map(|table| self.file(table, part));
+        let [scores, spectra, pdf] = EVALUATION_TABLES.map(|table| self.file(table, part));
         let read = || Ok(EvaluationRows { scores: scores.read()?, spectra: spectra.read()?, pdf: pdf.read()? });
         read().map_err(|error: Error| error.with_fix(self.fix_for(part)))
     }
 
-    /// One for each dataset that the model was scored on, with its own runs first.
+    /// Reads the evaluation on each dataset that the model was scored on, with its own runs first.
     pub(crate) fn evaluations(&self) -> Result<Vec<EvaluationRows>> {
         let parts = self.parts()?.into_iter().filter(|(table, _)| *table == EvaluationRow::TABLE);
-        parts.map(|(_, part)| self.evaluation(&part)).filter_ok(|all| !all.scores.is_empty()).collect()
+        parts.map(|(_, part)| self.evaluation(&part)).filter_ok(|evaluation| !evaluation.scores.is_empty()).collect()
     }
 
-    /// Replaces the scores on that dataset. They go first and come last, so they never stand beside other spectra.
+    /// Replaces the evaluation on `dataset`. The scores are removed first and written last, so that they never stand
+    /// beside the spectra of another evaluation.
     pub(crate) fn save_evaluation(
         &self,
         dataset: &str,
         EvaluationRows { scores, spectra, pdf }: &EvaluationRows,
     ) -> Result<()> {
         self.output.check_not_moved()?;
-        let files = EVALUATIONS.map(|table| self.file(table, &part_of(dataset)));
-        files[0].location.remove()?;
-        self.save(&files[1], spectra)?;
-        self.save(&files[2], pdf)?;
-        self.save(&files[0], scores)
+        let [scores_file, spectra_file, pdf_file] = EVALUATION_TABLES.map(|table| self.file(table, &part_of(dataset)));
+        scores_file.location.remove()?;
+        self.save(&spectra_file, spectra)?;
+        self.save(&pdf_file, pdf)?;
+        self.save(&scores_file, scores)
     }
 
     pub(crate) fn remove_evaluations(&self) -> Result<()> {
-        let mut files = self.files()?.into_iter().filter(|file| EVALUATIONS.contains(&file.table));
+        let mut files = self.files()?.into_iter().filter(|file| EVALUATION_TABLES.contains(&file.table));
         files.try_for_each(|file| file.location.remove())
     }
 
@@ -194,19 +208,22 @@ impl ModelTables {
         self.save(&file, &rows)
     }
 
-    /// Writes the tables of format 1 again as those of `new`. Damaged ones are left, for `run` to remake.
+    /// Rewrites tables of format 1 as the tables `new`. Damaged tables are left for the `run` command to remake.
     pub(crate) fn migrate(&self, new: &Self) -> Result<()> {
         let history = self.best_history();
         if !history.is_empty() {
             new.save_history(&history)?;
         }
-        let Some(mut all) = self.evaluation(OWN).ok().filter(|all| !all.scores.is_empty()) else { return Ok(()) };
-        let dataset = all.scores[0].dataset.clone();
-        all.spectra.iter_mut().for_each(|row| row.dataset = Some(dataset.clone()));
-        all.pdf.iter_mut().for_each(|row| row.dataset = Some(dataset.clone()));
-        new.save_evaluation(&dataset, &all)?;
+        let Some(mut evaluation) = self.evaluation(MODEL_PART).ok().filter(|evaluation| !evaluation.scores.is_empty())
+        else {
+            return Ok(());
+        };
+        let dataset = evaluation.scores[0].dataset.clone();
+        evaluation.spectra.iter_mut().for_each(|row| row.dataset = Some(dataset.clone()));
+        evaluation.pdf.iter_mut().for_each(|row| row.dataset = Some(dataset.clone()));
+        new.save_evaluation(&dataset, &evaluation)?;
         if !dataset.is_empty() {
-            EVALUATIONS.iter().try_for_each(|table| self.file(table, OWN).location.remove())?;
+            EVALUATION_TABLES.iter().try_for_each(|table| self.file(table, MODEL_PART).location.remove())?;
         }
         Ok(())
     }
@@ -214,7 +231,7 @@ impl ModelTables {
     fn fix_for(&self, part: &str) -> &'static str {
         if !self.is_current {
             "restore it, or remove it; the earlier model's weights do not need it"
-        } else if part.starts_with(OTHER) {
+        } else if part.starts_with(OTHER_PART_PREFIX) {
             "repeat the `evaluate --dataset` command that wrote it, or remove it"
         } else {
             RUN_AGAIN
@@ -228,10 +245,10 @@ impl ModelTables {
         };
         let files = parts.iter().map(|(table, part)| (self.file(table, part), self.fix_for(part)));
         let files = files
-            .chain([(self.file_in_folder(TrainingRow::TABLE, OWN), self.fix_for(OWN))])
+            .chain([(self.file_in_folder(TrainingRow::TABLE, MODEL_PART), self.fix_for(MODEL_PART))])
             .unique_by(|(file, _)| file.location.to_string());
         let mut errors = files.filter_map(|(file, fix)| Some(file.check().err()?.with_fix(fix))).collect_vec();
-        let history = self.file(TrainingRow::TABLE, OWN).location;
+        let history = self.file(TrainingRow::TABLE, MODEL_PART).location;
         if is_trained && self.is_current && !history.exists() {
             errors.push(Error::file(&history, "it is missing").with_fix(RUN_AGAIN));
         }

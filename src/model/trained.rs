@@ -1,4 +1,4 @@
-//! A trained network, and the questions that it may be asked.
+//! Loads a trained network, predicts with it, and checks that a request lies within the range of its training.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,21 +20,21 @@ pub(crate) struct Model {
     pub card: ModelCard,
     pub network: Arc<dyn Network>,
     pub weights: Weights,
-    /// The least and the greatest value of each of the [`settings`] in the cases that were trained on.
+    /// The least and the greatest value of each of the [`range_checked_values`] in the cases that were trained on.
     ranges: HashMap<&'static str, (f64, f64)>,
 }
 
-/// Allows for a value that was typed with six digits, or stored in single precision.
+/// Whether two values are equal, allowing for one that was typed with six digits or stored in single precision.
 fn is_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
 }
 
-/// By name, what must lie within the range of the training set.
-fn settings(card: &ModelCard, grid: Grid, cosmology: &Cosmology, start: f64) -> Vec<(&'static str, f64)> {
-    let mut settings = Labels::of(start, grid.box_size, cosmology).without("a").values().to_vec();
-    settings.insert(0, ("the fine grid's side", grid.side as f64));
-    settings.extend((card.train.task == Task::Evolution).then_some(("the starting a", start)));
-    settings
+/// The name and the value of each quantity that must lie within the range of the training set.
+fn range_checked_values(card: &ModelCard, grid: Grid, cosmology: &Cosmology, start: f64) -> Vec<(&'static str, f64)> {
+    let mut values = Labels::of(start, grid.box_size, cosmology).without("a").values().to_vec();
+    values.insert(0, ("the fine grid's side", grid.side as f64));
+    values.extend((card.train.task == Task::Evolution).then_some(("the starting a", start)));
+    values
 }
 
 impl Model {
@@ -44,8 +44,9 @@ impl Model {
         device.check(card.grid, Precision::F32)?;
         let network = card.network();
         let weights = network.parameters().load(&folder.read_weights(&card)?, &nn::burn_device(device)).at(&path)?;
-        let of_case = |case: &Case| settings(&card, case.grid(), &case.cosmology(), case.start());
-        let extremes = card.trained_cases().flat_map(of_case).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
+        let case_values = |case: &Case| range_checked_values(&card, case.grid(), &case.cosmology(), case.start());
+        let extremes =
+            card.trained_cases().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
         let ranges =
             extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
         Ok(Self { card, network, weights, ranges })
@@ -59,17 +60,18 @@ impl Model {
         self.network.predict(weights, &[&self.network.input(request)]).remove(0).into_snapshot()
     }
 
-    /// Refuses answers on `grid` in a universe, and evolution from a `start`, outside the range of the cases that
+    /// Refuses a `grid`, a `cosmology` or, for evolution, a starting scale factor outside the range of the cases that
     /// were trained on.
     pub(crate) fn check_setting(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
-        let difference = |(name, own): (&str, f64)| {
+        let difference = |(name, value): (&str, f64)| {
             let &(low, high) = self.ranges.get(name)?;
             let range = if low == high { format!("{low:?}") } else { format!("{low:?} to {high:?}") };
-            (!is_close(own, own.clamp(low, high))).then(|| format!("{name} is {own:?}, where training had {range}"))
+            (!is_close(value, value.clamp(low, high)))
+                .then(|| format!("{name} is {value:?}, where training had {range}"))
         };
-        match settings(&self.card, grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
-            none if none.is_empty() => Ok(()),
-            problem => Err(outside(problem)),
+        match range_checked_values(&self.card, grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
+            problem if problem.is_empty() => Ok(()),
+            problem => Err(outside_training(problem)),
         }
     }
 
@@ -79,16 +81,18 @@ impl Model {
         let reached = self.card.reached.unwrap_or(0.0);
         let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end >= first || is_close(a, end);
         match (is_within(last), is_within(reached)) {
-            (false, _) => Err(outside(format!("a is {a}, where training had {first} to {last}"))),
-            (_, false) if reached < first => Err(outside(format!("under 95% of the training runs reached a = {a}"))),
-            (_, false) => {
-                Err(outside(format!("under 95% of the training runs reached a = {a}; that many reached {reached}")))
+            (false, _) => Err(outside_training(format!("a is {a}, where training had {first} to {last}"))),
+            (_, false) if reached < first => {
+                Err(outside_training(format!("under 95% of the training runs reached a = {a}")))
             }
+            (_, false) => Err(outside_training(format!(
+                "under 95% of the training runs reached a = {a}; that many reached {reached}"
+            ))),
             _ => Ok(()),
         }
     }
 }
 
-fn outside(problem: String) -> Error {
+fn outside_training(problem: String) -> Error {
     Error::input(problem, "use a model that was trained there, or add --extrapolate and check the result")
 }

@@ -1,7 +1,7 @@
 //! Training: which samples each step sees, its losses, and the optimiser.
 //!
 //! The [`SampleSchedule`] chooses each step's snapshots, and the [`ReplayBuffer`] holds the recent ones. The
-//! [`SampleBuilder`] augments one into a network's input and target. The [`Trainer`] steps on the gradient of
+//! [`SampleBuilder`] augments a snapshot into a network's input and target. The [`Trainer`] steps on the gradient of
 //! the [`objective`].
 
 mod objective;

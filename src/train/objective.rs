@@ -20,17 +20,18 @@ impl Objective {
         if kind == LossKind::Data {
             return self.network.data_loss(weights, &batch.iter().map(|sample| &sample.example).collect_vec());
         }
-        let inputs = batch.iter().flat_map(|sample| &sample.pair).flatten().collect_vec();
+        let inputs = batch.iter().flat_map(|sample| &sample.physics_inputs).flatten().collect_vec();
         let predictions = self.network.predict(weights, &inputs);
-        let frees_phase = self.train.network == Architecture::Envelope;
+        let ignores_global_phase = self.train.network == Architecture::Envelope;
         let residuals = izip!(inputs.chunks(2), predictions.chunks(2)).map(|(inputs, pair)| {
-            PhysicsResidual { form: self.train.physics, cosmology: &inputs[0].cosmology, frees_phase }
+            PhysicsResidual { form: self.train.physics, cosmology: &inputs[0].cosmology, ignores_global_phase }
                 .between(&pair[0], &pair[1])
         });
         Tensor::cat(residuals.collect(), 0).mean()
     }
 
-    /// A loss and its gradient. Each loss has a graph of its own, since Burn goes back through one only once.
+    /// Returns a loss and its gradient. Each loss has a graph of its own, since Burn can backpropagate through a graph
+    /// only once.
     fn loss_and_gradient(&self, kind: LossKind, weights: &Weights, batch: &[Sample]) -> (f64, Vec<Tensor<3>>) {
         let leaves = weights.tracked();
         let loss = self.loss(kind, &leaves, batch);
@@ -39,7 +40,8 @@ impl Objective {
         (loss.into_scalar(), leaves.0.iter().map(take).collect())
     }
 
-    /// Both losses, and the gradient of data + α·w·physics, where w gives the two the same norm.
+    /// Returns the data loss, the physics loss unless α is zero, and the gradient of data + α·w·physics. The weight w
+    /// gives the two losses' gradients the same norm.
     pub(crate) fn balanced_gradient(
         &self,
         alpha: f64,

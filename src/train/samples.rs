@@ -21,15 +21,15 @@ pub(crate) struct SampleSource {
 
 pub(crate) struct Sample {
     pub example: Example,
-    /// The two inputs whose answers a physics loss compares.
-    pub pair: Option<[NetworkInput; 2]>,
+    /// The two inputs whose predictions a physics loss compares.
+    pub physics_inputs: Option<[NetworkInput; 2]>,
 }
 
 #[derive(Clone)]
 pub(crate) struct SampleBuilder {
     train: TrainSettings,
     network: Arc<dyn Network>,
-    /// Of a whole answer, or of a crop.
+    /// The side of a sample's target, which is the whole fine grid or a crop.
     side: usize,
 }
 
@@ -39,7 +39,7 @@ impl SampleBuilder {
         Self { train: train.clone(), network, side: train.crop.unwrap_or(fine_side) }
     }
 
-    /// The most snapshots that a validation looks at: fewer where each holds whole fields.
+    /// The largest number of snapshots that a validation uses. It is smaller where each sample holds whole fields.
     pub(crate) fn validation_size(&self) -> usize {
         let side = if self.train.has_physics() { self.side } else { self.network.truth_side(self.side) };
         ((1 << 22) / side.pow(3)).clamp(4, 64)
@@ -56,12 +56,12 @@ impl SampleBuilder {
         let coarse = |fine: &Snapshot| augmentation.apply_and_downsample(fine, downsampling);
         let source = start.as_ref().map_or_else(|| coarse(truth), |start| augmentation.apply(start, start.grid.side));
         let request = PredictionRequest { source: &source, a: truth.time, grid, cosmology };
-        let pair = |physics_a: f64| match self.train.task {
+        let physics_inputs = |physics_a: f64| match self.train.task {
             Task::Evolution => {
                 [physics_a, physics_a + gap].map(|a| self.network.input(PredictionRequest { a, ..request }))
             }
             Task::SuperResolution => {
-                // As near to the moment as one step of the solver reaches.
+                // Move the truth as near to `physics_a` as one step of the solver can.
                 let first = leapfrog_step(
                     truth,
                     (physics_a - truth.time).clamp(-MAX_PHYSICS_GAP, MAX_PHYSICS_GAP),
@@ -71,6 +71,6 @@ impl SampleBuilder {
                     .map(|source| self.network.input(PredictionRequest { source: &source, a: source.time, ..request }))
             }
         };
-        Sample { example: self.network.example(request, &target), pair: physics_a.map(pair) }
+        Sample { example: self.network.example(request, &target), physics_inputs: physics_a.map(physics_inputs) }
     }
 }

@@ -1,5 +1,5 @@
-//! Which snapshot each step sees. It follows from the plan alone, so streaming, resuming and
-//! training from disk give the same weights.
+//! Chooses the snapshots that each training step sees. The choice follows from the plan alone, so streaming, resuming
+//! and training from disk give the same weights.
 
 use itertools::Itertools;
 use rand::RngExt;
@@ -12,12 +12,12 @@ use crate::model::{Split, SplitPart, Task, TrainSettings};
 use crate::random;
 use crate::simulation::{Run, split_key};
 
-/// The fewest runs that a batch is drawn from, once that many have been let in.
+/// The fewest runs that a batch is drawn from, once that many have been admitted.
 const MIN_WINDOW: usize = 4;
-/// Samples of one snapshot in one pass over a dataset that the replay buffer cannot hold.
-const REUSE: usize = 32;
-/// Sets this generator apart from that of the first weights.
-const SAMPLES: u64 = 1;
+/// The number of samples drawn from one snapshot in one pass over a dataset that the replay buffer cannot hold.
+const SAMPLES_PER_SNAPSHOT: usize = 32;
+/// The first key of the random stream for samples, which sets it apart from the stream for initial weights.
+const SAMPLES_STREAM: u64 = 1;
 
 /// One sample of a batch.
 #[derive(Clone, Copy)]
@@ -28,25 +28,29 @@ pub(crate) struct SampleChoice {
     pub physics_position: f64,
 }
 
-/// Training runs are let in one by one, and batches are drawn from a window of the latest. If the
-/// replay buffer holds them all, all are in after a fifth of the steps. If not, the window slides
-/// round the dataset until training ends.
+/// Training runs are admitted one by one, and batches are drawn from a window of the latest. If the replay buffer holds
+/// every run, all are admitted within a fifth of the steps. If not, the window slides round the dataset until training
+/// ends.
 #[derive(Clone)]
 pub(crate) struct SampleSchedule {
     train: TrainSettings,
     pub split: Split,
+    /// The positions of the training runs.
     pub training: Vec<usize>,
-    /// Those that are made by the time of the first validation, and at least the first few.
+    /// The positions of the validation runs that are simulated by the time of the first validation, and of at least the
+    /// first few.
     pub validation: Vec<usize>,
     side: usize,
+    /// The number of latest runs that a batch is drawn from.
     window: usize,
-    /// How many runs are let in, counting each pass, and over how many steps.
+    /// The number of times that a run is admitted, over all runs and all passes.
     admissions: usize,
-    ramp: usize,
+    /// The number of steps over which the admissions are spread.
+    admission_steps: usize,
 }
 
 impl SampleSchedule {
-    /// Checks that `train` can learn from `runs`, and says how it will.
+    /// Checks that `runs` can be trained on with these settings, and plans the schedule.
     pub(crate) fn new(train: &TrainSettings, runs: &[Run]) -> Result<Self> {
         runs.iter().try_for_each(|run| train.check_case(&run.case, &runs[0].case))?;
         let split = Split::new(train);
@@ -57,43 +61,55 @@ impl SampleSchedule {
         let cases = training.iter().map(|&run| &runs[run]).unique_by(|run| &run.case.name);
         let snapshots =
             cases.map(|run| split.snapshots(SplitPart::Training, run, usize::MAX).count()).max().unwrap_or(1);
-        let held = snapshots + usize::from(train.task == Task::Evolution);
-        let run_bytes = held * Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side)));
+        let snapshots_per_run = snapshots + usize::from(train.task == Task::Evolution);
+        let run_bytes = snapshots_per_run * Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side)));
         // Crops are read afresh each time, so they need no room.
-        let fitting = if train.crop.is_some() { count } else { (train.replay_mib << 20) / run_bytes };
-        if fitting < count.min(2 * MIN_WINDOW) && !runs[0].case.settings.store.keep_snapshots {
+        let runs_in_buffer = if train.crop.is_some() { count } else { (train.replay_mib << 20) / run_bytes };
+        if runs_in_buffer < count.min(2 * MIN_WINDOW) && !runs[0].case.settings.store.keep_snapshots {
             let problem = "snapshots are not kept, and the replay buffer is too small to mix runs";
             let needed = (count.min(2 * MIN_WINDOW) * run_bytes).div_ceil(1 << 20);
             let fix = format!("raise it to {needed} or more, or keep the snapshots");
             return Err(Error::setting("train.replay_mib", problem, fix));
         }
-        let (window, admissions, ramp) = if fitting >= count {
+        let (window, admissions, admission_steps) = if runs_in_buffer >= count {
             (count, count, train.steps.div_ceil(5))
         } else {
-            // Half of the buffer, since runs also arrive a little before their turn.
-            let passes = (train.steps * train.batch / (count * snapshots * REUSE)).max(1);
-            ((fitting / 2).max(MIN_WINDOW).min(count), passes * count, train.steps)
+            // The window takes half of the buffer, since runs also arrive a little before they are admitted.
+            let passes = (train.steps * train.batch / (count * snapshots * SAMPLES_PER_SNAPSHOT)).max(1);
+            ((runs_in_buffer / 2).max(MIN_WINDOW).min(count), passes * count, train.steps)
         };
-        let horizon =
-            training.get((admissions * train.steps.div_ceil(5)).div_ceil(ramp)).copied().unwrap_or(runs.len());
+        let first_unadmitted_run = training
+            .get((admissions * train.steps.div_ceil(5)).div_ceil(admission_steps))
+            .copied()
+            .unwrap_or(runs.len());
         let mut validation = split.runs(SplitPart::Validation, runs);
-        validation.truncate(validation.partition_point(|&run| run < horizon).max(MIN_WINDOW));
-        Ok(Self { train: train.clone(), split, training, validation, side: grid.side, window, admissions, ramp })
+        validation.truncate(validation.partition_point(|&run| run < first_unadmitted_run).max(MIN_WINDOW));
+        Ok(Self {
+            train: train.clone(),
+            split,
+            training,
+            validation,
+            side: grid.side,
+            window,
+            admissions,
+            admission_steps,
+        })
     }
 
-    /// The runs that `step` draws from, counted from 0. `extra` later ones stand in where all the
-    /// others stopped before their first snapshot.
+    /// Yields the runs that `step`, counted from 0, draws from, and then `extra` later runs. Those stand in where all
+    /// the others stopped before their first snapshot.
     pub(crate) fn runs(&self, step: usize, extra: usize) -> impl Iterator<Item = usize> {
-        let admitted = (self.admissions * (step + 1)).div_ceil(self.ramp).min(self.admissions);
-        (admitted.saturating_sub(self.window)..admitted + extra).map(|turn| self.training[turn % self.training.len()])
+        let admitted = (self.admissions * (step + 1)).div_ceil(self.admission_steps).min(self.admissions);
+        (admitted.saturating_sub(self.window)..admitted + extra)
+            .map(|admission| self.training[admission % self.training.len()])
     }
 
-    /// The samples of `step`, from its [`Self::runs`] and the training snapshots of each; `None` if
-    /// there are none.
+    /// Draws the samples of `step`, given its [`Self::runs`] and the training snapshots of each. Returns `None` if they
+    /// have no snapshots.
     pub(crate) fn batch(&self, step: usize, runs: &[(usize, &[usize])]) -> Option<Vec<SampleChoice>> {
         let runs = runs.iter().filter(|(_, snapshots)| !snapshots.is_empty()).collect_vec();
         let draw = |sample: usize| {
-            let mut random = random::keyed(&[SAMPLES, self.train.seed, step as u64, sample as u64]);
+            let mut random = random::keyed(&[SAMPLES_STREAM, self.train.seed, step as u64, sample as u64]);
             let (run, snapshots) = *runs[random.random_range(0..runs.len())];
             let key = SnapshotKey { run, snapshot: snapshots[random.random_range(0..snapshots.len())] };
             let augmentation = Augmentation::draw(&mut random, self.side, self.train.augment, self.train.crop);
@@ -102,9 +118,9 @@ impl SampleSchedule {
         (!runs.is_empty()).then(|| (0..self.train.batch).map(draw).collect())
     }
 
-    /// At most `most` of the validation snapshots `keys`, spread evenly over their runs and scale factors.
-    pub(crate) fn validation_set(&self, keys: &[SnapshotKey], most: usize) -> Vec<SampleChoice> {
-        let count = keys.len().min(most);
+    /// Chooses at most `max_count` of the validation snapshots `keys`, spread evenly over their runs and scale factors.
+    pub(crate) fn validation_set(&self, keys: &[SnapshotKey], max_count: usize) -> Vec<SampleChoice> {
+        let count = keys.len().min(max_count);
         let choice = |sample: usize| {
             // An even stride could land on the same snapshot of every run.
             let position = (sample as f64 + split_key(sample as u64)) / count as f64;

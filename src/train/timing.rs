@@ -1,4 +1,4 @@
-//! The speed of training on this machine's cores, for `psistream plan`.
+//! Measures the speed of training on this machine's cores, for `psistream plan`.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use crate::cosmology::Cosmology;
 use crate::field::{Complex, Grid, Snapshot};
 use crate::model::{Architecture, Scaling, Task, TrainSettings, build_network};
 
-/// About how long a step takes for snapshots of this `side`, from timing a small one.
+/// Estimates the seconds that a step takes on a grid of `grid_side`, by timing a small step and scaling it up.
 pub(crate) fn step_seconds(train: &TrainSettings, grid_side: usize) -> f64 {
     let grid_side = train.crop.unwrap_or(grid_side);
     let is_paper = train.network == Architecture::Paper;

@@ -1,4 +1,4 @@
-//! Optimiser steps, the choice of the best weights, and checkpoints to resume from.
+//! Takes optimiser steps, keeps the best weights, and saves checkpoints to resume from.
 
 use std::time::Instant;
 
@@ -14,8 +14,9 @@ use crate::model::{LossKind, MODEL_FORMAT, ModelCard, ModelFolder, ModelTables};
 use crate::nn::{self, Adam, Weights, norm};
 use crate::storage::StateFile;
 
-/// A data loss this many times the first one, or one, has diverged even if it is finite.
-const RUNAWAY: f64 = 1e6;
+/// Training has diverged if the data loss, even a finite one, reaches this many times the larger of 1 and the first
+/// step's loss.
+const DIVERGENCE_FACTOR: f64 = 1e6;
 
 pub(crate) struct Trainer {
     objective: Objective,
@@ -40,7 +41,7 @@ struct CheckpointHeader {
 }
 
 impl Trainer {
-    /// Goes on from the folder's checkpoint, if it has one.
+    /// Starts training, or resumes it from the folder's checkpoint if there is one.
     pub(crate) fn new(card: &ModelCard, folder: ModelFolder, device: Device) -> Result<Self> {
         let objective = Objective { train: card.train.clone(), network: card.network() };
         let network = objective.network.clone();
@@ -62,7 +63,7 @@ impl Trainer {
             objective,
             folder,
         };
-        // The table is written first, so it may be ahead.
+        // The training table is written before the checkpoint, so it may have more steps.
         let mut history = trainer.tables.best_history();
         let usable = |saved: Option<StateFile<CheckpointHeader>>| match &saved {
             Some(StateFile { header, .. }) if header.model.is_some() && header.model != trainer.progress.model => {
@@ -79,10 +80,13 @@ impl Trainer {
         if let Ok(Some(StateFile { header, parts })) = saved {
             let mut parts = parts.iter().map(|part| network.parameters().load(part, device).at(&path));
             let (weights, first, second) = parts.next_tuple().ok_or("it is incomplete").at(&path)?;
-            (trainer.weights, trainer.moments, trainer.best) = (weights?, [first?, second?], parts.next().transpose()?);
+            trainer.weights = weights?;
+            trainer.moments = [first?, second?];
+            trainer.best = parts.next().transpose()?;
             history.truncate(header.steps);
             trainer.history = history;
-            (trainer.progress.steps, trainer.progress.best) = (header.steps, header.best);
+            trainer.progress.steps = header.steps;
+            trainer.progress.best = header.best;
         }
         Ok(trainer)
     }
@@ -91,7 +95,7 @@ impl Trainer {
         self.progress.steps
     }
 
-    /// Returns the batch's losses before the step.
+    /// Takes one optimiser step. The row that it returns has the batch's losses before the step.
     pub(crate) fn step(&mut self, batch: &[Sample]) -> Result<TrainingRow> {
         let began = Instant::now();
         let train = &self.objective.train;
@@ -99,17 +103,18 @@ impl Trainer {
         let (data_loss, physics_loss, gradients) =
             self.objective.balanced_gradient(train.physics_weight_at(step), &self.weights, batch);
         let gradient_norm = norm(&gradients);
-        let bound = RUNAWAY * self.history.first().map_or(f64::MAX / RUNAWAY, |first| first.data_loss.max(1.0));
+        let bound = DIVERGENCE_FACTOR
+            * self.history.first().map_or(f64::MAX / DIVERGENCE_FACTOR, |first| first.data_loss.max(1.0));
         if !(data_loss < bound && gradient_norm.is_finite()) {
-            return Err(self.diverged());
+            return Err(self.divergence_error());
         }
         let adam = Adam::new(step + 1, train.learning_rate_at(step), (train.clip / gradient_norm).min(1.0));
-        // Taken, so that the update finds them unshared.
+        // The tensors are moved out, so that they are unshared and Adam updates them in place.
         let [first, second] = self.moments.each_mut().map(|moments| std::mem::take(&mut moments.0));
         for (weights, first, second, gradient) in izip!(std::mem::take(&mut self.weights.0), first, second, gradients) {
             let (weights, moments) = adam.update(weights, [first, second], gradient);
             self.weights.0.push(weights);
-            izip!(&mut self.moments, moments).for_each(|(all, physics_a)| all.0.push(physics_a));
+            izip!(&mut self.moments, moments).for_each(|(all, moment)| all.0.push(moment));
         }
         // The next step may run on another thread, and a GPU keeps a queue for each.
         self.weights.device().sync().map_err(|error| Error::Failed(format!("the device failed: {error}")))?;
@@ -128,8 +133,9 @@ impl Trainer {
         Ok(row)
     }
 
-    /// Leaves the last checkpoint as it is, and saves the curves and the best weights beside it.
-    fn diverged(&self) -> Error {
+    /// Returns the error for a training that diverged. It leaves the last checkpoint as it is, and saves the training
+    /// history and the best weights beside it.
+    fn divergence_error(&self) -> Error {
         let saved =
             self.tables.save_history(&self.history).and_then(|()| match self.best.as_ref().zip(self.progress.best) {
                 Some((best, (step, _))) => {
@@ -146,7 +152,7 @@ impl Trainer {
         )
     }
 
-    /// Keeps the present weights if they do best on `samples`.
+    /// Records the validation losses on `samples`, and keeps the present weights if they are the best so far.
     pub(crate) fn validate(&mut self, samples: &[Sample]) {
         let mean = |kind| {
             let losses =
@@ -157,13 +163,15 @@ impl Trainer {
         let physics = self.objective.train.has_physics().then(|| mean(LossKind::Physics));
         tracing::debug!(step = self.progress.steps, data_loss = data, physics_loss = physics, "validated");
         if let Some(row) = self.history.last_mut() {
-            (row.validation_loss, row.validation_physics_loss) = (Some(data), physics);
+            row.validation_loss = Some(data);
+            row.validation_physics_loss = physics;
         }
         let loss = physics.filter(|_| self.objective.train.keep_best == LossKind::Physics).unwrap_or(data);
-        // Weights that a physics loss has not yet touched are not the ones that were asked for.
-        let counts = physics.is_none() || self.progress.steps > self.objective.train.physics_start;
-        if counts && loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
-            (self.best, self.progress.best) = (Some(self.weights.clone()), Some((self.progress.steps, loss)));
+        // With a physics loss, weights from before it starts are not the ones that the user asked for.
+        let is_eligible = physics.is_none() || self.progress.steps > self.objective.train.physics_start;
+        if is_eligible && loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
+            self.best = Some(self.weights.clone());
+            self.progress.best = Some((self.progress.steps, loss));
         }
     }
 
@@ -179,7 +187,7 @@ impl Trainer {
     pub(crate) fn finish(&self) -> Result<()> {
         let weights = self.best.as_ref().unwrap_or(&self.weights);
         if !norm(&weights.0).is_finite() {
-            return Err(self.diverged());
+            return Err(self.divergence_error());
         }
         self.tables.save_history(&self.history)?;
         self.folder.save_weights(&self.objective.network.parameters().save(weights))

@@ -1,4 +1,4 @@
-//! Evolution: linear theory, and what gravity adds to it.
+//! The envelope network's evolution task: it predicts what nonlinear gravity adds to linear theory.
 //!
 //! The prior has linear theory's phase, and the exponential of its δ as the density. The network
 //! sees the terms of second-order perturbation theory, and corrects the logarithm of the density
@@ -7,7 +7,7 @@
 use burn::prelude::*;
 use itertools::izip;
 
-use super::{EnvelopeTask, Prior, interleave, number};
+use super::{EnvelopeTask, Prior, batch_scalar, interleave};
 use crate::analysis::linear::LinearModes;
 use crate::augment::subsample;
 use crate::cosmology::Clock;
@@ -19,14 +19,14 @@ pub(crate) struct Evolution {
     pub factor: usize,
 }
 
-const INPUTS: usize = 16;
+const INPUT_CHANNELS: usize = 16;
 
 impl EnvelopeTask for Evolution {
     fn widths(&self) -> [usize; 2] {
-        [INPUTS, 3]
+        [INPUT_CHANNELS, 3]
     }
 
-    /// The first channel is the linear δ, and the number is the phase that a unit δ has in the longest mode.
+    /// The first channel is the linear δ. The one scalar is the phase that a unit δ has in the longest mode.
     fn prepare(
         &self,
         PredictionRequest { source, a, grid: fine, cosmology }: PredictionRequest,
@@ -36,38 +36,41 @@ impl EnvelopeTask for Evolution {
         let mut fft = Fft3::new(fine.side / self.factor);
         let linear = LinearModes::evolve(&subsample(source, 2 * grid.side), a, cosmology);
         let [contrast, phase] = [linear.contrast, linear.phase].map(|modes| modes.resized(grid.side, Nyquist::Drop));
-        // The flow's potential, whose gradient is the displacement. Lengths are in units of 5/k_J.
+        // The gradient of the flow's potential is the displacement. Lengths are in units of 5/k_J.
         let jeans = cosmology.jeans_wavenumber(a);
         let rate = cosmology.dlna_dtau(a) / cosmology.hbar_over_m();
-        let flow = phase.clone().scaled(|_| 1.0 / rate);
+        let flow_potential = phase.clone().scaled(|_| 1.0 / rate);
         let mut derivative = |modes: &Modes<f32>, axes: &[usize], unit: f64| {
             let modes = axes.iter().fold(modes.clone(), |modes, &axis| modes.derivative(grid, axis));
             fft.inverse_real(modes.scaled(|_| unit))
         };
         let delta = derivative(&contrast, &[], 1.0);
-        let shift = [0, 1, 2].map(|axis| derivative(&flow, &[axis], 0.2 * jeans));
-        let slope = [0, 1, 2].map(|axis| derivative(&contrast, &[axis], 5.0 / jeans));
-        let tide = [[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]].map(|axes| derivative(&flow, &axes, 2.0));
+        let displacement = [0, 1, 2].map(|axis| derivative(&flow_potential, &[axis], 0.2 * jeans));
+        let delta_gradient = [0, 1, 2].map(|axis| derivative(&contrast, &[axis], 5.0 / jeans));
+        let tidal_tensor =
+            [[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]].map(|axes| derivative(&flow_potential, &axes, 2.0));
         let dot = |left: &[Vec<f32>], right: &[Vec<f32>], unit: f32| {
             (0..grid.cells())
                 .map(|cell| unit * izip!(left, right).map(|(l, r)| l[cell] * r[cell]).sum::<f32>())
                 .collect::<Vec<_>>()
         };
         let shear =
-            izip!(dot(&tide[..3], &tide[..3], 0.25), dot(&tide[3..], &tide[3..], 0.5)).map(|(a, b)| a + b).collect();
-        let scalars = [
+            izip!(dot(&tidal_tensor[..3], &tidal_tensor[..3], 0.25), dot(&tidal_tensor[3..], &tidal_tensor[3..], 0.5))
+                .map(|(a, b)| a + b)
+                .collect();
+        let scalar_fields = [
             delta.clone(),
-            dot(&shift, &slope, 1.0),
+            dot(&displacement, &delta_gradient, 1.0),
             shear,
             delta.iter().map(|d| 0.5 * d * d).collect(),
-            dot(&shift, &shift, 0.5),
+            dot(&displacement, &displacement, 0.5),
         ];
-        let fields = [&scalars[..], &shift, &tide].concat();
+        let fields = [&scalar_fields[..], &displacement, &tidal_tensor].concat();
         let channels =
             interleave(&fields, &[4.0 * (jeans / grid.nyquist()).ln() as f32, (a / source.time / 10.0).ln() as f32]);
-        let numbers = vec![(rate / grid.fundamental().powi(2)) as f32];
+        let scalars = vec![(rate / grid.fundamental().powi(2)) as f32];
         let input =
-            NetworkInput { grid: fine, a, cosmology: *cosmology, channels, side: grid.side, numbers, base: Vec::new() };
+            NetworkInput { grid: fine, a, cosmology: *cosmology, channels, side: grid.side, scalars, base: Vec::new() };
         let phase = Fft3::new(prior_side).inverse_real(phase.resized(prior_side, Nyquist::Drop));
         (input, Prior { contrast: vec![0.0; phase.len()], phase })
     }
@@ -77,10 +80,11 @@ impl EnvelopeTask for Evolution {
         let device = &output.device();
         let [log_density, local, smooth] = [0, 1, 2].map(|part| output.clone().narrow(4, part, 1).squeeze_dim::<4>(4));
         let linear: Vec<Vec<f32>> =
-            batch.iter().map(|input| input.channels.iter().step_by(INPUTS).copied().collect()).collect();
+            batch.iter().map(|input| input.channels.iter().step_by(INPUT_CHANNELS).copied().collect()).collect();
         let linear = stack(linear.iter().map(Vec::as_slice), side, device).squeeze_dim::<4>(4);
         let density = Filter::to(2 * side).apply(linear + log_density * 0.3).clamp_max(12.0).exp();
-        let phase = (local * 0.005 + Filter::to(side).laplacian(-1, -0.1).apply(smooth)) * number(batch, 0, device);
+        let phase =
+            (local * 0.005 + Filter::to(side).laplacian(-1, -0.1).apply(smooth)) * batch_scalar(batch, 0, device);
         [density.clone() / mean(density) - 1.0, Filter::to(2 * side).apply(phase)]
     }
 }

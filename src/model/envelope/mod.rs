@@ -1,9 +1,8 @@
 //! The envelope networks: periodic convolutions on a small grid, which correct a physical prior.
 //!
-//! A task gives the prior's δ and phase, and turns the network's output into corrections to both,
-//! on a grid twice as fine as the network's. Training compares them with the truth there. An answer
-//! interpolates them to the full grid, rescales ψ to unit mass and solves for V, so mass, Poisson's
-//! equation and periodicity hold by construction.
+//! A task gives the prior's δ and phase, and turns the network's output into corrections to both, on a grid twice as
+//! fine as the network's. Training compares them with the truth there. A prediction interpolates them to the full grid,
+//! rescales ψ to unit mass and solves for V, so mass, Poisson's equation and periodicity hold by construction.
 
 mod evolution;
 mod super_resolution;
@@ -26,15 +25,16 @@ struct Prior {
     phase: Vec<f32>,
 }
 
-/// A task's side of the network.
+/// The parts of an envelope network that depend on its task.
 trait EnvelopeTask: Send + Sync {
-    /// Channels in and out.
+    /// The numbers of input and output channels.
     fn widths(&self) -> [usize; 2];
 
-    /// The input without its base, and the prior on a grid of `prior_side`.
+    /// Returns the network's input, with an empty `base`, and the prior on a grid of `prior_side`.
     fn prepare(&self, request: PredictionRequest, prior_side: usize) -> (NetworkInput, Prior);
 
-    /// What to add to the prior's δ and phase, each `[batch, x, y, z]` on the doubled grid.
+    /// Turns the network's `output` into the corrections to the prior's δ and phase. Each is `[batch, x, y, z]`, on a
+    /// grid twice as fine as the network's.
     fn corrections(&self, output: Tensor<5>, batch: &[&NetworkInput]) -> [Tensor<4>; 2];
 }
 
@@ -54,14 +54,14 @@ impl EnvelopeNetwork {
             Task::Evolution => Box::new(evolution::Evolution { factor: train.factor }),
         };
         let mut builder = LayerBuilder::new(Padding::Periodic);
-        let [from, to] = task.widths();
-        let c = train.channels;
+        let [in_channels, out_channels] = task.widths();
+        let channels = train.channels;
         // The path past the blocks is linear, as most of the correction is.
-        let stem = builder.layer("stem", Kernel::Same, [from, c], Activation::NONE);
-        let blocks = (0..train.blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), c)).collect();
-        // So the untrained network is exactly its prior.
+        let stem = builder.layer("stem", Kernel::Same, [in_channels, channels], Activation::NONE);
+        let blocks = (0..train.blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), channels)).collect();
+        // The head starts at zero, so that the untrained network gives exactly its prior.
         builder.gain = 0.0;
-        let head = builder.layer("head", Kernel::Same, [c, to], Activation::NONE);
+        let head = builder.layer("head", Kernel::Same, [channels, out_channels], Activation::NONE);
         Self { parameters: builder.parameters, stem, blocks, head, factor: train.factor, task }
     }
 
@@ -72,19 +72,19 @@ impl EnvelopeNetwork {
     }
 }
 
-/// `[x, y, z, channel]`, from whole fields and then from `levels` that are the same everywhere.
-fn interleave(fields: &[Vec<f32>], levels: &[f32]) -> Vec<f32> {
-    let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + levels.len()));
+/// Returns `[x, y, z, channel]`, with a channel for each of `fields` and then a uniform one for each of `constants`.
+fn interleave(fields: &[Vec<f32>], constants: &[f32]) -> Vec<f32> {
+    let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + constants.len()));
     for cell in 0..fields[0].len() {
         channels.extend(fields.iter().map(|field| field[cell]));
-        channels.extend(levels);
+        channels.extend(constants);
     }
     channels
 }
 
-/// `[batch, 1, 1, 1]`: one of each input's numbers.
-fn number(batch: &[&NetworkInput], index: usize, device: &Device) -> Tensor<4> {
-    tensor(batch.iter().map(|input| input.numbers[index]).collect(), [batch.len(), 1, 1, 1], device)
+/// Returns the scalar at `index` of each input, as `[batch, 1, 1, 1]`.
+fn batch_scalar(batch: &[&NetworkInput], index: usize, device: &Device) -> Tensor<4> {
+    tensor(batch.iter().map(|input| input.scalars[index]).collect(), [batch.len(), 1, 1, 1], device)
 }
 
 fn rms(field: &[f32]) -> f32 {
@@ -108,33 +108,33 @@ impl Network for EnvelopeNetwork {
     /// The target holds the corrections to δ and to the phase, then the true δ, then the weight of
     /// a squared error of δ in that of ψ.
     fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example {
-        let (input, guess) = self.task.prepare(request, truth.grid.side);
+        let (input, prior) = self.task.prepare(request, truth.grid.side);
         let density = || truth.psi().iter().map(Complex::norm_sqr);
-        let target = izip!(density(), &guess.contrast)
-            .map(|(density, guess)| density - 1.0 - guess)
-            .chain(izip!(unwrapped_phase(truth, request.cosmology), &guess.phase).map(|(phase, guess)| phase - guess))
+        let target = izip!(density(), &prior.contrast)
+            .map(|(density, prior)| density - 1.0 - prior)
+            .chain(izip!(unwrapped_phase(truth, request.cosmology), &prior.phase).map(|(phase, prior)| phase - prior))
             .chain(density().map(|density| density - 1.0))
             .chain(density().map(|density| 0.25 / density.max(0.01)));
         Example { input, target: target.collect() }
     }
 
-    /// The mean square root of the density error and of the ψ error. Single seeds lie orders of
-    /// magnitude apart; the root lets the hardest count most without drowning the rest.
+    /// The loss is the mean of the square roots of the RMS density error and the RMS ψ error. The errors of single
+    /// seeds lie orders of magnitude apart; with the root, the hardest seeds count most, and the others still count.
     fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
         let [contrast, phase] = self.corrections(weights, &batch.iter().map(|example| &example.input).collect_vec());
         let side = contrast.dims()[1];
         let device = &weights.device();
-        let [wanted_contrast, wanted_phase, truth, weight] = [0, 1, 2, 3].map(|part| {
+        let [target_contrast, target_phase, true_contrast, weight] = [0, 1, 2, 3].map(|part| {
             let parts = batch.iter().map(|example| &example.target[part * side.pow(3)..][..side.pow(3)]);
             stack(parts, side, device).squeeze_dim::<4>(4)
         });
-        let squares = (contrast - wanted_contrast).square();
-        let density = truth.clone() + 1.0;
-        let turn = phase - wanted_phase;
-        // The global phase that fits best.
-        let turn = turn.clone() - mean(turn.detach() * density.clone()) / mean(density.clone());
-        let density_error = mean(squares.clone()) / (mean(truth.square()) + 1e-20);
-        let psi_error = mean(squares * weight + turn.square() * density);
+        let squared_error = (contrast - target_contrast).square();
+        let density = true_contrast.clone() + 1.0;
+        let phase_error = phase - target_phase;
+        // Remove the global phase that fits best.
+        let phase_error = phase_error.clone() - mean(phase_error.detach() * density.clone()) / mean(density.clone());
+        let density_error = mean(squared_error.clone()) / (mean(true_contrast.square()) + 1e-20);
+        let psi_error = mean(squared_error * weight + phase_error.square() * density);
         let [density_error, psi_error] = [density_error, psi_error].map(|square| (square + 1e-14).powf_scalar(0.25));
         (density_error + psi_error).mean() / 2.0
     }

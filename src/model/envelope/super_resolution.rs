@@ -1,13 +1,13 @@
-//! Super-resolution: the `prior` baseline, and the modes that it lacks.
+//! The envelope network's super-resolution task: it predicts the modes that the `prior` baseline lacks.
 //!
 //! The prior's error rings across the whole box, which convolutions cannot follow. So the network
 //! gives only a local estimate g of the fine detail, and the correction is g less what the prior
-//! would make of g's own coarse samples. That also keeps the answer true to the input.
+//! would make of g's own coarse samples. That also keeps the prediction consistent with the input.
 
 use burn::prelude::*;
 use itertools::izip;
 
-use super::{EnvelopeTask, Prior, interleave, number, rms};
+use super::{EnvelopeTask, Prior, batch_scalar, interleave, rms};
 use crate::analysis::phase::unwrapped_phase;
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::cosmology::Clock;
@@ -25,12 +25,12 @@ impl SuperResolution {
 }
 
 impl EnvelopeTask for SuperResolution {
-    /// Out: two fields at the eight nodes of the doubled grid that each coarse node has.
+    /// The outputs are two fields, each at the eight nodes of the doubled grid that belong to a coarse node.
     fn widths(&self) -> [usize; 2] {
         [13, 16]
     }
 
-    /// The numbers are the units of the two corrections.
+    /// The input's scalars are the units of the two corrections.
     fn prepare(
         &self,
         PredictionRequest { source, a, grid: fine, cosmology }: PredictionRequest,
@@ -41,61 +41,67 @@ impl EnvelopeTask for SuperResolution {
         let samples = point_samples(source, self.downsampling(fine.side, grid.side), cosmology);
         let implied = implied_contrast(samples.potential(), grid, cosmology);
         let density: Vec<_> = samples.psi().iter().map(Complex::norm_sqr).collect();
-        // ∇²V weights each alias less than the sampled density does, so their gap reveals the aliases.
-        let gap: Vec<_> =
+        // ∇²V weights each alias less than the sampled density does, so their difference reveals the aliases.
+        let alias_difference: Vec<_> =
             izip!(&density, fft.inverse_real(implied)).map(|(density, delta)| density - 1.0 - delta).collect();
         let phase = unwrapped_phase(&samples, cosmology);
         let beta = cosmology.carrier(a) as f32;
         let envelope_phase: Vec<_> = izip!(&phase, samples.potential()).map(|(phase, v)| phase + beta * v).collect();
         let log_density: Vec<_> = density.iter().map(|density| density.max(1e-3).ln()).collect();
-        // A high difference along each axis: it keeps what lies near Nyquist, and is local.
+        // A finite difference of high order along each axis keeps what lies near Nyquist, and is local.
         let half = grid.side as i64 / 2;
         let sines: Vec<_> = (0..=half).map(|k| (k as f64 / half as f64 * std::f64::consts::FRAC_PI_2).sin()).collect();
-        let mut sharpen = |field: &[f32], order: i32| {
+        let mut high_pass = |field: &[f32], order: i32| {
             let gain = |mode: [i64; 3]| mode.iter().map(|k| sines[k.unsigned_abs() as usize].powi(order)).sum();
             let modes: Modes<f32> = fft.forward_real(field).scaled(gain);
             fft.inverse_real(modes)
         };
-        let [sharp_density, sharp_phase, sharp_envelope, sharp_log] =
-            [&density, &phase, &envelope_phase, &log_density].map(|field| sharpen(field, 12));
-        let [curvature, inflow] = [&log_density, &envelope_phase].map(|field| sharpen(field, 2));
-        let sharpness = rms(&sharp_density);
-        let churn = rms(&sharp_phase);
-        let scale = rms(&gap).hypot(0.3 * sharpness);
+        let [density_detail, phase_detail, envelope_detail, log_density_detail] =
+            [&density, &phase, &envelope_phase, &log_density].map(|field| high_pass(field, 12));
+        let [curvature, inflow] = [&log_density, &envelope_phase].map(|field| high_pass(field, 2));
+        let density_detail_rms = rms(&density_detail);
+        let phase_detail_rms = rms(&phase_detail);
+        let contrast_unit = rms(&alias_difference).hypot(0.3 * density_detail_rms);
         // Continuity turns a δ at the coarse Nyquist wavenumber into this much phase.
-        let stiffness = (cosmology.dlna_dtau(a) / (cosmology.hbar_over_m() * grid.nyquist().powi(2))) as f32;
-        let units = [scale, 0.3 * churn];
-        let over = |field: &[f32], unit: f32| field.iter().map(|x| x / unit).collect::<Vec<_>>();
+        let phase_per_delta = (cosmology.dlna_dtau(a) / (cosmology.hbar_over_m() * grid.nyquist().powi(2))) as f32;
+        let units = [contrast_unit, 0.3 * phase_detail_rms];
+        let divided = |field: &[f32], unit: f32| field.iter().map(|x| x / unit).collect::<Vec<_>>();
         let fields = [
-            over(&gap, scale),
-            over(&sharp_density, sharpness),
-            over(&sharp_phase, churn),
-            over(&sharp_envelope, churn),
-            izip!(&sharp_log, &density).map(|(sharp, density)| sharp * density / sharpness).collect(),
-            izip!(&gap, &density).map(|(gap, density)| gap / (scale * density.max(0.1))).collect(),
-            over(&inflow, 0.3 * stiffness.max(0.5)),
-            over(&curvature, 0.3),
+            divided(&alias_difference, contrast_unit),
+            divided(&density_detail, density_detail_rms),
+            divided(&phase_detail, phase_detail_rms),
+            divided(&envelope_detail, phase_detail_rms),
+            izip!(&log_density_detail, &density)
+                .map(|(detail, density)| detail * density / density_detail_rms)
+                .collect(),
+            izip!(&alias_difference, &density)
+                .map(|(alias_difference, density)| alias_difference / (contrast_unit * density.max(0.1)))
+                .collect(),
+            divided(&inflow, 0.3 * phase_per_delta.max(0.5)),
+            divided(&curvature, 0.3),
             log_density,
         ];
-        let levels =
-            [(scale / sharpness).ln(), 0.3 * (scale / 1e-3).ln(), stiffness.ln(), (churn / (scale * stiffness)).ln()];
-        let channels = interleave(&fields, &levels.map(|level| level.clamp(-4.0, 4.0)));
+        let constants = [
+            (contrast_unit / density_detail_rms).ln(),
+            0.3 * (contrast_unit / 1e-3).ln(),
+            phase_per_delta.ln(),
+            (phase_detail_rms / (contrast_unit * phase_per_delta)).ln(),
+        ];
+        let channels = interleave(&fields, &constants.map(|constant| constant.clamp(-4.0, 4.0)));
         let input = NetworkInput {
             grid: fine,
             a,
             cosmology: *cosmology,
             channels,
             side: grid.side,
-            numbers: units.into(),
+            scalars: units.into(),
             base: Vec::new(),
         };
-        (
-            input,
-            Prior {
-                contrast: fine_contrast(&samples, prior_side, cosmology),
-                phase: resample_real(&phase, grid.side, prior_side),
-            },
-        )
+        let prior = Prior {
+            contrast: fine_contrast(&samples, prior_side, cosmology),
+            phase: resample_real(&phase, grid.side, prior_side),
+        };
+        (input, prior)
     }
 
     fn corrections(&self, output: Tensor<5>, batch: &[&NetworkInput]) -> [Tensor<4>; 2] {
@@ -106,11 +112,11 @@ impl EnvelopeTask for SuperResolution {
         let [contrast, phase] = [0, 1].map(|part| {
             let corners = output.clone().narrow(4, 8 * part, 8).reshape([count * side, side, side, 2, 2, 2]);
             let detail = corners.permute([0, 3, 1, 4, 2, 5]).reshape([count, doubled, doubled, doubled]);
-            detail * number(batch, part, device)
+            detail * batch_scalar(batch, part, device)
         });
         let coarse_nodes = |fields: Tensor<4>| fields.slice(s![.., ..;2, ..;2, ..;2]);
         // The prior takes δ from V, so it is V that is downsampled.
-        let seen = match self.0 {
+        let captured_by_prior = match self.0 {
             DownsampleMethod::Spectral => Filter::to(doubled).apply(Filter::to(side).apply(contrast.clone())),
             DownsampleMethod::Sample | DownsampleMethod::Mean => {
                 let window = |k: i64| {
@@ -126,7 +132,7 @@ impl EnvelopeTask for SuperResolution {
             DownsampleMethod::Sample => phase.clone() - Filter::to(doubled).apply(coarse_nodes(phase)),
             DownsampleMethod::Mean | DownsampleMethod::Spectral => phase,
         };
-        let contrast = contrast - seen;
+        let contrast = contrast - captured_by_prior;
         [contrast.clone() - mean(contrast), phase]
     }
 }

@@ -1,4 +1,4 @@
-//! The layers between the stem and the last 1×1×1 convolution.
+//! The layers of the paper's networks that follow the stem, up to the last 1×1×1 convolution.
 
 use burn::prelude::*;
 
@@ -9,11 +9,12 @@ enum Module {
     Block(ResidualBlock),
 }
 
-/// Stages in order, named `name.0`, `name.1` and so on.
+/// Modules that run in order, named `name.0`, `name.1` and so on.
 pub(crate) struct Sequence(Vec<Module>);
 
 impl Sequence {
-    /// Each stage is a kernel and the width that it leads to, with `Same` for a whole block.
+    /// Builds a module for each stage, which is a kernel and its output width. `Kernel::Same` stands for a whole
+    /// residual block.
     fn new(builder: &mut LayerBuilder, name: &str, mut width: usize, stages: &[(Kernel, usize)]) -> Self {
         let stage = |(index, &(kernel, to)): (usize, &(Kernel, usize))| {
             let name = format!("{name}.{index}");
@@ -40,28 +41,28 @@ pub(crate) enum Body {
 }
 
 impl Body {
-    /// Two blocks on each grid, from the coarse one to the fine one.
-    pub(crate) fn super_resolution(builder: &mut LayerBuilder, c: usize, factor: usize) -> Self {
-        let doubling = [(Kernel::Double, c), (Kernel::Same, c), (Kernel::Same, c)];
+    /// Builds two residual blocks on each grid, from the coarse one to the fine one.
+    pub(crate) fn super_resolution(builder: &mut LayerBuilder, channels: usize, factor: usize) -> Self {
+        let doubling = [(Kernel::Double, channels), (Kernel::Same, channels), (Kernel::Same, channels)];
         let stages = [&doubling[1..], &doubling.repeat(factor.ilog2() as usize), &[(Kernel::Point, 3)]].concat();
-        Self::SuperResolution(Sequence::new(builder, "body", c, &stages))
+        Self::SuperResolution(Sequence::new(builder, "body", channels, &stages))
     }
 
     /// A U-Net with three levels.
-    pub(crate) fn evolution(builder: &mut LayerBuilder, c: usize) -> Self {
+    pub(crate) fn evolution(builder: &mut LayerBuilder, channels: usize) -> Self {
         use Kernel::{Double, Halve, Point, Same};
-        let deepest = (Same, 4 * c);
+        let deepest = (Same, 4 * channels);
         Self::Evolution {
-            fine: builder.block("fine", [c, c]),
-            middle: Sequence::new(builder, "middle", c, &[(Halve, 2 * c), (Same, 2 * c)]),
+            fine: builder.block("fine", [channels, channels]),
+            middle: Sequence::new(builder, "middle", channels, &[(Halve, 2 * channels), (Same, 2 * channels)]),
             coarse: Sequence::new(
                 builder,
                 "coarse",
-                2 * c,
-                &[(Halve, 4 * c), deepest, deepest, deepest, (Double, 2 * c)],
+                2 * channels,
+                &[(Halve, 4 * channels), deepest, deepest, deepest, (Double, 2 * channels)],
             ),
-            rise: Sequence::new(builder, "rise", 4 * c, &[(Same, 2 * c), (Double, c)]),
-            head: Sequence::new(builder, "head", 2 * c, &[(Same, c), (Same, c), (Point, 3)]),
+            rise: Sequence::new(builder, "rise", 4 * channels, &[(Same, 2 * channels), (Double, channels)]),
+            head: Sequence::new(builder, "head", 2 * channels, &[(Same, channels), (Same, channels), (Point, 3)]),
         }
     }
 
@@ -71,9 +72,9 @@ impl Body {
             Self::Evolution { fine, middle, coarse, rise, head } => {
                 let fine = fine.forward(weights, input);
                 let middle = middle.forward(weights, fine.clone());
-                let risen =
+                let upsampled =
                     rise.forward(weights, Tensor::cat(vec![coarse.forward(weights, middle.clone()), middle], 4));
-                head.forward(weights, Tensor::cat(vec![risen, fine], 4))
+                head.forward(weights, Tensor::cat(vec![upsampled, fine], 4))
             }
         }
     }

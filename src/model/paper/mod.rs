@@ -2,7 +2,6 @@
 //! to the same three fields, with zero padding.
 
 mod bodies;
-
 mod stem;
 
 use burn::prelude::*;
@@ -15,8 +14,8 @@ use crate::nn::{Activation, LayerBuilder, Padding, ParameterList, Weights, mean}
 use bodies::Body;
 use stem::Stem;
 
-/// Coarse nodes that an answer depends on, to each side.
-const REACH: usize = 11;
+/// The radius of the receptive field: the number of coarse nodes, to each side, that an output depends on.
+const RECEPTIVE_RADIUS: usize = 11;
 
 pub(crate) struct PaperNetwork {
     parameters: ParameterList,
@@ -25,22 +24,31 @@ pub(crate) struct PaperNetwork {
     channels: usize,
     scaling: Scaling,
     /// The scale factors at which the condition is −1 and 1.
-    range: [f64; 2],
+    condition_range: [f64; 2],
     /// Multiplies the network's output.
-    gain: f32,
+    output_gain: f32,
 }
 
 impl PaperNetwork {
-    pub(crate) fn new(train: &TrainSettings, scaling: Scaling, range: [f64; 2], gain: f32) -> Self {
+    pub(crate) fn new(train: &TrainSettings, scaling: Scaling, condition_range: [f64; 2], output_gain: f32) -> Self {
         let builder = &mut LayerBuilder::new(Padding::Zeros);
-        let c = train.channels;
+        let channels = train.channels;
         let (stem, body) = match train.task {
-            Task::SuperResolution => {
-                (Stem::new(builder, c, Activation::NONE), Body::super_resolution(builder, c, train.factor))
-            }
-            Task::Evolution => (Stem::new(builder, c, Activation::LEAKY), Body::evolution(builder, c)),
+            Task::SuperResolution => (
+                Stem::new(builder, channels, Activation::NONE),
+                Body::super_resolution(builder, channels, train.factor),
+            ),
+            Task::Evolution => (Stem::new(builder, channels, Activation::LEAKY), Body::evolution(builder, channels)),
         };
-        Self { parameters: std::mem::take(&mut builder.parameters), stem, body, channels: c, scaling, range, gain }
+        Self {
+            parameters: std::mem::take(&mut builder.parameters),
+            stem,
+            body,
+            channels,
+            scaling,
+            condition_range,
+            output_gain,
+        }
     }
 
     /// Undoes the scaling of one sample's `[1, x, y, z, 3]`.
@@ -53,30 +61,32 @@ impl PaperNetwork {
         WaveTensors { grid: input.grid, a: input.a, psi: Tensor::cat(vec![re, im], 0), potential }
     }
 
-    /// The scaled predictions.
-    fn forward(&self, weights: &Weights, batch: &[&NetworkInput], most_values: usize) -> Tensor<5> {
+    /// Returns the scaled predictions. Outside training, super-resolution runs in pieces if one layer's output would
+    /// hold more than `max_layer_values`.
+    fn forward(&self, weights: &Weights, batch: &[&NetworkInput], max_layer_values: usize) -> Tensor<5> {
         let device = &weights.device();
         let NetworkInput { side, grid, .. } = batch[0];
         let fields = stack(batch.iter().map(|input| &input.channels[..]), *side, device);
-        let embedded = stack(batch.iter().map(|input| &input.numbers[..]), 1, device);
+        let embedded = stack(batch.iter().map(|input| &input.scalars[..]), 1, device);
         let run = |fields| self.body.forward(weights, self.stem.forward(weights, fields, embedded.clone()));
         let factor = grid.side / side;
-        let output = if factor > 1 && !device.is_autodiff() && grid.cells() * self.channels > most_values {
-            let whole = ((most_values / self.channels) as f64).cbrt() as usize / factor;
-            in_pieces(fields, 1, whole.saturating_sub(2 * REACH).max(8), factor, &run)
+        let output = if factor > 1 && !device.is_autodiff() && grid.cells() * self.channels > max_layer_values {
+            let max_input_side = ((max_layer_values / self.channels) as f64).cbrt() as usize / factor;
+            forward_in_pieces(fields, 1, max_input_side.saturating_sub(2 * RECEPTIVE_RADIUS).max(8), factor, &run)
         } else {
             run(fields)
         };
-        let output = if self.gain == 1.0 { output } else { output * self.gain };
+        let output = if self.output_gain == 1.0 { output } else { output * self.output_gain };
         output + stack(batch.iter().map(|input| &input.base[..]), grid.side, device)
     }
 }
 
-/// Cuts this and the later axes into pieces of so many coarse nodes, each with all that it depends on.
-fn in_pieces(
+/// Applies `run` piece by piece, and joins the outputs. `axis` and the later axes are cut into pieces of `piece_side`
+/// coarse nodes, and each piece is extended by its receptive field.
+fn forward_in_pieces(
     fields: Tensor<5>,
     axis: usize,
-    core: usize,
+    piece_side: usize,
     factor: usize,
     run: &impl Fn(Tensor<5>) -> Tensor<5>,
 ) -> Tensor<5> {
@@ -85,13 +95,18 @@ fn in_pieces(
     }
     let side = fields.dims()[axis];
     let piece = |first: usize| {
-        let from = first.saturating_sub(REACH);
-        let end = side.min(first + core);
-        let output =
-            in_pieces(fields.clone().narrow(axis, from, side.min(end + REACH) - from), axis + 1, core, factor, run);
+        let from = first.saturating_sub(RECEPTIVE_RADIUS);
+        let end = side.min(first + piece_side);
+        let output = forward_in_pieces(
+            fields.clone().narrow(axis, from, side.min(end + RECEPTIVE_RADIUS) - from),
+            axis + 1,
+            piece_side,
+            factor,
+            run,
+        );
         output.narrow(axis, factor * (first - from), factor * (end - first))
     };
-    Tensor::cat((0..side).step_by(core).map(piece).collect(), axis)
+    Tensor::cat((0..side).step_by(piece_side).map(piece).collect(), axis)
 }
 
 impl Network for PaperNetwork {
@@ -102,10 +117,18 @@ impl Network for PaperNetwork {
     fn input(&self, PredictionRequest { source, a, grid, cosmology }: PredictionRequest) -> NetworkInput {
         let channels = self.scaling.scale(source);
         let side = source.grid.side;
-        // PyTorch's interpolation: centred on cells, and clamped at the faces.
+        // This is PyTorch's interpolation, which is centred on cells and clamped at the faces.
         let position = |i| ((i as f64 + 0.5) * side as f64 / grid.side as f64 - 0.5).clamp(0.0, side as f64 - 1.0);
         let base = if side == grid.side { channels.clone() } else { trilinear(&channels, side, grid.side, position) };
-        NetworkInput { grid, a, cosmology: *cosmology, channels, side, numbers: stem::embed(a, self.range), base }
+        NetworkInput {
+            grid,
+            a,
+            cosmology: *cosmology,
+            channels,
+            side,
+            scalars: stem::embed(a, self.condition_range),
+            base,
+        }
     }
 
     fn truth_side(&self, side: usize) -> usize {
@@ -135,7 +158,7 @@ mod tests {
     use super::*;
     use crate::cosmology::Cosmology;
     use crate::field::Grid;
-    use crate::nn::tests::{gap, noise};
+    use crate::nn::tests::{noise, relative_error};
     use crate::nn::values;
 
     fn network(train: TrainSettings) -> PaperNetwork {
@@ -145,9 +168,9 @@ mod tests {
     fn input(side: usize, factor: usize, a: f64) -> NetworkInput {
         let grid = Grid::new(side * factor, 1.0);
         let channels = values(noise([side, side, side, 3], 0));
-        let numbers = stem::embed(a, [0.1, 0.2]);
+        let scalars = stem::embed(a, [0.1, 0.2]);
         let base = vec![0.0; 3 * grid.cells()];
-        NetworkInput { grid, a, cosmology: Cosmology::default(), channels, side, numbers, base }
+        NetworkInput { grid, a, cosmology: Cosmology::default(), channels, side, scalars, base }
     }
 
     #[test]
@@ -157,12 +180,13 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_in_pieces_is_the_whole_answer() {
+    fn a_prediction_in_pieces_equals_the_whole_prediction() {
         let network = network(TrainSettings { channels: 3, factor: 2, ..TrainSettings::default() });
         let weights = network.parameters.draw(1, &Device::flex());
         let input = input(24, 2, 0.15);
-        let [whole, pieces] = [MAX_LAYER_VALUES, 0].map(|most| values(network.forward(&weights, &[&input], most)));
-        assert!(whole != pieces && gap(&pieces, &whole) < 1e-4);
+        let [whole, pieces] =
+            [MAX_LAYER_VALUES, 0].map(|max_values| values(network.forward(&weights, &[&input], max_values)));
+        assert!(whole != pieces && relative_error(&pieces, &whole) < 1e-4);
     }
 
     #[test]
@@ -173,6 +197,6 @@ mod tests {
         let inputs: Vec<_> = inputs.iter().collect();
         let [folded, broadcast] =
             [3, 64].map(|count| values(network.forward(&weights, &inputs[..count], MAX_LAYER_VALUES)));
-        assert!(gap(&folded, &broadcast[..folded.len()]) < 1e-4);
+        assert!(relative_error(&folded, &broadcast[..folded.len()]) < 1e-4);
     }
 }

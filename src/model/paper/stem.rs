@@ -1,4 +1,4 @@
-//! The first convolution, over the fields and the embedded scale factor.
+//! The first convolution of the paper's networks, over the fields and the embedded scale factor.
 
 use std::f64::consts::PI;
 
@@ -7,7 +7,7 @@ use burn::prelude::*;
 use crate::nn::{Activation, Kernel, Layer, LayerBuilder, Weights};
 
 const OCTAVES: i32 = 8;
-const CONDITION: usize = 64;
+const CONDITION_CHANNELS: usize = 64;
 
 pub(crate) struct Stem {
     hidden: Layer,
@@ -15,7 +15,8 @@ pub(crate) struct Stem {
     conv: Layer,
 }
 
-/// sin and cos of 2ʲπs, where s is ln a mapped from `range` onto [−1, 1].
+/// Embeds a scale factor as the sines and cosines of 2ʲπs, where s is ln a, mapped so that `first` gives −1 and `last`
+/// gives 1.
 pub(crate) fn embed(a: f64, [first, last]: [f64; 2]) -> Vec<f32> {
     let s = 2.0 * (a / first).ln() / (last / first).ln() - 1.0;
     let angles = (0..OCTAVES).map(|j| 2f64.powi(j) * PI * s);
@@ -26,8 +27,8 @@ impl Stem {
     pub(crate) fn new(builder: &mut LayerBuilder, width: usize, activation: Activation) -> Self {
         Self {
             hidden: builder.linear("stem.hidden", [2 * OCTAVES as usize, 128], Activation::LEAKY),
-            out: builder.linear("stem.out", [128, CONDITION], Activation::LEAKY),
-            conv: builder.layer("stem.conv", Kernel::Same, [3 + CONDITION, width], activation),
+            out: builder.linear("stem.out", [128, CONDITION_CHANNELS], Activation::LEAKY),
+            conv: builder.layer("stem.conv", Kernel::Same, [3 + CONDITION_CHANNELS, width], activation),
         }
     }
 
@@ -36,12 +37,13 @@ impl Stem {
     pub(crate) fn forward(&self, weights: &Weights, fields: Tensor<5>, embedded: Tensor<5>) -> Tensor<5> {
         let [batch, x, y, z, _] = fields.dims();
         let taps = weights[self.conv.weight].clone();
-        let code = self.out.forward(weights, self.hidden.forward(weights, embedded)).reshape([batch, CONDITION]);
-        let (constants, taps) = if batch < CONDITION {
-            let folded = code.unsqueeze::<3>().matmul(taps.clone().narrow(1, 3, CONDITION));
+        let condition =
+            self.out.forward(weights, self.hidden.forward(weights, embedded)).reshape([batch, CONDITION_CHANNELS]);
+        let (constants, taps) = if batch < CONDITION_CHANNELS {
+            let folded = condition.unsqueeze::<3>().matmul(taps.clone().narrow(1, 3, CONDITION_CHANNELS));
             (Tensor::eye(batch, &fields.device()), Tensor::cat(vec![taps.narrow(1, 0, 3), folded], 1))
         } else {
-            (code, taps)
+            (condition, taps)
         };
         let count = constants.dims()[1];
         let constants = constants.reshape([batch, 1, 1, 1, count]).expand([batch, x, y, z, count]);
