@@ -1,4 +1,4 @@
-//! From a fine grid to a coarse one.
+//! Downsamples a snapshot from a fine grid to a coarse one.
 
 use std::f64::consts::TAU;
 use std::ops::{AddAssign, Mul};
@@ -22,7 +22,7 @@ pub enum DownsampleMethod {
     Spectral,
 }
 
-/// A downsampling between two grids, by their sides.
+/// A downsampling method, with the sides of the fine and the coarse grid.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Downsampling {
     pub method: DownsampleMethod,
@@ -35,25 +35,25 @@ impl Downsampling {
         self.fine / self.coarse
     }
 
-    /// Fine nodes, along one axis, that a coarse value is the mean of.
-    fn block(self) -> usize {
+    /// The number of fine nodes, along one axis, that are averaged into one coarse value.
+    fn block_side(self) -> usize {
         if self.method == DownsampleMethod::Mean { self.factor() } else { 1 }
     }
 
-    /// How many fine cells further on a coarse value is centred than its node.
+    /// The distance, in fine cells, from a coarse node to the centre of the block that is averaged into it.
     pub(crate) fn offset(self) -> f64 {
-        (self.block() - 1) as f64 / 2.0
+        (self.block_side() - 1) as f64 / 2.0
     }
 
-    /// What the offset does to the integer wavenumber `k` along one axis.
+    /// The phase factor by which [`Self::offset`] multiplies the integer wavenumber `k` along one axis.
     pub(crate) fn shift(self, k: i64) -> Complex<f64> {
         Complex::cis(TAU * k as f64 * self.offset() / self.fine as f64)
     }
 
-    /// What the averaging does to it, the offset included.
+    /// The window function of the averaging at the integer wavenumber `k` along one axis. It includes [`Self::shift`].
     pub(crate) fn window(self, k: i64) -> Complex<f64> {
         let term = |node: usize| Complex::cis(TAU * k as f64 * node as f64 / self.fine as f64);
-        (0..self.block()).map(term).sum::<Complex<f64>>() / self.block() as f64
+        (0..self.block_side()).map(term).sum::<Complex<f64>>() / self.block_side() as f64
     }
 
     /// Downsamples each array of a snapshot in single precision.
@@ -73,6 +73,7 @@ impl Downsampling {
         }
     }
 
+    /// Downsamples one complex field.
     pub(crate) fn apply_to(self, psi: &[Complex<f32>]) -> Vec<Complex<f32>> {
         match self.method {
             DownsampleMethod::Spectral => resample(psi, self.fine, self.coarse, Nyquist::Drop),
@@ -86,14 +87,14 @@ impl Downsampling {
     {
         let Self { fine, coarse, .. } = self;
         let factor = self.factor();
-        let block = self.block();
+        let block_side = self.block_side();
         let mut means = vec![V::default(); coarse.pow(3)];
-        let weight = (block as f32).powi(-3);
+        let weight = (block_side as f32).powi(-3);
         means.par_chunks_mut(coarse).enumerate().with_min_len(256).for_each(|(row, means)| {
-            for (x, y) in itertools::iproduct!(0..block, 0..block) {
+            for (x, y) in itertools::iproduct!(0..block_side, 0..block_side) {
                 let first = ((row / coarse * factor + x) * fine + row % coarse * factor + y) * fine;
                 for (mean, nodes) in means.iter_mut().zip(field[first..].chunks(factor)) {
-                    nodes[..block].iter().for_each(|&value| *mean += value * weight);
+                    nodes[..block_side].iter().for_each(|&value| *mean += value * weight);
                 }
             }
         });

@@ -1,4 +1,4 @@
-//! What is done to a snapshot to make a training sample of it: a crop, a symmetry and downsampling.
+//! Turns a snapshot into a training sample, by a crop, a symmetry and downsampling.
 
 mod downsample;
 mod symmetry;
@@ -31,7 +31,8 @@ impl Augmentation {
         Self::new(Symmetry::IDENTITY, crop_side)
     }
 
-    /// A random one for snapshots of this `side`. Without symmetries, a crop still lies at a random place.
+    /// Draws a random augmentation for snapshots of this `side`. Without symmetries, a crop still lies at a random
+    /// place.
     pub(crate) fn draw(random: &mut impl Rng, side: usize, uses_symmetries: bool, crop_side: Option<usize>) -> Self {
         let symmetry = Symmetry::draw(random, side);
         match (uses_symmetries, crop_side) {
@@ -52,7 +53,8 @@ impl Augmentation {
         self.symmetry.apply(snapshot, side)
     }
 
-    /// The symmetry comes first, so that its shift also moves the coarse grid against the field.
+    /// Augments `snapshot` and then downsamples it. In that order, the symmetry's shift also moves the coarse grid
+    /// against the field.
     pub(crate) fn apply_and_downsample(&self, snapshot: &Snapshot, downsampling: Downsampling) -> Snapshot {
         match downsampling.method {
             DownsampleMethod::Sample => self.apply(snapshot, downsampling.coarse),

@@ -1,4 +1,4 @@
-//! Exact symmetries of the equations.
+//! Draws exact symmetries of the Schrödinger–Poisson equations, and applies them to snapshots.
 
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
@@ -10,6 +10,7 @@ use crate::field::{Array, ArrayKind, Complex, Real, Snapshot, Values, complex};
 /// them, since it reverses time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symmetry {
+    /// For each axis of the result, the axis of the source that it is read from.
     axes: [usize; 3],
     mirrored: [bool; 3],
     shift: [usize; 3],
@@ -34,13 +35,13 @@ impl Symmetry {
         Self { shift: self.shift, ..Self::IDENTITY }
     }
 
-    /// The shift, as the corner of a sub-cube of this `side`, and the rest, which maps that sub-cube
-    /// onto itself without wrapping.
+    /// Splits the symmetry for a crop of this `side`. Returns the crop's corner, which is the shift, and the remaining
+    /// symmetry, which maps the crop onto itself without wrapping.
     pub(crate) fn split(self, side: usize) -> ([usize; 3], Self) {
         (self.shift, Self { shift: self.mirrored.map(|mirrored| if mirrored { side - 1 } else { 0 }), ..self })
     }
 
-    /// Transforms `fine`, and keeps evenly spaced nodes on a grid of this `side`. Only those are read.
+    /// Transforms `fine`, and keeps evenly spaced nodes on a grid of this `side`. Only the kept nodes are read.
     pub(crate) fn apply(&self, fine: &Snapshot, side: usize) -> Snapshot {
         let offsets = self.source_offsets(fine.grid.side, side);
         let transform = |(index, array): (usize, &Array)| {
@@ -54,7 +55,8 @@ impl Symmetry {
         }
     }
 
-    /// For each axis of the result, what each of its nodes adds to the index of the cell that it is read from.
+    /// Returns a table of offsets for each axis. Node `[x, y, z]` of the result is read from the source at the index
+    /// `offsets[0][x] + offsets[1][y] + offsets[2][z]`.
     fn source_offsets(&self, fine_side: usize, side: usize) -> [Vec<usize>; 3] {
         [0, 1, 2].map(|axis| {
             let stride = fine_side.pow(2 - self.axes[axis] as u32);
@@ -65,7 +67,7 @@ impl Symmetry {
         })
     }
 
-    /// The new values of the array at `index`.
+    /// Returns the transformed values of `arrays[index]`.
     fn transform<T: Real>(&self, arrays: &[Array], index: usize, offsets: &[Vec<usize>; 3]) -> Values {
         let Array { spec, values } = &arrays[index];
         match spec.kind {
@@ -84,16 +86,17 @@ impl Symmetry {
     }
 }
 
+/// Builds a cube whose node `[i, j, k]` is `map(source[xs[i] + ys[j] + zs[k]])`.
 fn gather<V: bytemuck::Pod + Send + Sync>(
     source: &[V],
     [xs, ys, zs]: &[Vec<usize>; 3],
-    change: impl Fn(V) -> V + Sync,
+    map: impl Fn(V) -> V + Sync,
 ) -> Vec<V> {
     let side = xs.len();
     let mut gathered = bytemuck::zeroed_vec(side.pow(3));
     gathered.par_chunks_mut(side * side).zip(xs).with_min_len(16).for_each(|(plane, x)| {
         for (row, y) in plane.chunks_mut(side).zip(ys) {
-            row.iter_mut().zip(zs).for_each(|(value, z)| *value = change(source[x + y + z]));
+            row.iter_mut().zip(zs).for_each(|(value, z)| *value = map(source[x + y + z]));
         }
     });
     gathered
@@ -123,16 +126,17 @@ mod tests {
     /// Asserts that `operation` commutes with many symmetries, each of which changes the field.
     fn assert_commutes(operation: impl Fn(&Snapshot) -> Snapshot) {
         let grid = Grid::new(12, 1.0);
-        let ripples = resample(&noise::<f32>(512, 0), 8, grid.side, Nyquist::Drop);
-        let mut psi: Vec<_> = ripples.iter().map(|z| 1.0 + 0.2 * z).collect();
+        let smooth_noise = resample(&noise::<f32>(512, 0), 8, grid.side, Nyquist::Drop);
+        let mut psi: Vec<_> = smooth_noise.iter().map(|z| 1.0 + 0.2 * z).collect();
         normalise(&mut psi, grid);
         let start = wave_snapshot(psi, grid, 0.01, &Cosmology::default());
         for seed in 0..30 {
             let symmetry = Symmetry::draw(&mut crate::random::keyed(&[seed]), grid.side);
-            let moved = symmetry.apply(&start, grid.side);
-            assert!(largest_difference(&moved, &start) > 0.1);
+            let transformed = symmetry.apply(&start, grid.side);
+            assert!(largest_difference(&transformed, &start) > 0.1);
             assert!(
-                largest_difference(&subsample(&operation(&moved), 6), &symmetry.apply(&operation(&start), 6)) < 1e-4
+                largest_difference(&subsample(&operation(&transformed), 6), &symmetry.apply(&operation(&start), 6))
+                    < 1e-4
             );
         }
     }
