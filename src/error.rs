@@ -60,7 +60,7 @@ impl Error {
         Self::Failed(cause.to_string())
     }
 
-    /// For work that ended in a panic.
+    /// The error for work that ended in a panic.
     pub(crate) fn bug() -> Self {
         Self::failed("a bug in psistream stopped the run; the message above says where")
     }
@@ -73,7 +73,7 @@ impl Error {
         }
     }
 
-    /// Makes an error about a file into one about the setting that names the file.
+    /// Converts an [`Error::Input`] about a file into an error about the setting `key` that names the file.
     pub(crate) fn in_setting(self, key: &str) -> Self {
         match self {
             Self::Input { problem, fix } => Self::setting(key, problem, fix),
@@ -82,7 +82,7 @@ impl Error {
     }
 }
 
-/// Refuses a setting outside `range`, and NaN.
+/// Refuses a setting that is outside `range`, or is NaN.
 pub(crate) fn check_range<T: PartialOrd + std::fmt::Debug>(
     key: &str,
     value: T,

@@ -11,7 +11,7 @@ pub(crate) fn of(bytes: &[u8]) -> String {
     of_parts(&[bytes])
 }
 
-/// That of the `parts` joined.
+/// The SHA-256 of the concatenation of `parts`.
 pub(crate) fn of_parts(parts: &[&[u8]]) -> String {
     hex(&parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part)).finalize())
 }

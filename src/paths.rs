@@ -1,4 +1,4 @@
-//! Paths as users give them, and as output folders record them.
+//! Checks the paths that users give, and converts them to the form that output folders record.
 
 use std::path::{Path, PathBuf};
 
@@ -18,17 +18,17 @@ pub(crate) fn check_local(path: impl AsRef<Path>) -> Result<()> {
     }
 }
 
-/// Absolute and without links, as far as it exists.
+/// Makes `path` absolute, and resolves the links in the part of it that exists.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect()
 }
 
-/// The way to `path` from `folder`. It says nothing of where both lie, and holds when they move together.
+/// `path` relative to `folder`. The result does not reveal where they lie, and stays valid if they move together.
 pub(crate) fn relative(path: &Path, folder: &Path) -> PathBuf {
-    let way = pathdiff::diff_paths(resolved(path), resolved(folder)).unwrap_or_else(|| path.into());
-    if way == Path::new("") { ".".into() } else { way }
+    let relative = pathdiff::diff_paths(resolved(path), resolved(folder)).unwrap_or_else(|| path.into());
+    if relative == Path::new("") { ".".into() } else { relative }
 }
 
 /// The last part of a folder's path, even if that is given as `.`.

@@ -1,8 +1,8 @@
 //! The Parquet tables of an output folder: `catalog/<table>/<part>.parquet`.
 //!
-//! A file without its footer would break every wildcard read, so each run has one file in each
-//! table, and it is replaced whole. Its footer holds a checksum, and the id of the case or the model that it
-//! belongs to. A new column must be nullable, and then older files read as null there.
+//! A file without its footer would break every wildcard read, so each run has one file in each table, and that file
+//! is replaced whole. Its footer holds a checksum, and the id of the case or the model that it belongs to. A new
+//! column must be nullable, so that older files can read as null in it.
 
 mod rows;
 #[cfg(feature = "sql")]
@@ -30,17 +30,18 @@ pub(crate) use rows::{
     EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow,
 };
 
-/// Keys of the footer.
+/// The footer's keys for the id of the file's case or model, and for its checksum.
 const OWNER: &str = "psistream.owner";
 const CHECKSUM: &str = "psistream.checksum";
-/// In place of both in format 1: the length of the data before the footer, and its CRC-32C.
+/// The only such key in format 1. Its value is the length of the data before the footer, and that data's CRC-32C.
 const DATA_CHECKSUM: &str = "psistream.crc32c";
 
-/// The part of `runs` and `snapshots` in which a model's folder describes the dataset that it was trained from.
+/// The name of the files in `runs` and `snapshots` that describe the dataset that a folder's model was trained on.
 pub(crate) const TRAINING_DATASET: &str = "train.dataset";
+/// The error for a file that is undamaged, but was written for another case or model.
 pub(crate) const FOREIGN: &str = "it belongs to another dataset or model, with other settings";
 
-/// A row of a table. A struct with only some of its columns reads only those.
+/// A row of a table. A struct that has only some of the table's columns reads only those columns.
 pub(crate) trait Row: DeserializeOwned {
     const TABLE: &'static str;
 
@@ -52,7 +53,7 @@ pub(crate) trait Row: DeserializeOwned {
 
 /// What one table of a catalog holds.
 pub struct TableDescription {
-    /// Its name in SQL, and that of its folder.
+    /// The table's name in SQL, which is also the name of its folder.
     pub name: &'static str,
     /// What one row stands for.
     pub row: String,
@@ -123,11 +124,11 @@ impl Catalog {
         }
     }
 
-    /// The parts that a `*.parquet` pattern finds of a table, in order.
+    /// The sorted stems of the files that a `*.parquet` pattern finds in a table's folder.
     pub(crate) fn parts(&self, table: &str) -> Result<Vec<String>> {
         let names = self.0.join(table).list()?;
         let part = |name: &String| name.strip_suffix(".parquet").map(String::from);
-        // Hidden ones are temporary, or the `._name` files that macOS leaves on shared disks.
+        // Hidden files are temporary, or are the `._name` files that macOS leaves on shared disks.
         Ok(names.iter().filter_map(part).filter(|part| !part.starts_with('.')).sorted().collect())
     }
 }
@@ -144,11 +145,11 @@ pub(crate) struct TableFile {
 }
 
 impl TableFile {
-    /// Replaces it durably.
+    /// Replaces the file durably with one that holds `rows`.
     pub(crate) fn write<R: Row + Serialize>(&self, rows: impl IntoIterator<Item = R>) -> Result<()> {
         let location = &self.location;
         let fields = R::fields();
-        // Most files have a few rows, and then a reader's time goes into the footer.
+        // Most files have only a few rows, so a reader spends its time on the footer, which these options keep small.
         let properties = WriterProperties::builder()
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
@@ -165,18 +166,18 @@ impl TableFile {
         location.write(&checksum::fill_in(writer.into_inner().at(location)?))
     }
 
-    /// No rows if the file is not there.
+    /// Checks the file and reads its rows. A file that does not exist has none.
     pub(crate) fn read<R: Row>(&self) -> Result<Vec<R>> {
         let rows = |batch| serde_arrow::from_record_batch::<Vec<R>>(batch).at(&self.location);
         self.read_columns(&R::fields())?.iter().map(rows).flatten_ok().collect()
     }
 
-    /// Checks every byte, and that it is its owner's. A file that is not there passes.
+    /// Checks every byte of the file, and that it belongs to [`Self::owner`]. A file that does not exist passes.
     pub(crate) fn check(&self) -> Result<()> {
         self.read_columns(&[]).map(drop)
     }
 
-    /// Checks the file, and reads `fields` of it in that order.
+    /// Checks the file, and reads the columns `fields` in that order. A column that the file lacks reads as null.
     fn read_columns(&self, fields: &[FieldRef]) -> Result<Vec<RecordBatch>> {
         let location = &self.location;
         let Some(bytes) = location.read()?.map(Bytes::from) else { return Ok(Vec::new()) };
@@ -187,31 +188,31 @@ impl TableFile {
         let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).at(location)?;
         let entries = builder.metadata().file_metadata().key_value_metadata();
         let footer = |key: &str| entries?.iter().find(|entry| entry.key == key)?.value.as_deref();
-        let has_sound_data = |(len, checksum): (&str, &str)| {
+        let matches_data_checksum = |(len, checksum): (&str, &str)| {
             Some(crc32c::crc32c(bytes.get(..len.parse().ok()?)?) == checksum.parse::<u32>().ok()?)
         };
         if state == Checksum::Absent
-            && footer(DATA_CHECKSUM).and_then(|text| has_sound_data(text.split_once(' ')?)) != Some(true)
+            && footer(DATA_CHECKSUM).and_then(|text| matches_data_checksum(text.split_once(' ')?)) != Some(true)
         {
             return Err(checksum::MISMATCH).at(location);
         }
         if self.owner.is_some() && footer(OWNER) != self.owner.as_deref() {
             return Err(FOREIGN).at(location);
         }
-        let wanted =
+        let projection =
             ProjectionMask::columns(builder.parquet_schema(), fields.iter().map(|field| field.name().as_str()));
         let schema = std::sync::Arc::new(Schema::new(fields));
         let fill_missing_columns = |batch: RecordBatch| {
             let column = |field: &FieldRef| {
-                let held = batch.column_by_name(field.name()).cloned();
-                held.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+                let stored = batch.column_by_name(field.name()).cloned();
+                stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
             };
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             RecordBatch::try_new_with_options(schema.clone(), fields.iter().map(column).collect(), &options)
         };
         builder
             .with_batch_size(8192)
-            .with_projection(wanted)
+            .with_projection(projection)
             .build()
             .at(location)?
             .map(|batch| fill_missing_columns(batch?))

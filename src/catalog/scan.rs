@@ -1,4 +1,4 @@
-//! A table's files as a DataFusion table.
+//! Presents a table's files to DataFusion as one table.
 //!
 //! Each file is read whole and checked, so a query never sees half of a file that a live run is replacing. A
 //! filter on `run_id` skips the files of other runs without opening them.
@@ -23,7 +23,7 @@ use super::TableFile;
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
 
-/// A whole table, or the files that one thread reads of it and the columns that it takes.
+/// A whole table, or one partition of a scan: the files that one thread reads, and the columns that it selects.
 #[derive(Debug)]
 pub(crate) struct TableScan {
     pub files: Vec<TableFile>,
@@ -64,14 +64,14 @@ impl TableProvider for TableScan {
         let files = self.files.iter().filter(may_match).collect_vec();
         let count = files.len();
         let threads = session.config().target_partitions().min(count).max(1);
-        let share = |thread: usize| -> Arc<dyn PartitionStream> {
+        let partition = |thread: usize| -> Arc<dyn PartitionStream> {
             let files =
                 files[thread * count / threads..(thread + 1) * count / threads].iter().copied().cloned().collect();
             Arc::new(TableScan { files, schema: schema.clone() })
         };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema.clone(),
-            (0..threads).map(share).collect(),
+            (0..threads).map(partition).collect(),
             None,
             [],
             false,
@@ -80,7 +80,8 @@ impl TableProvider for TableScan {
     }
 }
 
-/// The only runs whose rows can pass `filter`, or `None` if it does not name them.
+/// The ids of the only runs whose rows can pass `filter`, or `None` if the filter does not restrict `run_id` to a
+/// list.
 fn run_ids(filter: &Expr) -> Option<HashSet<&str>> {
     fn literal(value: &Expr) -> Option<&str> {
         value.as_literal()?.try_as_str()?

@@ -14,21 +14,21 @@ use super::scan::TableScan;
 use super::{TableFile, tables};
 use crate::error::{Error, Result};
 
-/// DataFusion recurses once for each term of a long `a OR b OR …`.
+/// The stack size of a query's threads. DataFusion recurses once for each term of a long `a OR b OR …`.
 const STACK_BYTES: usize = 128 << 20;
 
-/// Hands `take` the result a batch at a time, and at least one, so that an empty result still names its
-/// columns. Joins, sorts and groups may hold `memory` bytes between them.
+/// Runs `sql`, and passes the result to `on_batch` a batch at a time. There is always at least one batch, so that an
+/// empty result still names its columns. Joins, sorts and groups may use `memory_bytes` in all.
 pub(crate) fn query(
     files: Vec<TableFile>,
     sql: &str,
-    memory: usize,
-    take: impl FnMut(RecordBatch) -> Result<()> + Send,
+    memory_bytes: usize,
+    on_batch: impl FnMut(RecordBatch) -> Result<()> + Send,
 ) -> Result<()> {
     let run = || {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(rayon::current_num_threads()).thread_stack_size(STACK_BYTES).enable_all();
-        runtime.build().map_err(Error::failed)?.block_on(execute(files, sql, memory, take))
+        runtime.build().map_err(Error::failed)?.block_on(execute(files, sql, memory_bytes, on_batch))
     };
     std::thread::scope(|scope| {
         let planner = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
@@ -39,13 +39,13 @@ pub(crate) fn query(
 async fn execute(
     files: Vec<TableFile>,
     sql: &str,
-    memory: usize,
-    mut take: impl FnMut(RecordBatch) -> Result<()>,
+    memory_bytes: usize,
+    mut on_batch: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let config = SessionConfig::new().with_target_partitions(rayon::current_num_threads());
     // Spilling would only trade the bound on memory for a full disk.
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory, 1.0).with_disk_manager_builder(no_disk);
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).with_disk_manager_builder(no_disk);
     let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(explain)?);
     let mut by_table = files.into_iter().into_group_map_by(|file| file.table);
     for table in tables() {
@@ -53,12 +53,12 @@ async fn execute(
         context.register_table(table.name, Arc::new(files)).map_err(explain)?;
     }
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let frame = context.sql_with_options(sql, read_only).await.map_err(explain)?;
-    let mut batches = frame.execute_stream().await.map_err(explain)?;
+    let data_frame = context.sql_with_options(sql, read_only).await.map_err(explain)?;
+    let mut batches = data_frame.execute_stream().await.map_err(explain)?;
     let first = batches.next().await.unwrap_or_else(|| Ok(RecordBatch::new_empty(batches.schema())));
-    take(first.map_err(explain)?)?;
+    on_batch(first.map_err(explain)?)?;
     while let Some(batch) = batches.next().await {
-        take(batch.map_err(explain)?)?;
+        on_batch(batch.map_err(explain)?)?;
     }
     Ok(())
 }

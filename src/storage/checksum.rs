@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{At, Error, Result};
 
-const MARK: &str = "psistream-sha256:";
+const MARKER: &str = "psistream-sha256:";
 const DIGITS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,47 +24,50 @@ pub(crate) enum Checksum {
 pub(crate) const MISMATCH: &str = "it fails its checksum";
 
 pub(crate) fn placeholder() -> String {
-    format!("{MARK}{}", "0".repeat(DIGITS))
+    format!("{MARKER}{}", "0".repeat(DIGITS))
 }
 
-fn digits(bytes: &[u8]) -> Option<Range<usize>> {
-    let start = bytes.windows(MARK.len()).rposition(|window| window == MARK.as_bytes())? + MARK.len();
+/// The position of the hexadecimal digits that follow the last marker.
+fn find_digits(bytes: &[u8]) -> Option<Range<usize>> {
+    let start = bytes.windows(MARKER.len()).rposition(|window| window == MARKER.as_bytes())? + MARKER.len();
     Some(start..(start + DIGITS).min(bytes.len()))
 }
 
+/// The SHA-256 of all the bytes except the `digits`.
 fn sha256_around(bytes: &[u8], digits: &Range<usize>) -> String {
     crate::hash::of_parts(&[&bytes[..digits.start], &bytes[digits.end..]])
 }
 
+/// Replaces the zeros of the last placeholder by the checksum. Panics if there is no placeholder.
 pub(crate) fn fill_in(bytes: impl Into<Vec<u8>>) -> Vec<u8> {
     let mut bytes = bytes.into();
-    let digits = digits(&bytes).expect("the writer left a placeholder");
+    let digits = find_digits(&bytes).expect("the writer left a placeholder");
     let sha256_around = sha256_around(&bytes, &digits);
     bytes[digits].copy_from_slice(sha256_around.as_bytes());
     bytes
 }
 
-/// An object with the checksum as its last key.
+/// Converts `object` to JSON, with a placeholder for the checksum as its last key.
 pub(crate) fn json(object: &impl Serialize) -> serde_json::Value {
     let mut object = serde_json::json!(object);
     object["checksum"] = placeholder().into();
     object
 }
 
-/// Text with the checksum as its last line, a `#` comment.
+/// Appends the checksum to `text`, as a last line that is a `#` comment.
 pub(crate) fn text(text: &str) -> Vec<u8> {
     fill_in(format!("{text}# {}\n", placeholder()))
 }
 
 pub(crate) fn check(bytes: &[u8]) -> Checksum {
-    match digits(bytes) {
+    match find_digits(bytes) {
         None => Checksum::Absent,
         Some(digits) if bytes[digits.clone()] == *sha256_around(bytes, &digits).as_bytes() => Checksum::Valid,
         Some(_) => Checksum::Invalid,
     }
 }
 
-/// Reads a checksummed object of a `format` up to the `latest`. One of format 1 has no checksum.
+/// Checks and parses a JSON object, and refuses a `format` above `latest`. An object of format 1 has no checksum.
 pub(crate) fn parse_json<T: DeserializeOwned>(
     bytes: &[u8],
     format: Option<u32>,

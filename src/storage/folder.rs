@@ -14,16 +14,17 @@ use std::thread::JoinHandle;
 use super::{Claim, ClaimKind, Location, OpenFile, Storage, Transaction, Writing};
 use crate::error::{Error, Result};
 
-/// A large file is synced after this many bytes, since the disk would otherwise lie idle until the last one.
+/// A large file is synced each time this many bytes have been written, since the disk would otherwise lie idle until
+/// the last byte.
 const SYNC_BYTES: usize = 8 << 20;
-/// For a file up to this size, more syncs only cost time.
+/// A file up to this size is synced only at its end, since more syncs would only cost time.
 const SMALL_FILE_BYTES: usize = 4 * SYNC_BYTES;
 
 pub(crate) struct LocalFolders;
 
 impl Storage for LocalFolders {
     fn open(&self, path: &Path) -> io::Result<Option<Box<dyn OpenFile>>> {
-        Ok(unless_absent(File::open(path))?.map(|file| Box::new(file) as _))
+        Ok(none_if_not_found(File::open(path))?.map(|file| Box::new(file) as _))
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -31,17 +32,19 @@ impl Storage for LocalFolders {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        let entries = unless_absent(folder.read_dir())?.into_iter().flatten();
+        let entries = none_if_not_found(folder.read_dir())?.into_iter().flatten();
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn begin(&self) -> Box<dyn Transaction> {
-        Box::new(Renames::default())
+        Box::new(RenameTransaction::default())
     }
 
-    /// Also removes what a crash left of a new version.
+    /// Also removes the temporary file that a crash may have left.
     fn remove(&self, path: &Path) -> io::Result<()> {
-        [&temporary_path(path), path].into_iter().try_for_each(|path| unless_absent(fs::remove_file(path)).map(drop))
+        [&temporary_path(path), path]
+            .into_iter()
+            .try_for_each(|path| none_if_not_found(fs::remove_file(path)).map(drop))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -93,7 +96,7 @@ impl OpenFile for File {
     }
 }
 
-/// The system releases the lock when its process dies, however it dies.
+/// A claim that is held as a file lock. The system releases the lock when its process dies, however it dies.
 struct LockedFile {
     file: File,
     path: PathBuf,
@@ -101,13 +104,13 @@ struct LockedFile {
 
 impl Claim for LockedFile {
     fn is_valid(&self) -> bool {
-        still_names(&self.path, &self.file)
+        is_same_file(&self.path, &self.file)
     }
 }
 
-/// Files are written under temporary names, synced and renamed, and then their folders are synced.
+/// A transaction that writes files under temporary names, syncs and renames them, and then syncs their folders.
 #[derive(Default)]
-struct Renames {
+struct RenameTransaction {
     staged: Vec<StagedFile>,
     folders: BTreeSet<PathBuf>,
 }
@@ -118,18 +121,18 @@ struct StagedFile {
     syncer: Option<BackgroundSync>,
 }
 
-impl Transaction for Renames {
+impl Transaction for RenameTransaction {
     fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn Write + Send>> {
         let folder = parent(target.path());
-        // A new folder is itself an entry in the one above.
-        let new = folder.ancestors().take_while(|folder| !folder.exists()).count();
-        self.folders.extend(folder.ancestors().take(new + 1).filter(|folder| *folder != "").map(PathBuf::from));
+        // A new folder is an entry in its parent, so the first ancestor that already exists must be synced too.
+        let new_folders = folder.ancestors().take_while(|folder| !folder.exists()).count();
+        self.folders.extend(folder.ancestors().take(new_folders + 1).filter(|folder| *folder != "").map(PathBuf::from));
         fs::create_dir_all(folder).writing(folder)?;
         let file = Arc::new(create_locked(&temporary_path(target.path())).writing(target)?);
         let syncer = (size > SMALL_FILE_BYTES).then(|| BackgroundSync::start(file.clone()));
         let requests = syncer.as_ref().map(|syncer| syncer.requests.clone());
         self.staged.push(StagedFile { file: file.clone(), target: target.path().into(), syncer });
-        Ok(Box::new(StagedWriter { file, requests, unsynced: 0 }))
+        Ok(Box::new(StagedWriter { file, requests, unsynced_bytes: 0 }))
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
@@ -144,7 +147,7 @@ impl Transaction for Renames {
     }
 }
 
-impl Drop for Renames {
+impl Drop for RenameTransaction {
     fn drop(&mut self) {
         for StagedFile { target, .. } in &self.staged {
             let _ = fs::remove_file(temporary_path(target));
@@ -173,7 +176,7 @@ impl BackgroundSync {
         Self { requests, thread: std::thread::spawn(sync) }
     }
 
-    /// The system reports a failed sync only once, so this result must not be dropped.
+    /// Waits for the thread to end. The system reports a failed sync only once, so this result must not be dropped.
     fn stop(self) -> io::Result<()> {
         let _ = self.requests.send(SyncRequest::Stop);
         self.thread.join().expect("syncing does not panic")
@@ -183,17 +186,17 @@ impl BackgroundSync {
 struct StagedWriter {
     file: Arc<File>,
     requests: Option<SyncSender<SyncRequest>>,
-    unsynced: usize,
+    unsynced_bytes: usize,
 }
 
 impl Write for StagedWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
-        self.unsynced += written;
-        if let Some(requests) = self.requests.as_ref().filter(|_| self.unsynced >= SYNC_BYTES) {
+        self.unsynced_bytes += written;
+        if let Some(requests) = self.requests.as_ref().filter(|_| self.unsynced_bytes >= SYNC_BYTES) {
             // A request that is still waiting covers these bytes too.
             let _ = requests.try_send(SyncRequest::Sync);
-            self.unsynced = 0;
+            self.unsynced_bytes = 0;
         }
         Ok(written)
     }
@@ -207,22 +210,23 @@ fn parent(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
 }
 
-/// A target has one temporary name, so one left by a crash is reused, and two writers take turns with it.
-/// No `*.parquet` pattern matches it, and pyarrow skips it for its leading dot.
+/// The name under which `target` is written. It is always the same, so a file left by a crash is reused, and two
+/// writers take turns with it. No `*.parquet` pattern matches it, and pyarrow skips it for its leading dot.
 fn temporary_path(target: &Path) -> PathBuf {
     target.with_file_name(format!(".{}.tmp", target.file_name().unwrap_or_default().display()))
 }
 
-/// An empty file at `path`, once any other writer has renamed or removed its own.
+/// Creates and locks an empty file at `path`. It waits until any other writer has renamed or removed its own.
 fn create_locked(path: &Path) -> io::Result<File> {
     loop {
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        // A file system without locks can still take a lone export. Datasets are refused there by their claims.
+        // Other errors are ignored, so that a single export still works on a file system without locks. A dataset is
+        // refused there when it takes its claims.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             tracing::info!("waiting for another writer of {}", path.display());
             file.lock()?;
         }
-        if still_names(path, &file) {
+        if is_same_file(path, &file) {
             if file.metadata()?.len() > 0 {
                 file.set_len(0)?;
             }
@@ -232,12 +236,12 @@ fn create_locked(path: &Path) -> io::Result<File> {
 }
 
 /// Whether `path` still leads to this open file.
-fn still_names(path: &Path, file: &File) -> bool {
+fn is_same_file(path: &Path, file: &File) -> bool {
     let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
     identity(fs::metadata(path)).is_some_and(|named| Some(named) == identity(file.metadata()))
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+fn none_if_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

@@ -1,4 +1,4 @@
-//! A [`Storage`] with no file system under it, which lets tests show that no module goes around the interface.
+//! A [`Storage`] that keeps its files in memory, which lets tests show that no module bypasses the interface.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Cursor, Write};
@@ -16,7 +16,7 @@ struct InMemory {
     claims: Mutex<BTreeMap<PathBuf, Weak<ClaimKind>>>,
 }
 
-/// The folder `path` of a new, empty storage.
+/// Creates an empty storage, and returns the location of `path` in it.
 pub(crate) fn empty_folder(path: &Path) -> Location {
     Location { storage: Arc::new(InMemory::default()), path: path.into() }
 }
@@ -36,7 +36,7 @@ impl Storage for InMemory {
     }
 
     fn begin(&self) -> Box<dyn Transaction> {
-        Box::new(Staged { files: self.files.clone(), buffers: Vec::new() })
+        Box::new(InMemoryTransaction { files: self.files.clone(), buffers: Vec::new() })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -47,7 +47,7 @@ impl Storage for InMemory {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut files = self.files.lock().unwrap();
         let moved =
-            |file: PathBuf| file.strip_prefix(from).map_or(file.clone(), |rest| to.iter().chain(rest).collect());
+            |file: PathBuf| file.strip_prefix(from).map_or(file.clone(), |suffix| to.iter().chain(suffix).collect());
         *files = std::mem::take(&mut *files).into_iter().map(|(file, bytes)| (moved(file), bytes)).collect();
         Ok(())
     }
@@ -55,7 +55,7 @@ impl Storage for InMemory {
     fn try_claim(&self, path: &Path, kind: ClaimKind) -> Result<Option<Box<dyn Claim>>> {
         let mut claims = self.claims.lock().unwrap();
         let claim = match claims.get(path).and_then(Weak::upgrade) {
-            Some(held) if *held == ClaimKind::Shared && kind == ClaimKind::Shared => held,
+            Some(existing) if *existing == ClaimKind::Shared && kind == ClaimKind::Shared => existing,
             Some(_) => return Ok(None),
             None => Arc::new(kind),
         };
@@ -64,7 +64,12 @@ impl Storage for InMemory {
     }
 
     fn is_claimed(&self, path: &Path) -> bool {
-        self.claims.lock().unwrap().get(path).and_then(Weak::upgrade).is_some_and(|held| *held == ClaimKind::Exclusive)
+        self.claims
+            .lock()
+            .unwrap()
+            .get(path)
+            .and_then(Weak::upgrade)
+            .is_some_and(|existing| *existing == ClaimKind::Exclusive)
     }
 
     fn is_writable(&self, _: &Path) -> bool {
@@ -96,7 +101,7 @@ impl OpenFile for Cursor<Arc<[u8]>> {
     }
 }
 
-struct Staged {
+struct InMemoryTransaction {
     files: Files,
     buffers: Vec<(PathBuf, SharedBuffer)>,
 }
@@ -104,7 +109,7 @@ struct Staged {
 #[derive(Clone, Default)]
 struct SharedBuffer(Arc<Mutex<Vec<u8>>>);
 
-impl Transaction for Staged {
+impl Transaction for InMemoryTransaction {
     fn stage(&mut self, file: &Location, _: usize) -> Result<Box<dyn Write + Send>> {
         let buffer = SharedBuffer::default();
         self.buffers.push((file.path().into(), buffer.clone()));

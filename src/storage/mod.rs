@@ -36,7 +36,7 @@ pub(crate) trait Storage: Send + Sync {
     /// Moves a file or a whole folder.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
-    /// Returns `None` if a claim that excludes this one is held.
+    /// Takes the claim at `path`, or returns `None` if someone holds a claim that excludes this one.
     fn try_claim(&self, path: &Path, kind: ClaimKind) -> Result<Option<Box<dyn Claim>>>;
 
     /// Whether someone holds an exclusive claim. Unlike [`Self::try_claim`], it writes nothing.
@@ -44,7 +44,7 @@ pub(crate) trait Storage: Send + Sync {
 
     fn is_writable(&self, folder: &Path) -> bool;
 
-    /// The room for new files in a folder, which need not exist yet.
+    /// The free space for new files in a folder, which need not exist yet.
     fn free_bytes(&self, folder: &Path) -> io::Result<u64>;
 
     /// A path on this machine with the file's contents, for the readers of users' tables and arrays.
@@ -57,10 +57,10 @@ pub(crate) trait OpenFile: Read + Send + Sync {
     fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
 }
 
-/// New versions of some files. After a crash or a full disk, each file is whole, and either old or new.
-/// Dropping a transaction that has not finished changes none.
+/// Replaces a set of files by new versions. After a crash or a full disk, each file is whole, and either old or new.
+/// Dropping a transaction that has not finished changes no file.
 pub(crate) trait Transaction: Send {
-    /// The writer of a file of about `size` bytes. Flushing it does the slow part of [`Self::finish`] early.
+    /// Returns a writer for a file of about `size` bytes. Flushing it does the slow part of [`Self::finish`] early.
     fn stage(&mut self, file: &Location, size: usize) -> Result<Box<dyn Write + Send>>;
 
     /// Makes the files durable. They appear in the order in which they were staged.
@@ -80,7 +80,7 @@ pub(crate) enum ClaimKind {
 
 /// The right to write something, across processes and machines. It ends when it is dropped or its process dies.
 pub(crate) trait Claim: Send + Sync {
-    /// False once the folder that it was made in has been removed, moved or replaced.
+    /// Returns false once the folder in which the claim was taken has been removed, moved or replaced.
     fn is_valid(&self) -> bool;
 }
 
@@ -192,7 +192,7 @@ impl fmt::Debug for Location {
     }
 }
 
-/// Names the file that a write failed on, and what to do about a full disk.
+/// Converts a failed write into an error that names the file and, if the disk is full, says what to do.
 pub(crate) trait Writing<T> {
     fn writing(self, path: impl AsRef<Path>) -> Result<T>;
 }

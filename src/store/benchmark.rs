@@ -1,4 +1,4 @@
-//! The store's half of `benches/store.py`.
+//! Times the store's writes and reads for `benches/store.py`.
 
 use std::path::Path;
 use std::time::Instant;

@@ -1,5 +1,5 @@
-//! The Zarr group of one run. Its time axis is whole from the start, and reads as NaN until a
-//! snapshot's shards are there.
+//! Writes and reads the Zarr group of one run. Its time axis has its full length from the start, and a snapshot reads
+//! as NaN until its shards are written.
 
 use std::io;
 
@@ -40,7 +40,7 @@ impl ZarrGroup<'_> {
             for Array { spec, values } in &snapshot.arrays {
                 let (location, shard) = self.shard(spec, index);
                 let mut file = transaction.stage(&location, values.bytes().len())?;
-                // A thread each, so that one field is copied while another waits for the disk.
+                // Each array has its own thread, so that one is copied while another waits for the disk.
                 writers.push(scope.spawn(move || shard.write(values.bytes(), &mut file).writing(&location)));
             }
             let joined = writers.into_iter().map(|writer| writer.join().expect("writing a shard does not panic"));
@@ -86,7 +86,8 @@ impl ZarrGroup<'_> {
     }
 }
 
-/// Ties a snapshot's shards to its catalog row, which catches a sound shard in the wrong place.
+/// Combines the chunks' checksums into the snapshot's checksum. It ties the shards to their catalog row, which
+/// catches an undamaged shard in the wrong place.
 fn digest(checksums: &[Vec<u32>]) -> String {
     crate::hash::of(bytemuck::cast_slice(&checksums.concat()))[..16].into()
 }

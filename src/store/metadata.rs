@@ -13,7 +13,7 @@ use crate::error::{At, Result};
 use crate::field::{ArraySpec, Complex, Precision};
 
 impl ZarrGroup<'_> {
-    /// Writes the metadata and the coordinates. A file that [passes](Self::check_metadata) is left as it is.
+    /// Writes the metadata and the coordinates. A file that passes [`Self::check_metadata`] is left as it is.
     pub(crate) fn create(&self, attributes: Value) -> Result<()> {
         let mut transaction = self.location.begin();
         for (name, bytes) in self.metadata_files(attributes)? {
@@ -24,7 +24,7 @@ impl ZarrGroup<'_> {
         transaction.finish()
     }
 
-    /// Checks what [`Self::create`] wrote. Other tools may have added attributes, and saved it in their own way.
+    /// Checks the files that [`Self::create`] wrote. Other tools may have added attributes or reformatted the JSON.
     pub(crate) fn check_metadata(&self, attributes: Value) -> Result<()> {
         self.metadata_files(attributes)?.iter().try_for_each(|(name, bytes)| self.check_file(name, bytes))
     }
@@ -43,17 +43,23 @@ impl ZarrGroup<'_> {
         node.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()).unwrap_or_default()["attributes"].clone()
     }
 
-    /// The group's own `zarr.json`, which also holds that of every array.
+    /// The contents of the group's `zarr.json`, which also holds the metadata of every array.
     pub(crate) fn metadata(&self, attributes: Value) -> Result<Value> {
         let Axes { time, length_units, position_name } = self.axes;
         let snapshots = self.times.len();
         let mut arrays = Map::new();
         for spec in self.settings.arrays() {
-            arrays.insert(spec.name.into(), self.describe(self.field_array(spec, snapshots))?);
+            arrays.insert(spec.name.into(), self.array_metadata(self.field_array(spec, snapshots))?);
         }
-        arrays.insert(time.name.into(), self.describe(coordinate("time", snapshots, time.units, time.long_name))?);
+        arrays.insert(
+            time.name.into(),
+            self.array_metadata(coordinate_array("time", snapshots, time.units, time.long_name))?,
+        );
         for axis in ["x", "y", "z"] {
-            arrays.insert(axis.into(), self.describe(coordinate(axis, self.grid.side, length_units, position_name))?);
+            arrays.insert(
+                axis.into(),
+                self.array_metadata(coordinate_array(axis, self.grid.side, length_units, position_name))?,
+            );
         }
         Ok(json!({
             "zarr_format": 3,
@@ -63,6 +69,7 @@ impl ZarrGroup<'_> {
         }))
     }
 
+    /// The name and the contents of each file that [`Self::create`] writes.
     fn metadata_files(&self, attributes: Value) -> Result<Vec<(String, Vec<u8>)>> {
         let group = self.metadata(attributes)?;
         let arrays = group["consolidated_metadata"]["metadata"].as_object().into_iter().flatten();
@@ -78,19 +85,19 @@ impl ZarrGroup<'_> {
         Ok(files)
     }
 
-    fn describe(&self, mut array: ArrayBuilder) -> Result<Value> {
+    fn array_metadata(&self, mut array: ArrayBuilder) -> Result<Value> {
         let metadata = array.chunk_key_encoding_default_separator(ChunkKeySeparator::Dot).build_metadata();
         serde_json::to_value(metadata.at(&self.location)?).at(&self.location)
     }
 
     fn field_array(&self, spec: &ArraySpec, snapshots: usize) -> ArrayBuilder {
-        let (kind, fill): (_, FillValue) = match (self.precision, spec.is_complex()) {
+        let (element_type, fill): (_, FillValue) = match (self.precision, spec.is_complex()) {
             (Precision::F32, false) => (data_type::float32(), f32::NAN.into()),
             (Precision::F64, false) => (data_type::float64(), f64::NAN.into()),
             (Precision::F32, true) => (data_type::complex64(), Complex::new(f32::NAN, f32::NAN).into()),
             (Precision::F64, true) => (data_type::complex128(), Complex::new(f64::NAN, f64::NAN).into()),
         };
-        let mut attributes = labels(spec.units, spec.long_name);
+        let mut attributes = label_attributes(spec.units, spec.long_name);
         attributes.insert("coordinates".into(), self.axes.time.name.into());
         let mut codecs: Vec<Arc<dyn BytesToBytesCodecTraits>> = vec![Arc::new(Crc32cCodec::new())];
         if self.settings.mantissa_bits.is_some() {
@@ -98,26 +105,27 @@ impl ZarrGroup<'_> {
             codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
         }
         let side = self.grid.side as u64;
-        let chunk = Shard::chunk_side(self.grid.side) as u64;
+        let chunk_side = Shard::chunk_side(self.grid.side) as u64;
         let mut array =
-            ArrayBuilder::new(vec![snapshots as u64, side, side, side], vec![1, side, side, side], kind, fill);
-        array.subchunk_shape(vec![1, chunk, chunk, chunk]).bytes_to_bytes_codecs(codecs);
+            ArrayBuilder::new(vec![snapshots as u64, side, side, side], vec![1, side, side, side], element_type, fill);
+        array.subchunk_shape(vec![1, chunk_side, chunk_side, chunk_side]).bytes_to_bytes_codecs(codecs);
         array.dimension_names(Some(["time", "x", "y", "z"])).attributes(attributes);
         array
     }
 }
 
-/// Whether `found` says all that `expected` does. Consolidated metadata only repeats the rest, and may be dropped.
+/// Whether `found` has every key and value of `expected`. The consolidated metadata only repeats other files, so it
+/// may be absent.
 fn contains(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
         (Value::Object(found), Value::Object(expected)) => {
-            let known = |key: &String| expected.contains_key(key) || key == "storage_transformers";
-            let holds = |(key, expected): (&String, &Value)| match found.get(key).filter(|found| !found.is_null()) {
+            let is_known_key = |key: &String| expected.contains_key(key) || key == "storage_transformers";
+            let has_entry = |(key, expected): (&String, &Value)| match found.get(key).filter(|found| !found.is_null()) {
                 Some(found) => contains(found, expected),
                 None => key == "consolidated_metadata",
             };
-            // Zarr allows a node no keys but its own.
-            expected.iter().all(holds) && (!expected.contains_key("node_type") || found.keys().all(known))
+            // Zarr allows no extra keys at the top level of a node.
+            expected.iter().all(has_entry) && (!expected.contains_key("node_type") || found.keys().all(is_known_key))
         }
         (Value::Array(found), Value::Array(expected)) => {
             found.len() == expected.len()
@@ -127,13 +135,13 @@ fn contains(found: &Value, expected: &Value) -> bool {
     }
 }
 
-fn labels(units: &str, long_name: &str) -> Map<String, Value> {
+fn label_attributes(units: &str, long_name: &str) -> Map<String, Value> {
     Map::from_iter([("units".into(), units.into()), ("long_name".into(), long_name.into())])
 }
 
-fn coordinate(dimension: &str, len: usize, units: &str, long_name: &str) -> ArrayBuilder {
+fn coordinate_array(dimension: &str, len: usize, units: &str, long_name: &str) -> ArrayBuilder {
     let mut array = ArrayBuilder::new(vec![len as u64], vec![len as u64], data_type::float64(), f64::NAN);
     array.bytes_to_bytes_codecs(vec![Arc::new(Crc32cCodec::new())]);
-    array.dimension_names(Some([dimension])).attributes(labels(units, long_name));
+    array.dimension_names(Some([dimension])).attributes(label_attributes(units, long_name));
     array
 }

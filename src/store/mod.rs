@@ -1,4 +1,4 @@
-//! Snapshots as Zarr v3: a group for each run, with a shard for each array of each snapshot.
+//! Stores snapshots as Zarr v3: a group for each run, with a shard for each array of each snapshot.
 
 #[cfg(feature = "bench")]
 mod benchmark;
@@ -38,7 +38,7 @@ impl Default for StoreSettings {
 }
 
 impl StoreSettings {
-    /// Also puts the fields in order.
+    /// Checks the settings, and also sorts the fields and removes duplicates.
     pub(crate) fn validate(&mut self, precision: Precision) -> Result<()> {
         self.fields.sort();
         self.fields.dedup();
@@ -59,7 +59,7 @@ impl StoreSettings {
         self.fields.iter().flat_map(|field| field.spec().arrays)
     }
 
-    /// A solver's snapshot as it is stored: with the chosen fields, rounded if asked.
+    /// Converts a solver's snapshot to its stored form: only the chosen fields, rounded if `mantissa_bits` is set.
     pub(crate) fn prepare(&self, snapshot: Snapshot, clock: &dyn Clock) -> Snapshot {
         let scale_factor = clock.scale_factor(snapshot.time);
         let mut stored = snapshot.select(&self.fields, clock.hbar_over_m(), scale_factor);
@@ -69,12 +69,12 @@ impl StoreSettings {
         stored
     }
 
-    /// Real numbers for each cell of a snapshot.
+    /// The number of real values that a snapshot stores for each cell.
     pub(crate) fn reals_per_cell(&self) -> usize {
         self.arrays().map(ArraySpec::reals_per_cell).sum()
     }
 
-    /// Whether ψ and V are both there, as training needs.
+    /// Whether both ψ and V are stored, as training needs.
     pub(crate) fn has_wavefunction(&self) -> bool {
         self.fields.starts_with(&Field::WAVE)
     }

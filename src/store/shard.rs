@@ -1,8 +1,8 @@
-//! One field of one snapshot, as a Zarr shard: cubic chunks, each followed by its CRC-32C, and
-//! then an index of `(offset, length)` with its own.
+//! Writes and reads one array of one snapshot as a Zarr shard. A shard holds cubic chunks, each followed by its
+//! CRC-32C, and then an index of `(offset, length)` pairs with a CRC-32C of its own.
 //!
-//! zarrs encodes a whole shard in memory first, which would add a third to a large run's peak.
-//! Here each chunk goes between the field and the file while it is in cache.
+//! zarrs encodes a whole shard in memory first, which would add a third to a large run's peak memory. Here each chunk
+//! is copied between the field and the file while it is in cache.
 
 use std::io::{self, Write};
 
@@ -24,34 +24,38 @@ pub(crate) struct Shard {
 pub(crate) const ZSTD_LEVEL: i32 = 1;
 
 impl Shard {
+    /// The side of a chunk: the largest divisor of the grid's `side` that is at most 32.
     pub(crate) fn chunk_side(side: usize) -> usize {
         (1..=32).rfind(|&chunk| side.is_multiple_of(chunk)).unwrap_or(1)
     }
 
-    /// Chunks along one axis, and the bytes in a row of a chunk and in a whole one.
+    /// The number of chunks along one axis, the bytes in one row of a chunk, and the bytes in a whole chunk.
     fn sizes(self) -> (usize, usize, usize) {
         let side = Self::chunk_side(self.side);
         (self.side / side, side * self.cell_bytes, side.pow(3) * self.cell_bytes)
     }
 
-    /// Where the rows of a slab's `chunk` start within that slab.
-    fn rows(self, chunk: usize) -> impl Iterator<Item = usize> {
+    /// The byte offset of each row of a slab's `chunk` within that slab. A slab is one layer of chunks, at fixed x.
+    fn row_offsets(self, chunk: usize) -> impl Iterator<Item = usize> {
         let side = Self::chunk_side(self.side);
         let y = chunk / (self.side / side) * side;
         let z = chunk % (self.side / side) * side;
         (0..side).flat_map(move |x| (y..y + side).map(move |y| ((x * self.side + y) * self.side + z) * self.cell_bytes))
     }
 
-    /// Writes and flushes. Returns the chunks' checksums.
+    /// Writes `field` as a shard, flushes the file, and returns the chunks' checksums.
     pub(crate) fn write(self, field: &[u8], file: &mut dyn Write) -> io::Result<Vec<u32>> {
-        let (count, row, _) = self.sizes();
+        let (chunks_per_axis, row_bytes, _) = self.sizes();
         let mut chunk = Vec::new();
         let mut index = Vec::new();
         let mut checksums = Vec::new();
         let mut offset = 0;
-        for (slab, within) in itertools::iproduct!(field.chunks_exact(field.len() / count), 0..count * count) {
+        for (slab, chunk_in_slab) in itertools::iproduct!(
+            field.chunks_exact(field.len() / chunks_per_axis),
+            0..chunks_per_axis * chunks_per_axis
+        ) {
             chunk.clear();
-            self.rows(within).for_each(|start| chunk.extend_from_slice(&slab[start..start + row]));
+            self.row_offsets(chunk_in_slab).for_each(|start| chunk.extend_from_slice(&slab[start..start + row_bytes]));
             if self.compressed {
                 chunk = zstd::bulk::compress(&chunk, ZSTD_LEVEL)?;
             }
@@ -66,27 +70,29 @@ impl Shard {
         Ok(checksums)
     }
 
-    /// Checks every byte, and returns the chunks' checksums.
+    /// Reads the whole shard into `field`, checks every byte, and returns the chunks' checksums.
     pub(crate) fn read(self, file: &dyn OpenFile, field: &mut [u8]) -> io::Result<Vec<u32>> {
-        let (count, row, _) = self.sizes();
-        let index = self.index(file)?;
+        let (chunks_per_axis, row_bytes, _) = self.sizes();
+        let index = self.read_index(file)?;
         let read_slab = |(slab, entries): (&mut [u8], &[[u64; 2]])| {
             let mut chunk = Vec::new();
-            let read_chunk = |(within, &entry): (usize, &[u64; 2])| {
-                let checksum = self.chunk(file, entry, &mut chunk)?;
-                for (start, bytes) in self.rows(within).zip(chunk.chunks_exact(row)) {
-                    slab[start..start + row].copy_from_slice(bytes);
+            let read_chunk = |(chunk_in_slab, &entry): (usize, &[u64; 2])| {
+                let checksum = self.read_chunk(file, entry, &mut chunk)?;
+                for (start, bytes) in self.row_offsets(chunk_in_slab).zip(chunk.chunks_exact(row_bytes)) {
+                    slab[start..start + row_bytes].copy_from_slice(bytes);
                 }
                 Ok(checksum)
             };
             entries.iter().enumerate().map(read_chunk).collect::<io::Result<Vec<_>>>()
         };
-        let slabs = field.par_chunks_exact_mut(field.len() / count).zip(index.par_chunks_exact(count * count));
+        let slabs = field
+            .par_chunks_exact_mut(field.len() / chunks_per_axis)
+            .zip(index.par_chunks_exact(chunks_per_axis * chunks_per_axis));
         Ok(slabs.map(read_slab).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
-    /// Reads and checks only the chunks of the periodic sub-cube with this `corner` and `side`.
-    /// Returns the checksums that all the chunks claim.
+    /// Reads and checks only the chunks that overlap the periodic sub-cube with this `corner` and `side`. Returns the
+    /// stored checksums of all the shard's chunks.
     pub(crate) fn crop(
         self,
         file: &dyn OpenFile,
@@ -94,10 +100,11 @@ impl Shard {
         side: usize,
         cube: &mut [u8],
     ) -> io::Result<Vec<u32>> {
-        let count = self.sizes().0;
+        let chunks_per_axis = self.sizes().0;
         let chunk_side = Self::chunk_side(self.side);
-        let index = self.index(file)?;
-        // Along each axis and for each chunk: the positions in the sub-cube and in that chunk.
+        let index = self.read_index(file)?;
+        // For each axis, this maps a chunk to its nodes, as pairs of (position in the sub-cube, position in the
+        // chunk).
         let [xs, ys, zs] = corner.map(|first| {
             (0..side)
                 .map(|i| (i, (first + i) % self.side))
@@ -106,8 +113,8 @@ impl Shard {
         });
         let mut chunk = Vec::new();
         for ((x, xs), (y, ys), (z, zs)) in itertools::iproduct!(&xs, &ys, &zs) {
-            self.chunk(file, index[(x * count + y) * count + z], &mut chunk)?;
-            // Nodes that are neighbours along z on both sides are copied together.
+            self.read_chunk(file, index[(x * chunks_per_axis + y) * chunks_per_axis + z], &mut chunk)?;
+            // Nodes that are neighbours along z in both the chunk and the sub-cube are copied together.
             let rows = zs.chunk_by(|a, b| (a.0 + 1, a.1 + 1) == *b);
             for (x, y, row) in itertools::iproduct!(xs, ys, rows) {
                 let to = ((x.0 * side + y.0) * side + row[0].0) * self.cell_bytes;
@@ -116,15 +123,15 @@ impl Shard {
                 cube[to..][..len].copy_from_slice(&chunk[from..][..len]);
             }
         }
-        let claimed = |&[offset, len]: &[u64; 2]| {
+        let stored_checksum = |&[offset, len]: &[u64; 2]| {
             let mut checksum = [0; 4];
             file.read_exact_at(&mut checksum, (offset + len).saturating_sub(4)).map(|()| u32::from_le_bytes(checksum))
         };
-        index.iter().map(claimed).collect()
+        index.iter().map(stored_checksum).collect()
     }
 
-    /// The offset and the length of each chunk, all within the file.
-    fn index(self, file: &dyn OpenFile) -> io::Result<Vec<[u64; 2]>> {
+    /// Reads the offset and the length of each chunk, and checks that all the chunks lie within the file.
+    fn read_index(self, file: &dyn OpenFile) -> io::Result<Vec<[u64; 2]>> {
         let mut index = vec![0; 16 * self.sizes().0.pow(3) + 4];
         let end = file.size()?.checked_sub(index.len() as u64).ok_or_else(|| damaged("it is truncated"))?;
         file.read_exact_at(&mut index, end)?;
@@ -135,7 +142,7 @@ impl Shard {
     }
 
     /// Reads one chunk's cells into `chunk`, and returns its checksum.
-    fn chunk(self, file: &dyn OpenFile, [offset, len]: [u64; 2], chunk: &mut Vec<u8>) -> io::Result<u32> {
+    fn read_chunk(self, file: &dyn OpenFile, [offset, len]: [u64; 2], chunk: &mut Vec<u8>) -> io::Result<u32> {
         chunk.resize(len as usize, 0);
         file.read_exact_at(chunk, offset)?;
         let (stored, checksum) = check_crc32c(chunk).ok_or_else(|| damaged("a chunk fails its checksum"))?;
