@@ -17,7 +17,7 @@ pub(crate) enum Claimed<'a> {
     Run(&'a str),
     Manifest,
     Model,
-    /// Every process that writes to the folder shares this one.
+    /// A shared claim, which every process that writes to the folder holds.
     Writers,
 }
 
@@ -37,7 +37,7 @@ impl Dataset {
         self.claim_file(claimed).try_claim(ClaimKind::Exclusive)
     }
 
-    /// It polls, since a blocking lock could not be interrupted.
+    /// Waits until the claim can be taken. It polls, since a blocking lock could not be interrupted.
     pub(crate) fn wait_for_claim(
         &self,
         claimed: Claimed,

@@ -1,4 +1,4 @@
-//! Making an output folder, or adding to one, before any run is written.
+//! Creates an output folder, or adds to one, before any run is written.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
@@ -13,15 +13,16 @@ use crate::error::{Error, Result};
 use crate::simulation::{Case, Run};
 use crate::storage::{ClaimKind, checksum};
 
-/// The last pipeline that ran in the folder.
+/// The file that records the last pipeline that ran in the folder.
 pub(crate) const PIPELINE_RECORD: &str = "pipeline.toml";
-const ELSEWHERE: &str = "give another folder with `--out`; nothing was changed";
+const USE_ANOTHER_FOLDER: &str = "give another folder with `--out`; nothing was changed";
 
-/// What a command brings to a folder.
+/// What a command adds to a folder.
 pub(crate) struct Additions<'a> {
     pub manifest: &'a Manifest,
-    /// Where each case's input file is now, by the path of its copy in the folder.
+    /// The path of each case's original input file, keyed by the path of its copy in the folder.
     pub inputs: &'a BTreeMap<PathBuf, PathBuf>,
+    /// The text to save as [`PIPELINE_RECORD`].
     pub record: Option<&'a str>,
 }
 
@@ -30,19 +31,24 @@ impl Dataset {
     pub(crate) fn manifest_with(&self, planned: &Manifest) -> Result<Manifest> {
         let folder = &self.root;
         if self.root.is_file() {
-            return Err(Error::input(format!("{folder} is a file"), ELSEWHERE));
+            return Err(Error::input(format!("{folder} is a file"), USE_ANOTHER_FOLDER));
         }
-        // Listed first: another process writes the manifest before anything else.
-        let foreign = self.root.list()?.into_iter().find(|name| !name.starts_with('.') && name != "lost+found");
-        let mut manifest = match (self.try_manifest()?, foreign) {
+        // The folder is listed before the manifest is read, since another process writes the manifest before any
+        // other file.
+        let other_entry = self.root.list()?.into_iter().find(|name| !name.starts_with('.') && name != "lost+found");
+        let mut manifest = match (self.try_manifest()?, other_entry) {
             (Some(manifest), _) => manifest,
             (None, Some(name)) if !self.has_lost_its_manifest() => {
-                return Err(Error::input(format!("{folder} holds {name:?}, and is not a psistream folder"), ELSEWHERE));
+                return Err(Error::input(
+                    format!("{folder} holds {name:?}, and is not a psistream folder"),
+                    USE_ANOTHER_FOLDER,
+                ));
             }
             (None, _) => Manifest::new(Vec::new()),
         };
         let is_in_use = self.has_writers();
-        // This version migrates a folder before it takes that claim.
+        // This version migrates a folder before it takes the writers' claim, so a writer of format 1 is an earlier
+        // version.
         if is_in_use && manifest.psistream_format == 1 && self.manifest()?.psistream_format == 1 {
             let problem = format!("an earlier version of psistream is writing {folder}");
             return Err(Error::input(problem, "let it end, or stop it; nothing was changed"));
@@ -50,23 +56,24 @@ impl Dataset {
         if !planned.cases.is_empty() && !is_in_use {
             self.forget_unstarted(&mut manifest, planned);
         }
-        self.review_revisions(&mut manifest);
-        manifest
-            .extend(planned)
-            .map_err(|lines| Error::input(format!("{folder} holds runs with other settings:{lines}"), ELSEWHERE))?;
+        self.update_spectrum_revisions(&mut manifest);
+        manifest.extend(planned).map_err(|lines| {
+            Error::input(format!("{folder} holds runs with other settings:{lines}"), USE_ANOTHER_FOLDER)
+        })?;
         manifest.check()?;
         Ok(manifest)
     }
 
-    /// A new manifest is safe there, since each run's files name the case that they belong to.
+    /// Whether a folder with no manifest still has psistream's tables. A new manifest is safe there, since each run's
+    /// files name the case that they belong to.
     fn has_lost_its_manifest(&self) -> bool {
         let has_table = |table| self.catalog.parts(table).is_ok_and(|parts| !parts.is_empty());
         has_table(RunRow::TABLE) && has_table(SnapshotRow::TABLE)
     }
 
-    /// Runs that an earlier command listed but never began must not bind the next: it may be the
-    /// very command that corrects their settings. Cases that are planned again stay beside those that have begun,
-    /// and so keep the same revision of the spectrum.
+    /// Drops from `manifest` the runs that an earlier command listed but never began. They must not constrain this
+    /// command, which may be the one that corrects their settings. If any run has begun, the cases that are planned
+    /// again stay listed, and so keep the same revision of the spectrum.
     fn forget_unstarted(&self, manifest: &mut Manifest, planned: &Manifest) {
         let runs = manifest.runs();
         let begun: HashSet<_> = runs.iter().filter(|run| self.has_begun(run)).map(|run| &run.id).collect();
@@ -83,15 +90,15 @@ impl Dataset {
             || self.group(run).has_first_shard()
     }
 
-    /// Creates or extends the folder, brings it to today's format, and returns its manifest. From then
-    /// on, no other process can take the planned runs off the list.
+    /// Creates or extends the folder, migrates it to the current format, and returns its manifest. From then on, no
+    /// other process can remove the planned runs from the manifest.
     ///
     /// Taking the claim writes to the folder, so call [`Self::manifest_with`] first to refuse a foreign one.
     pub(crate) fn create_or_extend(&self, additions: &Additions, is_stopping: &dyn Fn() -> bool) -> Result<Manifest> {
         let _claim = self.wait_for_claim(Claimed::Manifest, ClaimKind::Exclusive, is_stopping)?;
         let mut manifest = self.manifest_with(additions.manifest)?;
-        // The manifest comes first, since a folder with anything else and no manifest is foreign. One of
-        // format 1 is saved by its migration, which needs the inputs.
+        // The manifest is written first, since a folder with other files and no manifest is refused. A manifest of
+        // format 1 is saved later by its migration, which needs the inputs.
         if manifest.psistream_format == super::FORMAT_VERSION {
             self.save_manifest(&manifest)?;
         }
@@ -110,7 +117,8 @@ impl Dataset {
         Ok(manifest)
     }
 
-    /// Those of a model's dataset would be counted among the folder's own runs.
+    /// Removes the rows that were copied from a model's training dataset, since they would be counted among the
+    /// folder's own runs.
     fn remove_copied_rows(&self, manifest: &Manifest) -> Result<()> {
         if manifest.cases.iter().flat_map(|entry| &entry.runs).any(|run| run.id == TRAINING_DATASET) {
             return Ok(());

@@ -1,5 +1,5 @@
-//! A folder's copies of its cases' input files and initial spectra. It holds them so that it can be passed on,
-//! and so that no change to the user's files or to psistream reaches only some of its runs.
+//! Manages a folder's copies of its cases' input files and initial spectra. The copies let the folder be passed on,
+//! and ensure that no change to the user's files or to psistream affects only some of its runs.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,14 +17,14 @@ use crate::simulation::{Case, RunKey, SPECTRUM_REVISION};
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, Writing, checksum};
 
-/// Where in an output folder the copy of the input file of `initial`, with that hash, is kept.
+/// The path, within an output folder, of the copy of the input file that `initial` names and that has this hash.
 pub(crate) fn copy_path(initial: &InitialSettings, sha256: &str) -> Option<PathBuf> {
     let folder = if initial.file.is_some() { "initial" } else { "tables" };
     Some(Path::new(folder).join(format!("{sha256:.16}")).join(initial.input()?.file_name()?))
 }
 
 impl Case {
-    /// Its table or wavefunction file, relative to the output folder.
+    /// The case's spectrum table or wavefunction file, relative to the output folder.
     pub(crate) fn input(&self) -> Option<PathBuf> {
         let initial = self.settings.initial.as_ref()?;
         let hash = self.input_sha256.as_ref()?;
@@ -37,7 +37,7 @@ impl Case {
 }
 
 impl Dataset {
-    /// What the runs of one of its cases start from. It checks the case's files, and writes nothing.
+    /// The initial conditions of the runs of `case`. It checks the case's files, and writes nothing.
     pub(crate) fn initial_conditions(&self, case: &Case) -> Result<InitialConditions> {
         let Some(initial) = &case.settings.initial else {
             return Err(Error::input("imported runs cannot be made again", "import their initial conditions too"));
@@ -45,7 +45,7 @@ impl Dataset {
         let conditions = match initial.file {
             Some(_) => self.checked_input(case).map(|path| numpy::initial_conditions(path.unwrap_or_default())),
             None => self
-                .kept_spectrum(case)
+                .load_spectrum(case)
                 .transpose()
                 .unwrap_or_else(|| self.derive_spectrum(case))
                 .map(InitialConditions::Spectrum),
@@ -53,13 +53,14 @@ impl Dataset {
         conditions.map_err(|error| self.damaged(error))
     }
 
-    /// The same for a run that is about to be made here, after [`Self::create_or_extend`] has checked its input.
+    /// The initial conditions of a run that is about to be simulated here, after [`Self::create_or_extend`] has
+    /// checked its input. It saves the case's spectrum if the folder lacks it.
     pub(crate) fn prepare_initial_conditions(&self, case: &Case) -> Result<InitialConditions> {
         // Runs of one case begin together, and only the first need write its spectrum.
-        let _turn = self.preparing.lock().expect("no panic holds it");
+        let _guard = self.spectrum_lock.lock().expect("no panic holds it");
         match case.settings.initial.as_ref().and_then(|initial| initial.file.as_ref()) {
             Some(file) => Ok(numpy::initial_conditions(self.root.join(file).local_copy()?)),
-            None => self.keep_spectrum(case).map(InitialConditions::Spectrum),
+            None => self.ensure_spectrum(case).map(InitialConditions::Spectrum),
         }
     }
 
@@ -72,15 +73,16 @@ impl Dataset {
         self.check_spectrum(entry)
     }
 
-    /// It is written before a case's first run has any row.
+    /// Checks the case's saved spectrum. It is written before any row, so it must exist once a run has rows.
     fn check_spectrum(&self, CaseRuns { case, runs }: &CaseRuns) -> Result<()> {
         let Some(path) = self.spectrum_file(case).filter(|_| case.is_drawn()) else { return Ok(()) };
         let has_rows = |run: &RunKey| self.catalog.file(RunRow::TABLE, &run.id, None).location.exists();
         let is_needed = !path.exists() && runs.iter().any(has_rows);
-        if self.kept_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
+        if self.load_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
     }
 
-    /// A local path with the contents of the case's input file, if it has one and that is sound.
+    /// Checks the hash of the case's input file, and returns a local path with its contents. It is `None` if the case
+    /// has no input file.
     fn checked_input(&self, case: &Case) -> Result<Option<PathBuf>> {
         let Some(input) = case.input().map(|input| self.root.join(input)) else { return Ok(None) };
         let path = input.local_copy()?;
@@ -91,7 +93,7 @@ impl Dataset {
         }
     }
 
-    /// Copies the case's input file here, unless a sound copy is.
+    /// Copies the case's input file into the folder, unless an undamaged copy is there already.
     pub(crate) fn copy_input(&self, case: &Case, originals: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
         let Some(input) = case.input().filter(|_| self.checked_input(case).is_err()) else { return Ok(()) };
         let original = &originals[&input];
@@ -111,8 +113,8 @@ impl Dataset {
         Some(self.root.join("initial").join(format!("{}.txt", case.id.as_ref()?)))
     }
 
-    /// `None` until the case's first run begins.
-    fn kept_spectrum(&self, case: &Case) -> Result<Option<InitialSpectrum>> {
+    /// Reads the case's saved spectrum, which is `None` until its first run begins.
+    fn load_spectrum(&self, case: &Case) -> Result<Option<InitialSpectrum>> {
         let Some(path) = self.spectrum_file(case) else { return Ok(None) };
         let parse = |bytes: Vec<u8>| {
             let text = str::from_utf8(&bytes).ok().filter(|_| checksum::check(&bytes) == Checksum::Valid);
@@ -121,10 +123,10 @@ impl Dataset {
         path.read()?.map(parse).transpose()
     }
 
-    /// Writes the case's spectrum, unless it is here and sound.
-    pub(crate) fn keep_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
-        if let Ok(Some(kept)) = self.kept_spectrum(case) {
-            return Ok(kept);
+    /// Returns the case's saved spectrum. If that is missing or damaged, it is derived and saved first.
+    pub(crate) fn ensure_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
+        if let Ok(Some(saved)) = self.load_spectrum(case) {
+            return Ok(saved);
         }
         let spectrum = self.derive_spectrum(case)?;
         let path = self.spectrum_file(case).expect("the folder has today's format");
@@ -132,10 +134,11 @@ impl Dataset {
     }
 
     pub(crate) fn repair_spectrum(&self, entry: &CaseRuns) -> Result<()> {
-        self.check_spectrum(entry).or_else(|_| self.keep_spectrum(&entry.case).map(drop))
+        self.check_spectrum(entry).or_else(|_| self.ensure_spectrum(&entry.case).map(drop))
     }
 
-    /// From the settings and the folder's copy of the table, as the case's revision reads them.
+    /// Computes the spectrum from the settings and the folder's copy of the table, by the rules of the case's
+    /// revision.
     pub(crate) fn derive_spectrum(&self, case: &Case) -> Result<InitialSpectrum> {
         let mut initial = case.settings.initial.clone().unwrap_or_default();
         let cosmology = case.settings.cosmology;

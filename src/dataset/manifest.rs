@@ -33,7 +33,7 @@ impl Manifest {
         Self { psistream_format: FORMAT_VERSION, cases }
     }
 
-    /// A dataset may come from someone else, so its settings are checked, and so are its ids, which become paths.
+    /// Checks the settings, and the ids that become paths, since a dataset may come from someone else.
     fn validate(&self) -> Result<(), String> {
         for CaseRuns { case, runs } in &self.cases {
             case.validate().map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
@@ -44,7 +44,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// By seed and then by id, however the pipeline file listed them.
+    /// All the runs, sorted by seed and then by id, however the pipeline file listed them.
     pub(crate) fn runs(&self) -> Vec<Run> {
         let of_case = |entry: &CaseRuns| {
             let case = Arc::new(entry.case.clone());
@@ -60,7 +60,7 @@ impl Manifest {
         runs
     }
 
-    /// Those that `planned` lists, as this manifest has them.
+    /// The runs that `planned` lists, with their cases as this manifest has them.
     pub(crate) fn runs_of(&self, planned: &Self) -> Vec<Run> {
         let listed: HashSet<_> = planned.cases.iter().flat_map(|entry| &entry.runs).map(|run| &run.id).collect();
         self.runs().into_iter().filter(|run| listed.contains(&run.id)).collect()
@@ -81,7 +81,7 @@ impl Manifest {
             }
             let Some(table) = &initial.spectrum else { continue };
             let first: &Case = tables.entry(&case.input_sha256).or_insert(case);
-            let cold = |case: &Case| {
+            let has_cold_table = |case: &Case| {
                 case.settings
                     .initial
                     .as_ref()
@@ -90,14 +90,17 @@ impl Manifest {
             };
             let a = first.settings.cosmology;
             let b = case.settings.cosmology;
-            let fixed = [
-                ("axion_mass_ev", a.axion_mass_ev != b.axion_mass_ev && !(cold(first) && cold(case))),
+            let fixed_by_table = [
+                (
+                    "axion_mass_ev",
+                    a.axion_mass_ev != b.axion_mass_ev && !(has_cold_table(first) && has_cold_table(case)),
+                ),
                 ("omega_m", a.omega_m != b.omega_m),
                 ("omega_b", a.omega_b != b.omega_b),
                 ("h", a.h != b.h),
                 ("n_s", a.n_s != b.n_s && !table.is_transfer()),
             ];
-            if let Some((name, _)) = fixed.into_iter().find(|&(_, differs)| differs) {
+            if let Some((name, _)) = fixed_by_table.into_iter().find(|&(_, differs)| differs) {
                 let problem = format!(
                     "it varies over one fixed table, {}, so the initial spectrum would not follow",
                     table.file.display()
@@ -116,7 +119,7 @@ impl Manifest {
         }
     }
 
-    /// Adds seeds and cases. Anything else that differs is an error that names it.
+    /// Adds the seeds and cases of `planned`. Any other difference is an error that names the setting.
     pub(crate) fn extend(&mut self, planned: &Self) -> Result<(), String> {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
@@ -124,16 +127,21 @@ impl Manifest {
             let name = &entry.case.name;
             let swept = &entry.case.swept;
             if let Some(&index) = known.get(name) {
-                let held = &mut self.cases[index];
-                compare(held.case.physics(), entry.case.physics(), &[])?;
-                held.check_seeds(entry)?;
-                held.case.settings = entry.case.settings.clone();
-                held.runs = held.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
+                let existing = &mut self.cases[index];
+                check_same_physics(existing.case.physics(), entry.case.physics(), &[])?;
+                existing.check_seeds(entry)?;
+                existing.case.settings = entry.case.settings.clone();
+                existing.runs =
+                    existing.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
             } else {
                 if let Some(first) = self.cases.first() {
-                    compare(first.case.physics(), entry.case.physics(), &[&first.case.swept[..], swept].concat())?;
+                    check_same_physics(
+                        first.case.physics(),
+                        entry.case.physics(),
+                        &[&first.case.swept[..], swept].concat(),
+                    )?;
                 }
-                if self.cases.iter().any(|held| held.case.spectrum_revision != entry.case.spectrum_revision) {
+                if self.cases.iter().any(|existing| existing.case.spectrum_revision != entry.case.spectrum_revision) {
                     return Err(format!("\n  an earlier version read their table in another way than {name:?} would"));
                 }
                 self.cases.push(entry.clone());
@@ -144,37 +152,44 @@ impl Manifest {
 }
 
 impl CaseRuns {
-    /// The seed decides the split, so a run has one, and so has the universe in a file.
+    /// Refuses to change the seed of a run that comes from a file. The seed decides the split, so a run can have only
+    /// one, and so can the realization in a file.
     fn check_seeds(&self, planned: &Self) -> Result<(), String> {
         if self.case.is_drawn() {
             return Ok(());
         }
-        let (Some(held), Some(planned)) = (self.runs.first(), planned.runs.first()) else { return Ok(()) };
+        let (Some(existing), Some(planned)) = (self.runs.first(), planned.runs.first()) else { return Ok(()) };
         // Format 1 gave seed 0 to every file that had none.
         let is_unseeded = |run: &RunKey| run.id == planned.id && run.seed == 0 && self.case.settings.initial.is_some();
         match self.runs.contains(planned) || self.runs.iter().any(is_unseeded) {
             true => Ok(()),
             false => Err(format!(
                 "\n  {} has seed {} there, and would be {} with seed {} here",
-                held.id, held.seed, planned.id, planned.seed
+                existing.id, existing.seed, planned.id, planned.seed
             )),
         }
     }
 }
 
-fn compare(held: BTreeMap<String, Value>, planned: BTreeMap<String, Value>, swept: &[String]) -> Result<(), String> {
+/// Fails with a line for each setting that differs, apart from the `swept` ones.
+fn check_same_physics(
+    existing: BTreeMap<String, Value>,
+    planned: BTreeMap<String, Value>,
+    swept: &[String],
+) -> Result<(), String> {
     let overlaps = |a: &str, b: &str| a.split('.').zip(b.split('.')).all(|(a, b)| a == b);
     let show = |value: Option<&Value>| value.map_or("unset".into(), |value| format!("{:.120}", value.to_string()));
-    let differences = held.keys().merge(planned.keys()).dedup().filter(|&key| held.get(key) != planned.get(key));
+    let differences =
+        existing.keys().merge(planned.keys()).dedup().filter(|&key| existing.get(key) != planned.get(key));
     let differences = differences.filter(|key| !swept.iter().any(|swept| overlaps(swept, key)));
     let lines = differences
-        .map(|key| format!("\n  {key} is {} there, and {} here", show(held.get(key)), show(planned.get(key))))
+        .map(|key| format!("\n  {key} is {} there, and {} here", show(existing.get(key)), show(planned.get(key))))
         .join("");
     if lines.is_empty() { Ok(()) } else { Err(lines) }
 }
 
 impl Dataset {
-    /// `None` if the folder has none.
+    /// Reads the manifest, or returns `None` if the folder has none.
     pub(crate) fn try_manifest(&self) -> Result<Option<Manifest>> {
         #[derive(Deserialize)]
         struct Version {

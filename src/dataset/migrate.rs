@@ -1,4 +1,4 @@
-//! Datasets of format 1. Every command reads them as they are, and `run` and `import` bring them up to date.
+//! Migrates datasets of format 1. Every command reads them as they are, and `run` and `import` bring them up to date.
 //!
 //! Format 2 adds an id for each case, the spectrum that it starts from, checksums on the manifest and the
 //! tables, and nullable columns. No snapshot and no value in a table changes.
@@ -13,21 +13,22 @@ use crate::error::{At, Result};
 use crate::simulation::{Case, Run, SPECTRUM_REVISION};
 
 impl Dataset {
-    /// A case with no id can only be told from another by the settings in each run's row.
+    /// Checks that a run of format 1 belongs to its case. The case has no id, so only the settings in the run's row
+    /// can tell.
     pub(crate) fn check_settings_of_format_1(&self, run: &Run) -> Result<()> {
         if run.case.id.is_some() {
             return Ok(());
         }
         let file = self.table::<RunRow>(run);
         let Some(RunRow { settings, input_sha256, .. }) = file.read()?.pop() else { return Ok(()) };
-        let own =
+        let recorded =
             Case { settings: serde_json::from_str(&settings).at(&file.location)?, input_sha256, ..(*run.case).clone() };
-        let is_own = own.physics() == run.case.physics() && own.lists(&run.case.times);
-        if is_own { Ok(()) } else { Err(FOREIGN).at(&file.location) }
+        let is_same_case = recorded.physics() == run.case.physics() && recorded.has_scale_factors(&run.case.times);
+        if is_same_case { Ok(()) } else { Err(FOREIGN).at(&file.location) }
     }
 
-    /// Moves each case with no id to today's revision of the spectrum, where that changes nothing.
-    pub(crate) fn review_revisions(&self, manifest: &mut Manifest) {
+    /// Moves each case with no id to the current revision of the spectrum, if that does not change its spectrum.
+    pub(crate) fn update_spectrum_revisions(&self, manifest: &mut Manifest) {
         for CaseRuns { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             let revised = Case { spectrum_revision: SPECTRUM_REVISION, ..case.clone() };
             let has_table = case.settings.initial.as_ref().is_some_and(|initial| initial.spectrum.is_some());
@@ -38,7 +39,8 @@ impl Dataset {
         }
     }
 
-    /// Each step can be repeated, and the manifest is written last, so a crash leaves a folder of format 1.
+    /// Migrates the folder to the current format. Each step can be repeated, and the manifest is written last, so a
+    /// crash leaves a folder of format 1.
     pub(crate) fn migrate(&self, manifest: &mut Manifest) -> Result<()> {
         if manifest.psistream_format == FORMAT_VERSION {
             return Ok(());
@@ -48,7 +50,7 @@ impl Dataset {
         for CaseRuns { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             *case = case.clone().with_id();
             if case.is_drawn() {
-                self.keep_spectrum(case)?;
+                self.ensure_spectrum(case)?;
             }
         }
         before.par_iter().zip(manifest.runs()).try_for_each(|(old, new)| self.migrate_run(old, &new))?;
@@ -56,9 +58,10 @@ impl Dataset {
         self.save_manifest(manifest)
     }
 
-    /// What is damaged or foreign is left as it is, for `verify` to name.
+    /// Rewrites one run's files. A file that is damaged or belongs to another case is left as it is, for `verify` to
+    /// report.
     fn migrate_run(&self, old: &Run, new: &Run) -> Result<()> {
-        // A file that cannot be read just now is neither, and stops the migration.
+        // An I/O error does not show that a file is damaged, so it stops the migration.
         self.tables(old).iter().try_for_each(|file| file.location.read().map(drop))?;
         if old.case.id.is_some() || self.check_settings_of_format_1(old).is_err() {
             return Ok(());
@@ -78,8 +81,8 @@ impl Dataset {
 }
 
 impl Case {
-    /// Whether its settings give these scale factors.
-    fn lists(&self, scale_factors: &[f64]) -> bool {
-        self.settings.simulation.scale_factors(self.start()).is_ok_and(|own| own == scale_factors)
+    /// Whether the case's settings give these scale factors.
+    fn has_scale_factors(&self, scale_factors: &[f64]) -> bool {
+        self.settings.simulation.scale_factors(self.start()).is_ok_and(|from_settings| from_settings == scale_factors)
     }
 }

@@ -41,9 +41,10 @@ pub(crate) const FORMAT_VERSION: u32 = 2;
 pub(crate) struct Dataset {
     pub root: Location,
     pub catalog: Catalog,
-    /// Held from the time that this process may write here.
+    /// The shared claim on the folder, which is held from the moment that this process may write here.
     writers_claim: Arc<OnceLock<Box<dyn Claim>>>,
-    preparing: Arc<Mutex<()>>,
+    /// Lets only one thread at a time write a case's initial spectrum.
+    spectrum_lock: Arc<Mutex<()>>,
 }
 
 /// How far a run has come.
@@ -55,7 +56,7 @@ pub(crate) struct RunOutcome {
 }
 
 impl RunOutcome {
-    /// How many of the snapshots are resolved. They are the first ones, and no others are trained on or scored.
+    /// The number of resolved snapshots. They are the run's first ones, and no others are trained on or scored.
     pub(crate) fn resolved_snapshots(&self, run: &Run) -> usize {
         run.case.times.partition_point(|&a| a <= self.resolved_until).min(self.snapshots)
     }
@@ -73,12 +74,13 @@ impl Row for OutcomeColumns {
 }
 
 impl Dataset {
-    /// Reads and writes nothing yet.
+    /// Makes a handle to the folder at `root`, without reading or writing anything.
     pub(crate) fn new(root: Location) -> Self {
-        Self { catalog: Catalog::of(&root), root, writers_claim: Arc::default(), preparing: Arc::default() }
+        Self { catalog: Catalog::of(&root), root, writers_claim: Arc::default(), spectrum_lock: Arc::default() }
     }
 
-    /// Fails if the folder that this process adopted has been removed, since another may now have its name.
+    /// Fails if the folder that this process is writing has been moved or removed, since another may have taken its
+    /// name.
     pub(crate) fn check_not_moved(&self) -> Result<()> {
         if self.writers_claim.get().is_none_or(|claim| claim.is_valid()) {
             return Ok(());
@@ -120,12 +122,12 @@ impl Dataset {
         Ok(Some(RunOutcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until }))
     }
 
-    /// Whether the grid still held the run at the snapshot with this `index`.
+    /// Whether the run was still resolved at the snapshot with this `index`.
     pub(crate) fn is_resolved(&self, run: &Run, index: usize) -> Result<bool> {
         Ok(self.recorded_outcome(run)?.is_some_and(|outcome| index < outcome.resolved_snapshots(run)))
     }
 
-    /// `None` until the run has nothing left to do.
+    /// The outcome of a finished run, or `None` while the run has work left.
     pub(crate) fn outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
         self.check_settings_of_format_1(run).map_err(|error| self.damaged(error))?;
         let Some(outcome) = self.recorded_outcome(run)? else { return Ok(None) };
@@ -133,7 +135,7 @@ impl Dataset {
         Ok((outcome.status != Status::Partial && !may_go_on).then_some(outcome))
     }
 
-    /// As [`Self::outcome`], but a run that `verify` found damaged is not finished.
+    /// Like [`Self::outcome`], except that a run that `verify` found damaged counts as unfinished.
     pub(crate) fn outcome_if_undamaged(&self, run: &Run) -> Result<Option<RunOutcome>> {
         if self.damage_note(run).exists() { Ok(None) } else { self.outcome(run) }
     }
@@ -142,6 +144,7 @@ impl Dataset {
         runs.par_iter().map(|run| self.outcome_if_undamaged(run)).collect()
     }
 
+    /// Adds to an error about a file the advice to verify and repair the dataset.
     fn damaged(&self, error: Error) -> Error {
         let folder = &self.root;
         error.with_fix(format!(
@@ -149,6 +152,7 @@ impl Dataset {
         ))
     }
 
+    /// The file in which `verify` records the run's damage.
     fn damage_note(&self, run: &Run) -> Location {
         self.root.join("damaged").join(format!("{}.json", run.id))
     }

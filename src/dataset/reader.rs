@@ -1,4 +1,5 @@
-//! The snapshots of ended runs, for training and scoring. Where none are kept, the run is simulated again.
+//! Reads the snapshots of ended runs, for training and scoring. A run whose snapshots are not stored is simulated
+//! again.
 
 use std::iter;
 
@@ -14,7 +15,7 @@ use crate::simulation::{Run, Simulation};
 #[derive(Clone)]
 pub(crate) struct SnapshotReader {
     pub dataset: Dataset,
-    /// Where runs are simulated again.
+    /// The device on which runs are simulated again.
     pub device: Device,
     pub stop: CancellationToken,
 }
@@ -23,7 +24,7 @@ pub(crate) struct SnapshotReader {
 pub(crate) type RunSnapshots = Box<dyn Iterator<Item = Result<Snapshot>> + Send>;
 
 impl SnapshotReader {
-    /// The snapshots with these `indices`, which must rise.
+    /// The snapshots with these `indices`, which must be in ascending order.
     pub(crate) fn snapshots(&self, run: &Run, indices: Vec<usize>) -> Result<RunSnapshots> {
         let Self { dataset, device, stop } = self.clone();
         let run = run.clone();
@@ -35,8 +36,8 @@ impl SnapshotReader {
         }
         let initial = dataset.initial_conditions(&run.case)?;
         let mut simulation = Simulation::new(run.clone(), &initial, None, device)?.only(indices).forcing(usize::MAX);
-        let made = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
-        Ok(Box::new(made.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
+        let simulated = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
+        Ok(Box::new(simulated.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
     }
 
     pub(crate) fn snapshot(&self, run: &Run, index: usize) -> Result<Snapshot> {

@@ -1,4 +1,4 @@
-//! Finding and reading the snapshots of a dataset.
+//! Finds and reads the snapshots of a dataset.
 
 use itertools::Itertools;
 
@@ -32,7 +32,7 @@ impl Dataset {
         })
     }
 
-    /// Every byte is checked; fill values are never returned.
+    /// Reads the snapshot of `row`. Every byte is checked, and Zarr's fill values are never returned.
     pub(crate) fn read(&self, run: &Run, row: &SnapshotRow) -> Result<Snapshot> {
         self.group(run).read(row.snapshot as usize, self.checksum(row)?).map_err(|error| self.damaged(error))
     }
@@ -44,7 +44,7 @@ impl Dataset {
         })
     }
 
-    /// ψ and V in single precision, as the networks take them.
+    /// Reads ψ and V in single precision, as the networks take them.
     pub(crate) fn read_wave(&self, run: &Run, row: &SnapshotRow) -> Result<Snapshot> {
         if !run.case.settings.store.has_wavefunction() {
             return Err(Error::input(format!("{} lacks `psi` or `potential`", run.id), "give a run that stores both"));
@@ -52,7 +52,7 @@ impl Dataset {
         Ok(run.case.wave_for_networks(self.read(run, row)?))
     }
 
-    /// The density, or `None` if neither it nor ψ is kept.
+    /// Reads the density, or returns `None` if neither it nor ψ is stored.
     pub(crate) fn read_density(&self, run: &Run, row: &SnapshotRow) -> Result<Option<Vec<f32>>> {
         let store = &run.case.settings.store;
         if !store.keep_snapshots || ![Field::PSI, Field::DENSITY].iter().any(|field| store.fields.contains(field)) {
@@ -63,13 +63,13 @@ impl Dataset {
         Ok(snapshot.into_values(Field::DENSITY).map(Values::into_vec))
     }
 
-    /// ψ and V in a sub-cube, in single precision. Only its chunks are read.
+    /// Reads ψ and V in a sub-cube, in single precision. Only the chunks that overlap it are read.
     pub(crate) fn read_crop(&self, run: &Run, row: &SnapshotRow, Crop { corner, side }: Crop) -> Result<Snapshot> {
         let cube = self.group(run).crop(row.snapshot as usize, self.checksum(row)?, corner, side);
         Ok(cube.map_err(|error| self.damaged(error))?.keep(&Field::WAVE).into_f32())
     }
 
-    /// ψ and V at the start of a run. They are made again unless they are its first snapshot.
+    /// Returns ψ and V at the start of a run. They are computed again unless they are stored as its first snapshot.
     pub(crate) fn initial_wave(&self, run: &Run) -> Result<Snapshot> {
         let case = &run.case;
         if case.stores_start() && case.settings.store.keep_snapshots {

@@ -1,4 +1,5 @@
-//! Restart points: the solver's own state, so that a resumed run takes the very same steps.
+//! Saves and loads restart points. They hold the solver's own state, so that a resumed run takes exactly the same
+//! steps.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,17 +29,18 @@ impl Dataset {
         )
     }
 
-    /// A damaged or foreign restart point only costs time, so it is passed over.
+    /// Loads the run's restart point. One that is damaged or belongs to another case is ignored, since losing it only
+    /// costs time.
     pub(crate) fn load_restart(&self, run: &Run) -> Option<RestartPoint> {
         let file = self.restart_file(run);
-        let own = |saved: Option<StateFile<RestartHeader>>| match saved {
+        let check_owner = |saved: Option<StateFile<RestartHeader>>| match saved {
             Some(StateFile { header: RestartHeader(.., case), .. }) if run.case.id.is_some() && case != run.case.id => {
                 Err(FOREIGN).at(&file)
             }
             saved => Ok(saved),
         };
         let StateFile { header: RestartHeader(_, state, progress, _), parts } = StateFile::read(&file)
-            .and_then(own)
+            .and_then(check_owner)
             .inspect_err(|error| tracing::warn!("{error}; the run starts again"))
             .ok()??;
         let arrays =

@@ -1,4 +1,4 @@
-//! Checks every committed byte, and notes what `run` should remake.
+//! Checks every committed byte, and records what `run` should remake.
 
 use itertools::Itertools;
 
@@ -15,18 +15,19 @@ use crate::simulation::Run;
 /// What must be remade of one run.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Damage {
-    /// Without its rows nothing of a run can be trusted, so it is made again.
+    /// Whether the run's rows are damaged. Without them nothing of the run can be trusted, so all of it is made
+    /// again.
     pub catalog: bool,
     pub metadata: bool,
     pub snapshots: Vec<usize>,
 }
 
 impl Damage {
-    pub(crate) fn note(&self, dataset: &Dataset, run: &Run) -> Result<()> {
+    pub(crate) fn save(&self, dataset: &Dataset, run: &Run) -> Result<()> {
         dataset.damage_note(run).write(serde_json::json!(self).to_string().as_bytes())
     }
 
-    pub(crate) fn noted(dataset: &Dataset, run: &Run) -> Result<Self> {
+    pub(crate) fn load(dataset: &Dataset, run: &Run) -> Result<Self> {
         let path = dataset.damage_note(run);
         path.read()?.map_or(Ok(Self::default()), |bytes| serde_json::from_slice(&bytes).at(&path))
     }
@@ -39,7 +40,7 @@ pub struct Verification {
     pub runs: usize,
     /// How many snapshots passed their checksums.
     pub sound_snapshots: usize,
-    /// The ids of the runs that are not finished, which is no damage.
+    /// The ids of the runs that are not finished, which does not count as damage.
     pub unfinished: Vec<String>,
     /// A line for each thing that is damaged or missing.
     pub findings: Vec<String>,
@@ -48,14 +49,14 @@ pub struct Verification {
 pub(crate) fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verification> {
     let runs = manifest.runs();
     let mut verification = Verification { runs: runs.len(), ..Verification::default() };
-    let sources = manifest.cases.iter().filter_map(|entry| dataset.verify_inputs(entry).err());
-    verification.findings.extend(sources.map(|error| error.to_string()).unique());
-    // Reading is threaded within a snapshot, so only small ones are worth taking side by side.
+    let input_errors = manifest.cases.iter().filter_map(|entry| dataset.verify_inputs(entry).err());
+    verification.findings.extend(input_errors.map(|error| error.to_string()).unique());
+    // One snapshot is already read on many threads, so only runs with small snapshots are checked in parallel.
     let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(1);
-    for part in memory::map_few_at_once(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
-        verification.sound_snapshots += part.sound_snapshots;
-        verification.unfinished.extend(part.unfinished);
-        verification.findings.extend(part.findings);
+    for of_run in memory::map_few_at_once(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
+        verification.sound_snapshots += of_run.sound_snapshots;
+        verification.unfinished.extend(of_run.unfinished);
+        verification.findings.extend(of_run.findings);
     }
     Ok(verification)
 }
@@ -64,22 +65,22 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     let mut verification = Verification::default();
     let mut damage = Damage::default();
     let group = dataset.group(run);
-    let mut found = |what: &str, error: Error| verification.findings.push(format!("{}, {what}: {error}", run.id));
+    let mut report = |what: &str, error: Error| verification.findings.push(format!("{}, {what}: {error}", run.id));
     let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
-        found("catalog", error);
+        report("catalog", error);
         damage.catalog = true;
         (true, Vec::new())
     });
     if group.settings.keep_snapshots && !rows.is_empty() {
         if let Err(error) = group.check_metadata(run.expected_attributes(&group.attributes())) {
-            found("metadata", error);
+            report("metadata", error);
             damage.metadata = true;
         }
         for (index, row) in rows.iter().enumerate() {
             match group.read(index, row.checksum.as_deref().unwrap_or_default()) {
                 Ok(_) => verification.sound_snapshots += 1,
                 Err(error) => {
-                    found(&format!("snapshot {index}"), error);
+                    report(&format!("snapshot {index}"), error);
                     damage.snapshots.push(index);
                 }
             }
@@ -89,40 +90,40 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         verification.unfinished.push(run.id.clone());
     }
     let note = dataset.damage_note(run);
-    let noted = match damage == Damage::default() {
+    let recorded = match damage == Damage::default() {
         true if note.exists() && !dataset.is_claimed(Claimed::Run(&run.id)) => note.remove(),
         true => Ok(()),
-        false => damage.note(dataset, run),
+        false => damage.save(dataset, run),
     };
-    if let Err(error) = noted {
+    if let Err(error) = recorded {
         tracing::warn!("`run` will not learn of this: {error}");
     }
     verification
 }
 
-/// Whether the run is finished, and its snapshots. The tables are read in the reverse of the order
-/// in which they are written, so that a run in progress is never found wanting.
+/// Checks that the run's tables agree, and returns whether it is finished, and its snapshot rows. The tables are read
+/// in the reverse of the order in which they are written, so that a run in progress never seems to lack rows.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;
-    let summary = dataset.table::<RunRow>(run).read::<RunRow>()?.pop();
+    let run_row = dataset.table::<RunRow>(run).read::<RunRow>()?.pop();
     let snapshots = dataset.table::<SnapshotRow>(run);
     let spectra = dataset.table::<SpectrumRow>(run);
     let rows = snapshots.read::<SnapshotRow>()?;
-    let shells =
+    let shell_counts =
         spectra.read::<SpectrumRow>()?.into_iter().filter(|row| row.run_id == run.id).counts_by(|row| row.snapshot);
-    if summary.as_ref().is_some_and(|summary| summary.run_id != run.id) {
+    if run_row.as_ref().is_some_and(|run_row| run_row.run_id != run.id) {
         return Err("it is another run's").at(&dataset.table::<RunRow>(run).location);
     }
     let in_place = |(index, row): (usize, &SnapshotRow)| {
         row.run_id == run.id && row.snapshot == index as i64 && run.case.times.get(index) == Some(&row.a)
     };
-    if summary.as_ref().is_some_and(|summary| summary.snapshots > rows.len() as i64)
+    if run_row.as_ref().is_some_and(|run_row| run_row.snapshots > rows.len() as i64)
         || !rows.iter().enumerate().all(in_place)
     {
         return Err("rows are missing or out of place").at(&snapshots.location);
     }
-    if rows.iter().any(|row| shells.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
+    if rows.iter().any(|row| shell_counts.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
         return Err("rows are missing").at(&spectra.location);
     }
-    Ok((summary.is_some_and(|summary| summary.status != Status::Partial.name()), rows))
+    Ok((run_row.is_some_and(|run_row| run_row.status != Status::Partial.name()), rows))
 }

@@ -1,4 +1,4 @@
-//! Commits one run: shards first, then `spectra` and `snapshots`, and its `runs` row last.
+//! Writes one run. A commit writes the shards first, then `spectra` and `snapshots`, and the `runs` row last.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -14,11 +14,12 @@ use crate::error::Result;
 use crate::simulation::{MeasuredSnapshot, RestartPoint, Run, SolverProgress};
 use crate::storage::Claim;
 
-/// k, the power and the modes of a row of `spectra`.
+/// The `k`, `power` and `modes` of a row of `spectra`.
 type ShellRow = (f64, Option<f64>, i64);
 
 impl Run {
-    /// Those of its Zarr group. The last one ties the others to the case, and shows any change to them.
+    /// The attributes of the run's Zarr group. `checksum` ties the settings and the versions to the case, and reveals
+    /// any change to them.
     fn attributes(&self, [settings, psistream_version, format_version]: [Value; 3]) -> Value {
         let checksum = json!((&self.case.id, &settings, &psistream_version, &format_version)).to_string();
         json!({
@@ -32,7 +33,8 @@ impl Run {
         })
     }
 
-    /// What a group's attributes should be, given the settings and the versions that it was `found` to name.
+    /// The attributes that the run's group should have, given the settings and the versions in its `found`
+    /// attributes.
     pub(crate) fn expected_attributes(&self, found: &Value) -> Value {
         let mut expected =
             self.attributes(["settings", "psistream_version", "format_version"].map(|key| found[key].clone()));
@@ -48,23 +50,23 @@ pub(crate) struct RunWriter {
     run: Run,
     _claim: Box<dyn Claim>,
     rows: BTreeMap<usize, (SnapshotRow, Vec<ShellRow>)>,
-    /// What `verify` noted, less what has been remade.
+    /// The damage that `verify` recorded, without the snapshots that have since been remade.
     damage: Damage,
     /// The row of a finished run, which remaking some of its snapshots must not change.
     finished_row: Option<RunRow>,
     progress: SolverProgress,
     has_group: bool,
     /// When the rows that are not yet in the catalog should go there.
-    due: Option<Instant>,
-    interval: Duration,
+    next_commit: Option<Instant>,
+    commit_interval: Duration,
 }
 
 impl RunWriter {
-    /// `None` if another process has the run.
+    /// Claims the run and loads its committed rows. Returns `None` if another process has claimed it.
     pub(crate) fn claim(dataset: &Dataset, run: &Run) -> Result<Option<Self>> {
         dataset.check_not_moved()?;
         let Some(claim) = dataset.try_claim(Claimed::Run(&run.id))? else { return Ok(None) };
-        let damage = Damage::noted(dataset, run)?;
+        let damage = Damage::load(dataset, run)?;
         let mut rows = BTreeMap::new();
         let mut finished_row = None;
         if !damage.catalog {
@@ -81,15 +83,14 @@ impl RunWriter {
         Ok(Some(Self {
             dataset: dataset.clone(),
             run: run.clone(),
-
             _claim: claim,
             has_group: !rows.is_empty() && !damage.metadata,
             rows,
             finished_row,
             damage,
             progress: SolverProgress::default(),
-            due: None,
-            interval: Duration::from_millis(200),
+            next_commit: None,
+            commit_interval: Duration::from_millis(200),
         }))
     }
 
@@ -102,31 +103,31 @@ impl RunWriter {
             .collect()
     }
 
-    /// The snapshots to make, in order; `None` if the solver is not needed. It may be needed for
-    /// none of them, to learn how a run ended whose last rows were lost in a crash.
+    /// The indices of the snapshots to make, in order, or `None` if the solver is not needed. The list is empty if a
+    /// crash lost only the last rows of a run, since the solver must still find out how the run ended.
     pub(crate) fn snapshots_to_make(&self) -> Option<Vec<usize>> {
         let missing = self.missing();
         (self.finished_row.is_none() || !missing.is_empty()).then(|| missing.into_iter().collect())
     }
 
-    /// The snapshots that have a row, damaged or not.
+    /// The number of snapshots that have a row, damaged or not.
     pub(crate) fn committed(&self) -> usize {
         self.rows.len()
     }
 
-    /// The restart point, if there is one that comes before all that is missing.
+    /// The restart point, if there is one that is no later than the first missing snapshot.
     pub(crate) fn restart(&self) -> Option<RestartPoint> {
         let first = self.missing().first().map_or(f64::INFINITY, |&index| self.run.case.times[index]);
         self.dataset.load_restart(&self.run).filter(|restart| restart.solver.state.time <= first)
     }
 
-    /// Writes the group's metadata, where that is still to do.
+    /// Writes the Zarr group's metadata, unless that is already done or no snapshots are stored.
     pub(crate) fn create_group(&mut self) -> Result<()> {
         self.dataset.check_not_moved()?;
         let case = &self.run.case;
         if case.settings.store.keep_snapshots && !std::mem::replace(&mut self.has_group, true) {
-            let versions = [json!(case.settings).to_string().into(), crate::VERSION.into(), FORMAT_VERSION.into()];
-            self.dataset.group(&self.run).create(self.run.attributes(versions))?;
+            let provenance = [json!(case.settings).to_string().into(), crate::VERSION.into(), FORMAT_VERSION.into()];
+            self.dataset.group(&self.run).create(self.run.attributes(provenance))?;
         }
         Ok(())
     }
@@ -150,31 +151,31 @@ impl RunWriter {
             checksum: group.settings.keep_snapshots.then(|| group.write(index, snapshot)).transpose()?,
         };
         let shells = diagnostics.spectrum.iter().enumerate().map(|(position, shell)| {
-            let is_right = diagnostics.is_converged[position] && !progress.unresolved;
-            (shell.k, is_right.then_some(shell.power), shell.modes as i64)
+            let is_accurate = diagnostics.is_converged[position] && !progress.unresolved;
+            (shell.k, is_accurate.then_some(shell.power), shell.modes as i64)
         });
         self.rows.insert(index, (row, shells.collect()));
         self.damage.snapshots.retain(|&damaged| damaged != index);
         self.progress = progress;
-        self.due.get_or_insert_with(|| Instant::now() + self.interval);
+        self.next_commit.get_or_insert_with(|| Instant::now() + self.commit_interval);
         Ok(())
     }
 
     pub(crate) fn commit_due(&self) -> Option<Instant> {
-        self.due
+        self.next_commit
     }
 
     /// Puts waiting rows in the catalog. Each commit rewrites the run's files, so commits are
     /// spaced to take a small share of the time however many snapshots there are.
     pub(crate) fn commit(&mut self) -> Result<()> {
         let began = Instant::now();
-        if self.due.take().is_some() {
+        if self.next_commit.take().is_some() {
             self.write_catalog(Status::Partial)?;
             if self.dataset.damage_note(&self.run).exists() {
                 Damage { snapshots: self.damage.snapshots.clone(), ..Damage::default() }
-                    .note(&self.dataset, &self.run)?;
+                    .save(&self.dataset, &self.run)?;
             }
-            self.interval = self.interval.max(10 * began.elapsed());
+            self.commit_interval = self.commit_interval.max(10 * began.elapsed());
         }
         Ok(())
     }
@@ -187,7 +188,8 @@ impl RunWriter {
         Ok(())
     }
 
-    /// `tally` is `None` if the solver was not needed.
+    /// Commits the run as finished, and removes its restart point and damage note. `progress` is `None` if the solver
+    /// was not needed.
     pub(crate) fn finish(&mut self, progress: Option<SolverProgress>) -> Result<RunOutcome> {
         self.create_group()?;
         self.progress = progress.unwrap_or(self.progress);

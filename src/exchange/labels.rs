@@ -1,4 +1,4 @@
-//! The numbers beside the arrays of an `.npz`: its scale factor, box, cosmology and seed.
+//! Reads and checks the labels of an `.npz`: the scalars that give its scale factor, box, cosmology and seed.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -16,19 +16,19 @@ const NAMES: [&str; 8] = ["a", "box_mpc_h", "omega_m", "omega_b", "h", "axion_ma
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Labels {
     values: Vec<(&'static str, f64)>,
-    /// It decides the split, so it follows a universe through every export and import.
+    /// The seed decides the train/test split, so it stays with a realization through every export and import.
     pub seed: Option<u64>,
-    /// Whether the grid had failed before this snapshot was taken.
+    /// Whether the run had become unresolved before this snapshot was taken.
     pub is_unresolved: bool,
 }
 
-/// Allows for a value that was typed with a few digits, or stored in single precision.
+/// Whether two values differ by more than typing a few digits, or storing in single precision, would explain.
 fn differs(a: f64, b: f64) -> bool {
     (a - b).abs() > 1e-4 * a.abs().max(b.abs())
 }
 
 impl Labels {
-    /// With the seed of `other`, and what it says of resolution.
+    /// Returns these labels with the `seed` and `is_unresolved` of `other`.
     pub(crate) fn inheriting(self, other: &Self) -> Self {
         Self { values: self.values, ..*other }
     }
@@ -39,7 +39,7 @@ impl Labels {
         Self { values: NAMES.into_iter().zip(values).collect(), ..Self::default() }
     }
 
-    /// Those that the file has.
+    /// Reads the labels that the file has. A `redshift` is converted to `a`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut labels = Self::default();
         for (name, scalar) in numpy::read_scalars(path, &[&NAMES[..], &["redshift", "seed", "resolved"]].concat())? {
@@ -58,8 +58,9 @@ impl Labels {
         Ok(labels)
     }
 
-    /// The same, unless they contradict how the file would be used. What only shaped its spectrum is the file's
-    /// own where the settings leave it out, and so is the seed.
+    /// Reads the file's labels, refuses any that contradict the given values, and adds those that it lacks. `omega_b`
+    /// and `n_s` only shaped the spectrum, so the file's values hold where the settings leave them at their defaults.
+    /// The file's seed holds if none is given.
     pub(crate) fn read_agreeing(
         path: &Path,
         a: f64,
@@ -75,9 +76,9 @@ impl Labels {
                 labels.add(name, value, path.display())?;
             }
         }
-        if let Some((own, given)) = labels.seed.zip(seed).filter(|(own, given)| own != given) {
+        if let Some((in_file, given)) = labels.seed.zip(seed).filter(|(in_file, given)| in_file != given) {
             let problem =
-                format!("{} says that its seed is {own}, but it would be used as seed {given}", path.display());
+                format!("{} says that its seed is {in_file}, but it would be used as seed {given}", path.display());
             return Err(Error::input(
                 problem,
                 "give no seed in the settings; the file's own keeps it in its part of the split",
@@ -86,7 +87,7 @@ impl Labels {
         Ok(Self { seed: labels.seed.or(seed), ..labels })
     }
 
-    /// `cosmology`, with the baryons and the slope that these labels give.
+    /// Returns `cosmology` with the `omega_b` and `n_s` of these labels, where they have them.
     pub(crate) fn shaping(&self, cosmology: Cosmology) -> Cosmology {
         let omega_b = self.get("omega_b").unwrap_or(cosmology.omega_b);
         Cosmology { omega_b, n_s: self.get("n_s").unwrap_or(cosmology.n_s), ..cosmology }
@@ -108,15 +109,15 @@ impl Labels {
     }
 
     pub(crate) fn without(mut self, name: &str) -> Self {
-        self.values.retain(|(own, _)| *own != name);
+        self.values.retain(|(label, _)| *label != name);
         self
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<f64> {
-        self.values.iter().find(|(own, _)| *own == name).map(|&(_, value)| value)
+        self.values.iter().find(|(label, _)| *label == name).map(|&(_, value)| value)
     }
 
-    /// Refuses a value that contradicts the file's own.
+    /// Adds a label, and refuses a value that contradicts the one that the file has.
     pub(crate) fn add(&mut self, name: &str, value: f64, origin: impl Display) -> Result<()> {
         let Some(name) = NAMES.into_iter().find(|known| *known == name) else {
             return Err(Error::input(
@@ -138,10 +139,14 @@ impl Labels {
         }
     }
 
-    /// Takes each missing label that all the closest `candidates` agree on.
+    /// Fills in each missing label on which the closest `candidates` all agree. The closest are those that conflict
+    /// with the fewest labels here.
     pub(crate) fn fill_from(&mut self, candidates: Vec<Self>) {
         let conflicts = |other: &&Self| {
-            self.values.iter().filter(|&&(name, own)| other.get(name).is_some_and(|value| differs(own, value))).count()
+            self.values
+                .iter()
+                .filter(|&&(name, known)| other.get(name).is_some_and(|value| differs(known, value)))
+                .count()
         };
         let closest = candidates.iter().min_set_by_key(conflicts);
         for name in NAMES {
@@ -153,7 +158,8 @@ impl Labels {
         }
     }
 
-    /// The scale factor, the box and the cosmology. Labels that only shape the spectrum may be missing.
+    /// Returns the validated scale factor, box size and cosmology. Labels that only shape the spectrum may be
+    /// missing.
     pub(crate) fn resolve(&self, origin: impl Display) -> Result<(f64, f64, Cosmology)> {
         let needed = ["a", "box_mpc_h", "omega_m", "h", "axion_mass_ev"];
         let missing = needed.into_iter().filter(|name| self.get(name).is_none()).collect_vec();

@@ -1,4 +1,4 @@
-//! Other codes' files: NumPy arrays, and the labels that say what they hold.
+//! Exchanges files with other codes: NumPy arrays, and the labels that say what they hold.
 
 mod labels;
 pub(crate) mod numpy;

@@ -1,4 +1,4 @@
-//! Wavefunctions from `.npy` and `.npz` files, and snapshots into `.npz`.
+//! Reads wavefunctions from `.npy` and `.npz` files, and writes snapshots to `.npz` files.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -16,10 +16,10 @@ use crate::field::{Array, Complex, Grid, Precision, Real, Snapshot, Values, comp
 use crate::initial::InitialConditions;
 use crate::storage::{Location, Writing};
 
-/// NumPy itself reads no longer header without being told to.
+/// The longest header that is accepted. NumPy has the same limit by default.
 const MAX_HEADER_BYTES: u32 = 10_000;
 
-/// An array of no dimensions. A seed needs every digit, which a float would lose.
+/// The value of a zero-dimensional array. Integers are kept apart, since a float would lose digits of a seed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Scalar {
     Whole(u64),
@@ -35,7 +35,7 @@ impl Scalar {
     }
 }
 
-/// What a file's header promises.
+/// What a file's header says about its cubic array.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ArrayHeader {
     pub side: usize,
@@ -43,7 +43,7 @@ pub(crate) struct ArrayHeader {
     pub is_complex: bool,
 }
 
-/// Reads only the header.
+/// Reads only the header of the file's ψ.
 pub(crate) fn inspect(path: &Path) -> Result<ArrayHeader> {
     open_cube(path, "psi", |header, _| Ok(header))
 }
@@ -52,23 +52,24 @@ fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"))
 }
 
-/// Those of `names` that an `.npz` has, each as one number of any type.
+/// Reads the scalars with these `names` from an `.npz`, and skips those that it lacks. Each may have any numeric
+/// type.
 pub(crate) fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&'static str, Scalar)>> {
-    fn only<V: npyz::Deserialize>(array: NpyFile<impl Read>) -> io::Result<V> {
-        let mut only = None;
-        for_each_value(array, |value| only = Some(value))?;
-        only.ok_or_else(|| invalid("it is empty"))
+    fn single_value<V: npyz::Deserialize>(array: NpyFile<impl Read>) -> io::Result<V> {
+        let mut last = None;
+        for_each_value(array, |value| last = Some(value))?;
+        last.ok_or_else(|| invalid("it is empty"))
     }
     let whole = |value: i64| u64::try_from(value).map_or(Scalar::Real(value as f64), Scalar::Whole);
     let read = |name: &'static str| {
-        let scalar = open(path, name, |array, _| match kind(array.header()).filter(|_| array.len() == 1) {
-            Some((TypeChar::Float, 8)) => only(array).map(Scalar::Real),
-            Some((TypeChar::Float, 4)) => only(array).map(|value: f32| Scalar::Real(value.into())),
-            Some((TypeChar::Int, 8)) => only(array).map(whole),
-            Some((TypeChar::Int, 4)) => only(array).map(|value: i32| whole(value.into())),
-            Some((TypeChar::Uint, 8)) => only(array).map(Scalar::Whole),
-            Some((TypeChar::Uint, 4)) => only(array).map(|value: u32| Scalar::Whole(value.into())),
-            Some((TypeChar::Bool, _)) => only(array).map(|value: bool| Scalar::Whole(value.into())),
+        let scalar = open(path, name, |array, _| match element_type(array.header()).filter(|_| array.len() == 1) {
+            Some((TypeChar::Float, 8)) => single_value(array).map(Scalar::Real),
+            Some((TypeChar::Float, 4)) => single_value(array).map(|value: f32| Scalar::Real(value.into())),
+            Some((TypeChar::Int, 8)) => single_value(array).map(whole),
+            Some((TypeChar::Int, 4)) => single_value(array).map(|value: i32| whole(value.into())),
+            Some((TypeChar::Uint, 8)) => single_value(array).map(Scalar::Whole),
+            Some((TypeChar::Uint, 4)) => single_value(array).map(|value: u32| Scalar::Whole(value.into())),
+            Some((TypeChar::Bool, _)) => single_value(array).map(|value: bool| Scalar::Whole(value.into())),
             _ => Err(invalid("it is not one number")),
         });
         let finite =
@@ -78,9 +79,9 @@ pub(crate) fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&
         })
     };
     let archive = is_archive(path).then(|| open_archive(path).ok()).flatten();
-    let is_held =
+    let is_in_archive =
         |name: &str| archive.as_ref().is_some_and(|archive| archive.index_for_name(&format!("{name}.npy")).is_some());
-    names.iter().copied().filter(|name| is_held(name)).map(read).collect()
+    names.iter().copied().filter(|name| is_in_archive(name)).map(read).collect()
 }
 
 /// Initial conditions that are read from the file when a run starts.
@@ -91,14 +92,14 @@ pub(crate) fn initial_conditions(path: PathBuf) -> InitialConditions {
     InitialConditions::Wavefunction(Arc::new(read))
 }
 
-/// ψ on `grid`, rescaled to unit mean density.
+/// Reads ψ on `grid`, and rescales it to unit mean density.
 pub(crate) fn read_wavefunction(path: &Path, grid: Grid, precision: Precision) -> Result<Values> {
     with_precision!(precision, T => Ok(Values::of_complex(read_with_mass::<T>(path, grid)?.0)))
 }
 
-/// ψ as [`read_wavefunction`] gives it, and the mean of |ψ|² that the file has.
+/// Reads ψ as [`read_wavefunction`] does, and also returns the mean of |ψ|² before the rescaling.
 pub(crate) fn read_with_mass<T: Real>(path: &Path, grid: Grid) -> Result<(Vec<Complex<T>>, f64)> {
-    // It is rescaled in the file's own precision, whose range holds its values whatever their units.
+    // ψ is rescaled in the file's own precision, whose range holds its values whatever their units.
     with_precision!(inspect(path)?.precision, S => {
         to_unit_mass::<S, T>(read_array(path, "psi", grid)?, grid, &path.display().to_string())
     })
@@ -132,7 +133,7 @@ pub(crate) fn to_unit_mass<S: Real, T: Real>(
     Ok((psi, rms * rms))
 }
 
-/// V on `grid`, with its mean taken out.
+/// Reads V on `grid`, and subtracts its mean.
 pub(crate) fn read_potential(path: &Path, grid: Grid) -> Result<Vec<f32>> {
     let fix = "save the real `potential` beside `psi` with `numpy.savez`, since a coarse ψ does not fix it";
     if !is_archive(path) {
@@ -148,7 +149,7 @@ pub(crate) fn read_potential(path: &Path, grid: Grid) -> Result<Vec<f32>> {
     Ok(without_mean(values.iter().map(|z| z.re)))
 }
 
-/// A user's V may have any zero point.
+/// Subtracts the mean from a user's V, which may have any zero point.
 pub(crate) fn without_mean(potential: impl ExactSizeIterator<Item = f64> + Clone) -> Vec<f32> {
     let mean = potential.clone().sum::<f64>() / potential.len() as f64;
     potential.map(|value| (value - mean) as f32).collect()
@@ -160,7 +161,7 @@ fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Comple
             return Err(invalid(format!("it holds {}³ values, not {}³", header.side, grid.side)));
         }
         let fortran = array.order() == Order::Fortran;
-        // An archive's directory may lie about the size as well as the header.
+        // The header was checked against the size in the archive's directory, but that size may be false too.
         if size_of::<Complex<T>>() * grid.cells() > crate::memory::limit() as usize {
             return Err(invalid(format!("its {}³ values do not fit in memory", grid.side)));
         }
@@ -181,24 +182,24 @@ fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Comple
     })
 }
 
-fn for_each_value<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut take: impl FnMut(V)) -> io::Result<()> {
+fn for_each_value<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut visit: impl FnMut(V)) -> io::Result<()> {
     let header = array.header().clone();
     let mut source = array.into_inner();
     NpyFile::with_header(header, &mut source)
         .data::<V>()
         .map_err(invalid)?
-        .try_for_each(|value| value.map(&mut take))?;
-    // An archive checks its checksum only when it is read past the end.
+        .try_for_each(|value| value.map(&mut visit))?;
+    // The zip reader checks an entry's checksum only when it is read past its end.
     source.read(&mut [0]).map(drop)
 }
 
 type ArrayReader<'a> = NpyFile<BufReader<&'a mut dyn Read>>;
 
-/// Hands `read` an `.npy`, or the array of that `name` in an `.npz`, with its size in bytes.
+/// Opens an `.npy`, or the array called `name` in an `.npz`, and passes the array and its size in bytes to `read`.
 fn open<R>(path: &Path, name: &str, read: impl FnOnce(ArrayReader, u64) -> io::Result<R>) -> io::Result<R> {
     let array = |source: &mut dyn Read, size: u64| {
         let mut source = BufReader::with_capacity(1 << 16, source);
-        // From version 2 on, the header's length has four bytes, and npyz would allocate all that they say.
+        // From version 2 on, the header's length has four bytes, and npyz would allocate whatever length they give.
         if let &[0x93, _, _, _, _, _, 2..=255, _, a, b, c, d, ..] = source.fill_buf()?
             && u32::from_le_bytes([a, b, c, d]) > MAX_HEADER_BYTES
         {
@@ -232,7 +233,7 @@ fn open_cube<R>(path: &Path, name: &str, read: impl FnOnce(ArrayHeader, ArrayRea
     })
 }
 
-fn kind(header: &NpyHeader) -> Option<(TypeChar, u64)> {
+fn element_type(header: &NpyHeader) -> Option<(TypeChar, u64)> {
     match header.dtype() {
         DType::Plain(kind) => Some((kind.type_char(), kind.size_field())),
         _ => None,
@@ -240,7 +241,7 @@ fn kind(header: &NpyHeader) -> Option<(TypeChar, u64)> {
 }
 
 fn parse_header(header: &NpyHeader, file_size: u64) -> io::Result<ArrayHeader> {
-    let (is_complex, precision, size) = match kind(header) {
+    let (is_complex, precision, size) = match element_type(header) {
         Some((TypeChar::Complex, 8)) => (true, Precision::F32, 8),
         Some((TypeChar::Complex, 16)) => (true, Precision::F64, 16),
         Some((TypeChar::Float, 4)) => (false, Precision::F32, 4),
@@ -262,7 +263,7 @@ fn invalid(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
-/// Refuses a name that promises another format, or that is taken.
+/// Refuses an output path that does not end in `.npz`, or that already exists.
 pub(crate) fn check_output(out: &Path) -> Result<()> {
     crate::paths::check_local(out)?;
     if !is_archive(out) {
@@ -277,7 +278,7 @@ pub(crate) fn check_output(out: &Path) -> Result<()> {
     }
 }
 
-/// Writes a snapshot's arrays, and each of `scalars` as an array of no dimensions.
+/// Writes a snapshot's arrays, and each of `scalars` as a zero-dimensional array.
 pub(crate) fn write_npz(path: &Path, snapshot: &Snapshot, scalars: &[(&str, Scalar)]) -> Result<()> {
     let location = Location::new(path);
     let mut transaction = location.begin();
@@ -353,7 +354,8 @@ mod tests {
         assert!((0..whole.len()).all(|len| matches!(read(&whole[..len]), Err(Error::Input { .. }))));
     }
 
-    /// Nothing can tell a header from another valid one, so the byte order and the header's length are left alone.
+    /// A header that is changed into another valid one cannot be detected, so the test leaves the byte order and the
+    /// header's length alone.
     #[test]
     fn a_damaged_header_is_refused_or_changes_no_value() {
         let sound = npy(&noise(64, 0));

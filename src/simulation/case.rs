@@ -1,4 +1,4 @@
-//! What makes a run: its settings and its seed.
+//! Defines a case, which is one set of settings, and a run, which is a case with a seed.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -26,28 +26,28 @@ pub(crate) struct CaseSettings {
     pub store: StoreSettings,
 }
 
-/// Rises whenever the same settings come to mean another initial spectrum. In revision 1, a table was in
-/// Mpc/h whatever its header said, and grew as cold matter does.
+/// The revision of how settings become an initial spectrum. It rises whenever the same settings come to give another
+/// spectrum. In revision 1, a table was in Mpc/h whatever its header said, and grew as cold matter does.
 pub(crate) const SPECTRUM_REVISION: u32 = 2;
 
 /// One point of a sweep, or the whole of a pipeline that has none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Case {
-    /// Empty without a sweep.
+    /// The case's name, which is empty without a sweep.
     pub name: String,
     /// The dotted keys that the sweep or the listed case sets.
     pub swept: Vec<String>,
     pub settings: CaseSettings,
-    /// The times of the snapshots, rising.
+    /// The times of the snapshots, in ascending order.
     #[serde(rename = "scale_factors")]
     pub times: Vec<f64>,
-    /// That of the spectrum, where it is known.
+    /// The σ8 of the initial spectrum, where it is known.
     pub sigma8: Option<f64>,
     pub input_sha256: Option<String>,
     #[serde(default = "first_revision")]
     pub spectrum_revision: u32,
-    /// Ties each run's files to this case. It is made once, from its physics, and then stored, so that a
-    /// new setting cannot change it. `None` in format 1.
+    /// The id that ties each run's files to this case. It is a hash of [`Self::physics`] that is made once and then
+    /// stored, so that a new setting cannot change it. It is `None` in format 1.
     pub id: Option<String>,
 }
 
@@ -55,6 +55,7 @@ fn first_revision() -> u32 {
     1
 }
 
+/// A run as the manifest lists it under its case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct RunKey {
     pub seed: u64,
@@ -69,13 +70,13 @@ pub(crate) struct Run {
     pub case: Arc<Case>,
 }
 
-/// A number in [0, 1) from the seed alone. Multiples of the golden ratio spread any stretch of
-/// seeds evenly.
+/// A number in [0, 1) that places a seed in the train/test split. It depends on the seed alone. Multiples of the
+/// golden ratio spread any range of consecutive seeds evenly.
 pub(crate) fn split_key(seed: u64) -> f64 {
     (seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 11) as f64 / (1u64 << 53) as f64
 }
 
-/// The run with this `id`. An error calls the list its `owner`'s.
+/// Finds the run with this `id`. The error names `owner` as the source of `runs`.
 pub(crate) fn find_run<'a>(runs: &'a [Run], id: &str, owner: impl Display) -> Result<&'a Run> {
     runs.iter().find(|run| run.id == id).ok_or_else(|| {
         let fix = match runs.iter().take(3).map(|run| &run.id).join(", ") {
@@ -130,14 +131,14 @@ impl Case {
         SolverSetup { settings: simulation, clock: self.clock(), cosmology, start: self.start(), times: &self.times }
     }
 
-    /// `spectrum` at the start, as a table on the modes of the grid and on those that a forecast looks at.
+    /// Tabulates `spectrum` at the start time, on the modes of the grid and on those that a forecast uses.
     pub(crate) fn tabulate(&self, spectrum: &Spectrum) -> InitialSpectrum {
         let grid = self.grid();
         InitialSpectrum::tabulate(spectrum.at_start(self.start()), grid.with_side(grid.side.max(FORECAST_SIDE)))
     }
 
-    /// ψ and V of a stored snapshot, in single precision, as the networks take them. Where the store rounds, V is
-    /// solved for again, since ∇² would amplify its rounding.
+    /// Returns ψ and V of a stored snapshot in single precision, as the networks take them. If the store rounds its
+    /// values, V is solved for again, since ∇² would amplify its rounding error.
     pub(crate) fn wave_for_networks(&self, stored: Snapshot) -> Snapshot {
         if self.settings.store.mantissa_bits.is_none() {
             return stored.keep(&Field::WAVE).into_f32();
@@ -152,15 +153,20 @@ impl Case {
         Self { id: Some(crate::hash::of(identity.as_bytes())[..16].into()), ..self }
     }
 
-    fn run_id(&self, rest: String) -> String {
-        if self.name.is_empty() { rest } else { format!("{}_{rest}", self.name) }
+    fn run_id(&self, suffix: String) -> String {
+        if self.name.is_empty() { suffix } else { format!("{}_{suffix}", self.name) }
     }
 
-    /// The one run of a wavefunction from a file, which has this `seed`, or else one made from its contents.
+    /// The key of the one run that starts from a wavefunction file. Without a `seed`, the file's hash gives one.
     pub(crate) fn file_run_key(&self, seed: Option<u64>) -> RunKey {
-        // 52 bits: too many to meet a seed that was typed, and few enough for a float to hold.
-        let of_contents = || u64::from_str_radix(self.input_sha256.as_ref()?.get(..13)?, 16).ok();
-        RunKey { seed: seed.or_else(of_contents).unwrap_or_default(), id: self.run_id("file".into()), inverted: false }
+        // 13 hexadecimal digits are 52 bits: too many to collide with a typed seed, and few enough for a float to
+        // hold.
+        let seed_from_hash = || u64::from_str_radix(self.input_sha256.as_ref()?.get(..13)?, 16).ok();
+        RunKey {
+            seed: seed.or_else(seed_from_hash).unwrap_or_default(),
+            id: self.run_id("file".into()),
+            inverted: false,
+        }
     }
 
     pub(crate) fn run_keys(&self, seeds: &[u64]) -> Vec<RunKey> {
@@ -183,16 +189,17 @@ impl Case {
         self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
     }
 
+    /// Whether the first snapshot is the initial state.
     pub(crate) fn stores_start(&self) -> bool {
         self.times[0] <= self.start() * (1.0 + 1e-9)
     }
 
-    /// With the σ8 of the spectrum, where that is known.
+    /// The cosmology, with the σ8 of the initial spectrum where that is known.
     pub(crate) fn cosmology(&self) -> Cosmology {
         Cosmology { sigma8: self.sigma8, ..self.settings.cosmology }
     }
 
-    /// Bytes in one stored snapshot, before any compression.
+    /// The bytes in one stored snapshot, before any compression.
     pub(crate) fn snapshot_bytes(&self) -> usize {
         let CaseSettings { simulation, store, .. } = &self.settings;
         simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
@@ -209,14 +216,14 @@ impl Case {
         store.clone().validate(simulation.precision)
     }
 
-    /// By dotted key, all that decides a run's stored values. An input file counts by its contents.
+    /// Every setting that decides a run's stored values, by dotted key. An input file is represented by its hash.
     ///
-    /// Two cases are compared by this, after each has been read with today's defaults. So a new setting
-    /// is harmless if its default is what earlier versions did.
+    /// Two cases are compared by this map, after each has been read with the current defaults. So a new setting is
+    /// harmless if its default is what earlier versions did.
     pub(crate) fn physics(&self) -> BTreeMap<String, Value> {
         let mut flat = BTreeMap::new();
         flatten(String::new(), serde_json::json!(self.settings), &mut flat);
-        let free = [
+        let ignored = [
             "simulation.seeds",
             "simulation.scale_factors",
             "simulation.allow_unresolved",
@@ -224,7 +231,7 @@ impl Case {
             "initial.spectrum.allow_unusual",
             "store.restart_seconds",
         ];
-        flat.retain(|key, _| !free.iter().any(|free| key.starts_with(free)));
+        flat.retain(|key, _| !ignored.iter().any(|prefix| key.starts_with(prefix)));
         if !self.is_drawn() {
             flat.retain(|key, _| !["cosmology.omega_b", "cosmology.n_s"].contains(&key.as_str()));
         }

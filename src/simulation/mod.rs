@@ -21,7 +21,7 @@ pub(crate) use case::{Case, CaseSettings, Run, RunKey, SPECTRUM_REVISION, find_r
 use start::RunStart;
 pub(crate) use timing::{seconds_per_cell, seconds_to_reach};
 
-/// What the `runs` table says of the solver's progress.
+/// The solver's progress, as the `runs` table records it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SolverProgress {
     pub steps: u64,
@@ -32,14 +32,14 @@ pub(crate) struct SolverProgress {
 
 /// A snapshot that is ready to store.
 pub(crate) struct MeasuredSnapshot {
-    /// Its position among the case's times.
+    /// The snapshot's index among the case's times.
     pub index: usize,
     pub snapshot: Snapshot,
     pub diagnostics: Diagnostics,
     pub progress: SolverProgress,
 }
 
-/// All that a run needs to go on with the very same steps.
+/// All the state that a run needs to resume with exactly the same steps.
 pub(crate) struct RestartPoint {
     pub solver: SavedSolver,
     pub progress: SolverProgress,
@@ -58,16 +58,16 @@ pub(crate) struct Simulation {
     run: Run,
     solver: Box<dyn Solver>,
     seconds: f64,
-    /// The snapshots that are still to be taken.
+    /// The indices of the snapshots that are still to be taken.
     wanted: VecDeque<usize>,
-    /// The snapshot at which stepping ends.
+    /// The index of the snapshot at which stepping ends.
     last: usize,
-    /// The run goes on for this many snapshots even if it is unresolved.
+    /// The number of leading snapshots that are made even if the run is unresolved.
     forced_snapshots: usize,
 }
 
 impl Simulation {
-    /// Goes on from `restart` if there is one that the solver can use, and otherwise starts from `initial`.
+    /// Resumes from `restart` if there is one that the solver can use, and otherwise starts from `initial`.
     pub(crate) fn new(
         run: Run,
         initial: &InitialConditions,
@@ -97,7 +97,7 @@ impl Simulation {
         Self { run, solver, seconds, wanted: (0..count).collect(), last: count - 1, forced_snapshots }
     }
 
-    /// Takes only these snapshots, which must rise. With none, it still steps to the run's end.
+    /// Takes only the snapshots with these ascending indices. If there are none, it still steps to the run's end.
     pub(crate) fn only(self, snapshots: Vec<usize>) -> Self {
         Self { last: snapshots.last().copied().unwrap_or(self.last), wanted: snapshots.into(), ..self }
     }
@@ -131,8 +131,8 @@ impl Simulation {
         }
     }
 
-    /// Steps while that is the next action, and asks `should_pause` after each step. It lands on snapshots that
-    /// are not wanted too, so that the steps are the same whichever ones are taken.
+    /// Steps while the next action is [`NextAction::Step`], and asks `should_pause` after each step. Steps also end
+    /// on the snapshots that are not wanted, so that they are the same whichever snapshots are taken.
     pub(crate) fn step_until(&mut self, should_pause: impl Fn() -> bool) -> Result<()> {
         let began = Instant::now();
         while self.next_action() == NextAction::Step {
@@ -149,7 +149,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// Panics unless that is the next action.
+    /// Takes the next wanted snapshot. Panics unless the next action is [`NextAction::TakeSnapshot`].
     pub(crate) fn take_snapshot(&mut self) -> Result<MeasuredSnapshot> {
         assert_eq!(self.next_action(), NextAction::TakeSnapshot);
         let began = Instant::now();
@@ -169,8 +169,8 @@ impl Simulation {
         Ok(MeasuredSnapshot { index, snapshot, diagnostics, progress })
     }
 
-    /// Steps to the next snapshot and takes it, or returns `None` at the end. It fails with [`Error::Stopped`]
-    /// within a step of when `is_stopping` says so.
+    /// Steps to the next snapshot and takes it, or returns `None` at the end. It fails with [`Error::Stopped`] within
+    /// one step of `is_stopping` becoming true.
     pub(crate) fn next_snapshot(&mut self, is_stopping: impl Fn() -> bool) -> Result<Option<MeasuredSnapshot>> {
         self.step_until(is_stopping)?;
         match self.next_action() {
@@ -209,10 +209,10 @@ mod tests {
 
     const TIMES: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
 
-    /// A solver that is no wave solver. It takes steps of 1/8, and is unresolved after 0.6.
-    struct Counter(SolverStatus);
+    /// A mock solver that takes steps of 1/8, and is unresolved after 0.6.
+    struct MockSolver(SolverStatus);
 
-    impl Solver for Counter {
+    impl Solver for MockSolver {
         fn step_towards(&mut self, target: f64) {
             let time = target.min(self.0.time + 0.125);
             self.0 = SolverStatus {
@@ -254,7 +254,7 @@ mod tests {
             case: Case::new(settings, TIMES.into()).into(),
         };
         let start = SolverStatus { time: 0.0, steps: 0, resolved_until: 0.0, unresolved: false, is_finite: true };
-        Simulation::with_solver(run, Box::new(Counter(start)), 0.0)
+        Simulation::with_solver(run, Box::new(MockSolver(start)), 0.0)
     }
 
     /// The times of the snapshots, and the time at the end.

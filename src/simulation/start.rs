@@ -1,4 +1,4 @@
-//! A run's initial conditions as its solver asks for them, and what the solver foresees from them.
+//! Gives a run's initial conditions to its solver, and asks the solver for forecasts from them.
 
 use super::case::Run;
 use crate::analysis::wave_snapshot;
@@ -42,7 +42,7 @@ impl Run {
         self.case.solver().forecast(&self.case.solver_setup(), &RunStart { run: self, initial })
     }
 
-    /// A side that should resolve the whole run, given that its own grid held up to `resolved_until`.
+    /// A grid side that should resolve the whole run, given that its own grid resolved it up to `resolved_until`.
     pub(crate) fn side_needed(&self, initial: Option<&InitialConditions>, resolved_until: f64) -> usize {
         let start = initial.map(|initial| RunStart { run: self, initial });
         self.case.solver().side_needed(
@@ -52,7 +52,7 @@ impl Run {
         )
     }
 
-    /// The first ψ and V, in single precision, as the networks take them.
+    /// The initial ψ and V, in single precision, as the networks take them.
     pub(crate) fn initial_wave(&self, initial: &InitialConditions) -> Result<Snapshot> {
         let psi = RunStart { run: self, initial }.wavefunction()?.into_complex::<f32>();
         Ok(wave_snapshot(psi, self.case.grid(), self.case.start(), &*self.case.clock()))
@@ -70,7 +70,7 @@ mod tests {
     use crate::solver::SimulationSettings;
     use crate::store::StoreSettings;
 
-    /// The time left is taken from this share.
+    /// The progress display estimates the time left from the forecast's share of the work.
     #[test]
     fn the_forecast_follows_the_work_that_a_run_has_done() {
         let cosmology = Cosmology { h: 0.7, omega_b: 0.045, ..Cosmology::default() };
@@ -86,17 +86,17 @@ mod tests {
             let forecast = run.forecast(&initial).unwrap();
             let mut simulation =
                 Simulation::new(run, &initial, None, Device::Cpu).unwrap().only(Vec::new()).forcing(usize::MAX);
-            let mut course = Vec::new();
+            let mut history = Vec::new();
             let mut work = 0.0;
             while simulation.next_action() == NextAction::Step {
                 let before = simulation.progress().steps;
                 simulation.step_until(|| true).unwrap();
                 let values = simulation.restart_point().solver.arrays[0].bytes().len();
                 work += (simulation.progress().steps - before) as f64 * values as f64;
-                course.push((simulation.time(), work));
+                history.push((simulation.time(), work));
             }
             let worst =
-                course.iter().map(|&(time, done)| (forecast.share_done(time) - done / work).abs()).fold(0.0, f64::max);
+                history.iter().map(|&(time, done)| (forecast.share_done(time) - done / work).abs()).fold(0.0, f64::max);
             assert!(worst < 0.2, "{steps:?}: {worst}");
         }
     }

@@ -1,4 +1,4 @@
-//! How fast a solver is on this machine.
+//! Measures how fast a solver is on this machine.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,7 +14,7 @@ use crate::initial::{InitialConditions, InitialSettings, Realization};
 use crate::solver::{SimulationSettings, SolverKind};
 use crate::store::StoreSettings;
 
-/// The seconds that a step takes for each cell, from the median of some steps of a uniform field on a small grid.
+/// The seconds per cell of one step, measured as the median of 21 steps of a uniform field on a 64³ grid.
 pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Result<f64> {
     const END: f64 = 0.2;
     let simulation =
