@@ -1,4 +1,4 @@
-//! The verbs and their flags.
+//! The command line's verbs and their flags.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! Logs on stderr: plain messages by default, and times, levels and spans with `-v`, `RUST_LOG` or JSON.
+//! Writes logs to stderr: plain messages by default, and also times, levels and spans with `-v`, `RUST_LOG` or JSON.
 
 use std::fmt;
 
@@ -12,8 +12,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::progress::ProgressDisplay;
 
-/// The target of the error that ends a command. No filter hides it, since the exit code alone names no cause.
-const EXIT: &str = "psistream::exit";
+/// The log target of the error that ends a command. No filter hides it, since the exit code alone names no cause.
+const EXIT_TARGET: &str = "psistream::exit";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum LogFormat {
@@ -26,8 +26,8 @@ pub(crate) fn start(verbose: u8, format: LogFormat) -> ProgressDisplay {
     let display = ProgressDisplay::new(format == LogFormat::Text);
     let from_user = std::env::var("RUST_LOG").unwrap_or_default();
     let from_flag = ["", "psistream=debug", "psistream=trace"][verbose.min(2) as usize];
-    // Of two directives for one target, the later one holds.
-    let directives = format!("{},{from_user},{from_flag},{EXIT}=error", LevelFilter::INFO);
+    // If two directives name the same target, the later one wins.
+    let directives = format!("{},{from_user},{from_flag},{EXIT_TARGET}=error", LevelFilter::INFO);
     let writer = display.clone();
     let logger = tracing_subscriber::fmt()
         .log_internal_errors(false)
@@ -45,7 +45,7 @@ pub(crate) fn start(verbose: u8, format: LogFormat) -> ProgressDisplay {
 
 /// Logs why the command fails.
 pub(crate) fn error(cause: impl fmt::Display) {
-    tracing::error!(target: EXIT, "{cause}");
+    tracing::error!(target: EXIT_TARGET, "{cause}");
 }
 
 struct MessageOnly;

@@ -32,7 +32,7 @@ enum Exit {
     Unresolved = 3,
 }
 
-/// The whole of the `psistream` command. It sets up the process's logs, signals and thread pool.
+/// Runs the `psistream` command, and returns its exit code. It sets up the process's logs, signals and thread pool.
 pub fn command_line() -> ExitCode {
     let arguments = Arguments::parse();
     let display = logging::start(arguments.verbose, arguments.log_format);
@@ -46,7 +46,7 @@ pub fn command_line() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Writes to stdout. A reader that closes the pipe early, such as `head`, is not a failure.
 fn print(text: impl AsRef<[u8]>) -> Result<Exit> {
     match std::io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::failed(error)),
@@ -123,7 +123,7 @@ fn run(
     if pipeline.has_report() && shard.is_none() {
         report(&out, None, &options.monitor)?;
     }
-    // A dataset that is only trained from may have unresolved runs.
+    // A pipeline that only trains on an existing dataset does not fail for that dataset's unresolved runs.
     if summary.stopped_unresolved && !pipeline.run_ids().is_empty() {
         logging::error(text::unresolved(&summary));
         return Ok(Exit::Unresolved);

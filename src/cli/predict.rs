@@ -1,4 +1,4 @@
-//! `psistream predict`.
+//! `psistream predict`: applies a model, or interpolation, to one input and saves the prediction.
 
 use super::arguments::PredictArguments;
 use super::{Exit, print};

@@ -1,4 +1,4 @@
-//! Progress on stderr: bars on a terminal, and plain lines anywhere else.
+//! Shows progress on stderr: as bars on a terminal, and as plain lines anywhere else.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -45,7 +45,7 @@ impl ProgressDisplay {
         Self { draws_bars: allows_bars && io::stderr().is_terminal() && !bars.is_hidden(), bars }
     }
 
-    /// Does `work`, and meanwhile draws what `monitor` says of it.
+    /// Does `work`, and meanwhile draws the progress that `monitor` reports.
     pub(crate) fn show<T>(&self, monitor: &Monitor, work: impl FnOnce() -> T) -> T {
         let (working, ended) = mpsc::channel::<()>();
         let draw = move || {
@@ -54,7 +54,7 @@ impl ProgressDisplay {
             while !has_ended {
                 has_ended = ended.recv_timeout(REDRAW_INTERVAL) == Err(RecvTimeoutError::Disconnected);
                 let stages = monitor.stages();
-                views.resize_with(stages.len(), || self.view());
+                views.resize_with(stages.len(), || self.new_view());
                 views.iter_mut().zip(&stages).for_each(|(view, stage)| view.draw(stage));
             }
             views.iter().filter_map(|view| view.bar.as_ref()).for_each(ProgressBar::abandon);
@@ -66,7 +66,7 @@ impl ProgressDisplay {
         })
     }
 
-    fn view(&self) -> StageView {
+    fn new_view(&self) -> StageView {
         let style = ProgressStyle::with_template("{prefix:>9.bold} {bar:24.cyan/blue} {wide_msg}")
             .expect("the template is valid");
 
@@ -84,9 +84,8 @@ impl StageView {
         let total = stage.total() as f64;
         let elapsed = self.began.elapsed();
         self.has_ended = done >= total;
-        let time = match Duration::try_from_secs_f64(
-            elapsed.as_secs_f64() * (total - done) / (done - stage.done_before as f64),
-        ) {
+        let seconds_left = elapsed.as_secs_f64() * (total - done) / (done - stage.done_before as f64);
+        let time = match Duration::try_from_secs_f64(seconds_left) {
             _ if self.has_ended => format!("done in {}", duration(elapsed)),
             _ if !stage.is_steady => "as they come".into(),
             Ok(left) => format!("{} left", duration(left)),

@@ -1,4 +1,4 @@
-//! `psistream query`.
+//! `psistream query`: runs SQL and prints the result as a table, CSV or JSON, or lists the tables.
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, Write};
@@ -11,10 +11,11 @@ use super::arguments::Format;
 use super::{Exit, print};
 use crate::{ColumnDescription, Dataset, Error, Result, TableDescription, tables};
 
-/// A table is laid out whole, at several times the size of its values. The other formats are streamed.
+/// The limit on a result in the table format, which is laid out in memory at several times the size of its values.
+/// The other formats are streamed.
 const MAX_TABLE_CELLS: usize = 2_000_000;
 
-/// Standard output, until its reader has seen enough.
+/// Standard output. The process exits successfully if the reader closes the pipe.
 struct Output;
 
 impl Write for Output {

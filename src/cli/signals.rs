@@ -6,7 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use crate::{Error, Monitor, Result};
 
-/// A monitor that the first signal stops. A handler cannot be taken back, so it lasts until the command ends.
+/// Returns a monitor that the first signal stops. A signal handler cannot be removed, so it lasts until the command
+/// ends.
 pub(crate) fn stopping_monitor() -> Result<Monitor> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(Error::failed)?;
     let hangup = (!ignores_hangup()).then_some(SignalKind::hangup());
@@ -26,7 +27,7 @@ pub(crate) fn stopping_monitor() -> Result<Monitor> {
     Ok(monitor)
 }
 
-/// As under `nohup`, where the job is meant to outlive its terminal.
+/// Whether SIGHUP is ignored, as it is under `nohup`, where the job is meant to outlive its terminal.
 fn ignores_hangup() -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old one.
     unsafe {

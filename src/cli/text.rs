@@ -1,4 +1,4 @@
-//! What each verb prints.
+//! Formats the text that each verb prints.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use crate::{
 use crate::{Evaluation, Timing};
 
 /// Lists longer than this are cut short.
-const SHOWN: usize = 20;
+const MAX_LIST_LINES: usize = 20;
 /// A run is known to be resolved only at the ends of its steps, so advice to end sooner leaves a margin.
-const EARLIER: f64 = 0.95;
+const END_MARGIN: f64 = 0.95;
 
 pub(crate) fn duration(time: Duration) -> String {
     match time.as_secs() {
@@ -31,12 +31,13 @@ fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn abridged(lines: impl ExactSizeIterator<Item = String>, rest: &str) -> Vec<String> {
-    let more = (lines.len() > SHOWN).then(|| format!("  and {} more{rest}", lines.len() - SHOWN));
-    lines.take(SHOWN).chain(more).collect()
+/// Keeps the first lines of a long list, and adds a line that counts the others and ends in `suffix`.
+fn abridged(lines: impl ExactSizeIterator<Item = String>, suffix: &str) -> Vec<String> {
+    let more = (lines.len() > MAX_LIST_LINES).then(|| format!("  and {} more{suffix}", lines.len() - MAX_LIST_LINES));
+    lines.take(MAX_LIST_LINES).chain(more).collect()
 }
 
-/// Says that a grid of that side should do, unless it is over the limit.
+/// Says that a grid with this `side` should be enough, or that no grid is if `side` is over the limit.
 fn grid_needed(side: usize) -> String {
     if side <= MAX_GRID {
         format!("a grid of {side} should do")
@@ -127,7 +128,7 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
 pub(crate) fn unresolved(Summary { unresolved, advice, .. }: &Summary) -> String {
     let fix = |RerunAdvice { case, seeds, grid, resolved_until, is_from_file }: &RerunAdvice| {
         let name = case.as_ref().filter(|name| !name.is_empty());
-        let end = (EARLIER * resolved_until * 1e4).floor() / 1e4;
+        let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
         let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
         let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
         if *grid > MAX_GRID {
@@ -186,23 +187,20 @@ pub(crate) fn cost(cost: &Cost) -> String {
         )
     };
     let mut lines = abridged(cost.cases.iter().map(scales), "");
-    let width = cost.runs.iter().take(SHOWN).map(|run| run.run_id.len()).fold(3, usize::max);
+    let width = cost.runs.iter().take(MAX_LIST_LINES).map(|run| run.run_id.len()).fold(3, usize::max);
     let row = |cells: [&str; 6]| {
         format!("  {:width$}{:>8}{:>13}{:>12}{:>12}  {}", cells[0], cells[1], cells[2], cells[3], cells[4], cells[5])
     };
     let run = |run: &RunCost| {
-        let holds = format!(
-            "{:.3}{}",
-            run.resolved_until,
-            if run.stops_unresolved { ", before the last snapshot" } else { "" }
-        );
+        let remark = if run.stops_unresolved { ", before the last snapshot" } else { "" };
+        let resolved_until = format!("{:.3}{remark}", run.resolved_until);
         row([
             &run.run_id,
             &run.steps.to_string(),
             &time(run.seconds),
             &size(run.memory_bytes),
             &size(run.disk_bytes),
-            &holds,
+            &resolved_until,
         ])
     };
     if !cost.runs.is_empty() {
@@ -223,11 +221,11 @@ pub(crate) fn cost(cost: &Cost) -> String {
     if let Some(seconds) = total.training_seconds {
         lines.push(format!("Of that time, training takes about {}", time(seconds)));
     }
-    let early = cost.runs.iter().filter(|run| run.stops_unresolved).count();
-    if early > 0 {
+    let unresolved = cost.runs.iter().filter(|run| run.stops_unresolved).count();
+    if unresolved > 0 {
         lines.push(format!(
             "{} should become unresolved; to hold them all, {}",
-            count(early, "run"),
+            count(unresolved, "run"),
             grid_needed(total.grid_needed)
         ));
     }

@@ -27,7 +27,8 @@ pub const BUNDLED_PIPELINES: &[BundledPipeline] = bundle! {
     "paper-super-resolution-small" "paper-evolution-one" "paper-evolution-many" "paper-evolution-small"
 };
 
-const TABLE: (&str, &str) = (
+/// The path and the contents of the spectrum table that some bundled pipelines read.
+const SPECTRUM_TABLE: (&str, &str) = (
     "data/axioncamb_m2.5e-22_matterpower_z127.dat",
     include_str!("../../data/axioncamb_m2.5e-22_matterpower_z127.dat"),
 );
@@ -47,15 +48,15 @@ pub fn write_bundled_pipeline(name: &str) -> Result<Vec<PathBuf>> {
     };
     // In the repository, pipelines lie one folder below `data` and `out`.
     let mut files = vec![(PathBuf::from(format!("{name}.toml")), bundled.text.replace("\"../", "\""))];
-    if bundled.text.contains(TABLE.0) {
-        files.push((TABLE.0.into(), TABLE.1.into()));
+    if bundled.text.contains(SPECTRUM_TABLE.0) {
+        files.push((SPECTRUM_TABLE.0.into(), SPECTRUM_TABLE.1.into()));
     }
     let mut transaction = Location::new(".").begin();
     for (path, text) in &files {
         let file = Location::new(path);
         match file.read()? {
             None => transaction.write(&file, text.as_bytes())?,
-            Some(held) if held == text.as_bytes() => {}
+            Some(existing) if existing == text.as_bytes() => {}
             Some(_) => {
                 return Err(Error::input(
                     format!("{} already exists, and differs", path.display()),

@@ -1,4 +1,4 @@
-//! What `psistream plan` foresees of each run and of the whole.
+//! Estimates the cost of each run and of the whole pipeline, for `psistream plan`.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::Plan;
-use super::resources::{disk, job_memory, run_memory};
+use super::resources::{disk_usage, job_memory, run_memory};
 use crate::cosmology::half_mode_wavenumber;
 use crate::dataset::Dataset;
 use crate::error::Result;
@@ -17,15 +17,16 @@ use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
 use crate::solver::Forecast;
 use crate::storage::Location;
 
-/// Assumed, since a plan writes nothing: durable bytes a second, and seconds for each file.
+/// The disk's speed, in durable bytes a second and in seconds for each file. Both are assumed, since a plan writes
+/// nothing.
 const DISK_RATE: f64 = 700e6;
 const FILE_SECONDS: f64 = 5e-4;
-/// What a start from particles adds, in steps on the full grid.
+/// The extra work of initial conditions from particles, in steps on the full grid.
 const PARTICLE_WORK: f64 = 11.0;
-/// The most runs that are forecast from their own seed.
+/// The largest number of runs that are forecast from their own seed.
 const MAX_FORECASTS: usize = 400;
 
-/// What a pipeline should cost, and how far its grid should hold. `psistream plan` prints it.
+/// What a pipeline should cost, and how long its grid should resolve it. `psistream plan` prints it.
 #[derive(Debug, Serialize)]
 pub struct Cost {
     /// The scales of each case.
@@ -43,9 +44,9 @@ pub struct CaseScales {
     pub name: String,
     /// The σ8 of its spectrum, where that is known.
     pub sigma8: Option<f64>,
-    /// The longest mode of the box.
+    /// The wavenumber of the longest mode of the box.
     pub k_fundamental: f64,
-    /// The shortest mode of the grid.
+    /// The wavenumber of the shortest mode of the grid.
     pub k_nyquist: f64,
     /// Where the fuzzy cutoff halves the transfer function.
     pub k_half_mode: f64,
@@ -62,7 +63,7 @@ pub struct RunCost {
     pub run_id: String,
     /// Its seed.
     pub seed: u64,
-    /// Its kick–drift pairs.
+    /// The number of its kick–drift pairs.
     pub steps: u64,
     /// Its wall time, with every thread to itself.
     pub seconds: f64,
@@ -72,9 +73,9 @@ pub struct RunCost {
     pub disk_bytes: u64,
     /// The number of its files.
     pub files: u64,
-    /// The scale factor up to which the grid should hold.
+    /// The scale factor up to which the run should be resolved.
     pub resolved_until: f64,
-    /// Whether that comes before the last snapshot.
+    /// Whether the run should become unresolved before its last snapshot.
     pub stops_unresolved: bool,
     /// False if the figures are those of another seed of the same case, as in a very large plan.
     pub from_own_seed: bool,
@@ -85,9 +86,9 @@ pub struct RunCost {
 pub struct TotalCost {
     /// The number of runs.
     pub runs: usize,
-    /// The threads that the times are for.
+    /// The number of threads that the times assume.
     pub threads: usize,
-    /// The wall time, with that of training.
+    /// The wall time, including training.
     pub seconds: f64,
     /// The wall time of training, if there is any.
     pub training_seconds: Option<f64>,
@@ -97,7 +98,7 @@ pub struct TotalCost {
     pub disk_bytes: u64,
     /// The number of the runs' files.
     pub files: u64,
-    /// A grid that should hold every run to its last snapshot. It may be over the limit.
+    /// A grid side that should resolve every run to its last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid_needed: usize,
 }
 
@@ -123,18 +124,18 @@ impl Cost {
             grid_needed = forecasts.iter().map(|forecast| forecast.side_needed).fold(grid_needed, usize::max);
         }
 
-        let stored = plan
+        let training_manifest = plan
             .train
             .as_ref()
             .and_then(|train| train.dataset.as_ref())
             .map(|path| Dataset::new(Location::new(path)).manifest())
             .transpose()?;
-        let all = stored.map_or_else(|| plan.runs.clone(), |manifest| manifest.runs());
+        let all_runs = training_manifest.map_or_else(|| plan.runs.clone(), |manifest| manifest.runs());
         #[cfg(feature = "train")]
         let training_seconds = plan
             .train
             .as_ref()
-            .zip(all.first())
+            .zip(all_runs.first())
             .map(|(train, run)| train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side));
         #[cfg(not(feature = "train"))]
         let training_seconds = None;
@@ -143,7 +144,7 @@ impl Cost {
             threads: rayon::current_num_threads(),
             seconds: runs.iter().map(|run| run.seconds).chain(training_seconds).sum(),
             training_seconds,
-            memory_bytes: job_memory(plan, &plan.runs, &all) as u64,
+            memory_bytes: job_memory(plan, &plan.runs, &all_runs) as u64,
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
             files: runs.iter().map(|run| run.files).sum(),
             grid_needed,
@@ -156,7 +157,7 @@ impl RunCost {
     fn new(run: &Run, forecast: &Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
         let case = &run.case;
         let grid = run.case.grid();
-        let (bytes, files) = disk(case, forecast.snapshots);
+        let (bytes, files) = disk_usage(case, forecast.snapshots);
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
         let work = forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 };
         // A grid that outgrows the caches costs more for each cell.

@@ -1,4 +1,4 @@
-//! A TOML file with its overrides, which can say where each setting came from.
+//! Reads a TOML file with its overrides, and says where each setting came from.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,8 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    const LISTS: [&str; 2] = ["sweep", "case"];
+    /// The tables from which variants are made.
+    const VARIANT_TABLES: [&str; 2] = ["sweep", "case"];
 
     pub(crate) fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
         crate::paths::check_local(path)?;
@@ -64,10 +65,10 @@ impl Document {
         Self::new::<T>(path, encoding_rs::UTF_8.decode(&bytes).0.into_owned(), overrides)
     }
 
-    /// Errors name the `text` as `path`, and the paths in it are relative to that file's folder.
+    /// Parses `text`. Errors call it `path`, and the paths in it are relative to the folder of `path`.
     pub(crate) fn new<T: JsonSchema>(path: &Path, text: String, overrides: &[String]) -> Result<Self> {
         let table = text.parse().map_err(|error: toml::de::Error| {
-            let place = quote(path, &text, error.span().map_or(0, |span| span.start));
+            let place = quote_line(path, &text, error.span().map_or(0, |span| span.start));
             Error::input(
                 format!("{}\n  at {place}", error.message()),
                 "correct the TOML; text goes in straight quotes, with / in paths",
@@ -76,7 +77,7 @@ impl Document {
         let mut document =
             Self { path: path.into(), text, table, overridden: Vec::new(), schema: || schemars::schema_for!(T) };
         let folder = std::path::absolute(path).at(path)?.with_file_name("");
-        map_paths(&mut document.table, &|path| anchored(path, &folder))?;
+        map_paths(&mut document.table, &|path| absolute_path(path, &folder))?;
         for text in overrides {
             let Some((key, value)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
                 return Err(Error::input(
@@ -84,11 +85,11 @@ impl Document {
                     "write it as in --set simulation.grid=64",
                 ));
             };
-            // A shell removes quotes, so what is no TOML value is text.
+            // A shell removes quotes, so a value that is not valid TOML is taken as a string.
             let key = key.trim();
             let mut value = value.trim().parse().unwrap_or_else(|_| value.into());
             let here = std::env::current_dir().at(Path::new("."))?;
-            map_paths_under(key.trim_end_matches('"'), &mut value, &|path| anchored(path, &here))?;
+            map_paths_under(key.trim_end_matches('"'), &mut value, &|path| absolute_path(path, &here))?;
             set(&mut document.table, key, value);
             document.overridden.push(key.into());
         }
@@ -104,10 +105,11 @@ impl Document {
         self.table.contains_key(key)
     }
 
-    /// The document as a `T`, with `settings` in place of its own.
+    /// Deserialises the document as a `T`, with `settings` in place of its own values.
     pub(crate) fn parse<T: DeserializeOwned>(&self, settings: &[Setting]) -> Result<T> {
-        // A variant has no use for the lists that it came from, and they may be long.
-        let wanted = self.table.iter().filter(|(key, _)| settings.is_empty() || !Self::LISTS.contains(&key.as_str()));
+        // A variant does not need the `sweep` and `case` tables that it came from, and they may be long.
+        let wanted =
+            self.table.iter().filter(|(key, _)| settings.is_empty() || !Self::VARIANT_TABLES.contains(&key.as_str()));
         let mut table: Table = wanted.map(|(key, value)| (key.clone(), value.clone())).collect();
         settings.iter().for_each(|setting| set(&mut table, &setting.key, setting.value.clone()));
         serde_path_to_error::deserialize(table).map_err(|error| {
@@ -121,24 +123,27 @@ impl Document {
         })
     }
 
-    /// Takes `settings` out of `resolved` again, so that one case's do not become every case's.
+    /// Puts the document's own values back into `resolved` wherever `settings` replaced them, so that one case's
+    /// settings do not become every case's.
     pub(crate) fn restore(&self, resolved: &mut Table, settings: &[Setting]) {
-        resolved.extend(Self::LISTS.into_iter().filter_map(|key| Some((key.into(), self.table.get(key)?.clone()))));
+        resolved.extend(
+            Self::VARIANT_TABLES.into_iter().filter_map(|key| Some((key.into(), self.table.get(key)?.clone()))),
+        );
         for (table, key) in settings.iter().filter_map(|setting| setting.key.split('.').next_tuple()) {
             let Some(Value::Table(resolved)) = resolved.get_mut(table) else { continue };
-            match self.table.get(table).and_then(|own| own.get(key)) {
+            match self.table.get(table).and_then(|original| original.get(key)) {
                 Some(value) => resolved.insert(key.into(), value.clone()),
                 None => resolved.remove(key),
             };
         }
     }
 
-    /// The nearest name for a misspelt one, or else the setting's own description.
+    /// The fix for a setting that failed to parse: the nearest name if it is misspelt, and otherwise its description.
     fn advice(&self, key: &str, problem: &str) -> String {
         let quoted = problem.split('`').skip(1).step_by(2).collect_vec();
         if let (true, [wrong, known @ ..]) = (problem.starts_with("unknown"), &quoted[..]) {
-            let likeness = known.iter().map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), name), name));
-            return match likeness.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|&(likeness, _)| likeness > 0.75) {
+            let similarity = known.iter().map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), name), name));
+            return match similarity.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|&(similarity, _)| similarity > 0.75) {
                 Some((_, name)) => format!("did you mean `{name}`?"),
                 None => "remove it, or use one of those names".into(),
             };
@@ -160,18 +165,18 @@ impl Document {
         let Error::Setting { key, problem, fix } = error else { return error };
         let within = |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
         let root = DeTable::parse(&self.text).map(|root| DeValue::Table(root.into_inner()));
-        let written = root.ok().and_then(|root| offset(&root, &key));
+        let written = root.ok().and_then(|root| key_offset(&root, &key));
         let by_flag = self.overridden.iter().rfind(|set| within(&key, set) || (written.is_none() && within(set, &key)));
         let place = match (by_flag, written) {
             (Some(set), _) => format!("--set {set}"),
-            (None, Some(offset)) => quote(&self.path, &self.text, offset),
+            (None, Some(offset)) => quote_line(&self.path, &self.text, offset),
             (None, None) => self.path.display().to_string(),
         };
         Error::input(format!("{key}{}{problem}\n  at {place}", if key.is_empty() { "" } else { ": " }), fix)
     }
 }
 
-/// Serde names Rust's types.
+/// Rewrites a serde error, which names Rust's types, in the words of a TOML file.
 fn plain_words(problem: &str) -> String {
     let whole = "a whole number, 0 or more";
     let words = [("usize", whole), ("u64", whole), ("u32", whole), ("f64", "a number"), ("a sequence", "a list")];
@@ -187,22 +192,23 @@ fn plain_words(problem: &str) -> String {
     )
 }
 
+/// Finds the schema of the property `name` of `node`, through references, alternatives and array items.
 fn property<'a>(schema: &'a Schema, node: &'a serde_json::Value, name: &str) -> Option<&'a serde_json::Value> {
     let referred = node["$ref"].as_str().and_then(|pointer| schema.pointer(pointer));
     let mut inner = node["anyOf"].as_array().into_iter().flatten().chain(referred).chain(node.get("items"));
     node["properties"].get(name).or_else(|| inner.find_map(|node| property(schema, node, name)))
 }
 
-/// Where the text holds `key`, or else the nearest table around it.
-fn offset(node: &DeValue, key: &str) -> Option<usize> {
+/// The byte offset of `key` in the text, or else that of the nearest table around it.
+fn key_offset(node: &DeValue, key: &str) -> Option<usize> {
     // A quoted key may itself hold dots.
     key.match_indices('.').map(|(at, _)| at).chain([key.len()]).find_map(|at| {
         let child = key[..at].parse().map_or_else(|_| node.get(&key[..at]), |index: usize| node.get(index))?;
-        key.get(at + 1..).and_then(|rest| offset(child.get_ref(), rest)).or(Some(child.span().start))
+        key.get(at + 1..).and_then(|rest| key_offset(child.get_ref(), rest)).or(Some(child.span().start))
     })
 }
 
-fn quote(path: &Path, text: &str, offset: usize) -> String {
+fn quote_line(path: &Path, text: &str, offset: usize) -> String {
     let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
     let shown: String =
         text.lines().nth(line).unwrap_or_default().trim().chars().filter(|c| !c.is_control()).take(100).collect();
@@ -223,27 +229,27 @@ fn set(table: &mut Table, key: &str, value: Value) {
     }
 }
 
-/// `path` from `folder`, as an absolute path.
-fn anchored(path: &str, folder: &Path) -> Result<PathBuf> {
+/// Resolves `path` against `folder`, into an absolute path.
+fn absolute_path(path: &str, folder: &Path) -> Result<PathBuf> {
     crate::paths::check_local(path)?;
     let joined = folder.join(path);
-    // Not the file itself: the name of a link is part of a run's id.
+    // Only the parent's links are resolved, since the name of a linked file is part of a run's id.
     let parent = joined.parent().and_then(|parent| parent.canonicalize().ok());
     Ok(parent.zip(joined.file_name()).map_or(joined.clone(), |(parent, name)| parent.join(name)))
 }
 
-/// Replaces each setting that is a path.
-pub(crate) fn map_paths(table: &mut Table, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
-    table.iter_mut().try_for_each(|(key, value)| map_paths_under(key, value, new))
+/// Replaces each setting that is a path by the result of `convert`.
+pub(crate) fn map_paths(table: &mut Table, convert: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
+    table.iter_mut().try_for_each(|(key, value)| map_paths_under(key, value, convert))
 }
 
-fn map_paths_under(key: &str, value: &mut Value, new: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
+fn map_paths_under(key: &str, value: &mut Value, convert: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
     match value {
         Value::String(path) if matches!(key.rsplit('.').next(), Some("file" | "dataset")) => {
-            new(path).map(|new| *path = new.display().to_string())
+            convert(path).map(|converted| *path = converted.display().to_string())
         }
-        Value::Array(values) => values.iter_mut().try_for_each(|value| map_paths_under(key, value, new)),
-        Value::Table(table) => map_paths(table, new),
+        Value::Array(values) => values.iter_mut().try_for_each(|value| map_paths_under(key, value, convert)),
+        Value::Table(table) => map_paths(table, convert),
         _ => Ok(()),
     }
 }

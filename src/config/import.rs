@@ -1,4 +1,4 @@
-//! The manifest of `psistream import`, checked against its files.
+//! Reads the manifest of `psistream import`, and checks it against its files.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::simulation::{Case, CaseSettings, RunKey};
 use crate::solver::SimulationSettings;
 use crate::store::StoreSettings;
 
-/// The least memory that measuring a snapshot takes.
+/// The least memory per cell that measuring a snapshot takes.
 const BYTES_PER_CELL: f64 = 20.0;
 
 /// The manifest of `psistream import`.
@@ -65,18 +65,19 @@ impl ImportSettings {
         memory::check(&format!("importing {}³", grid.side), needed, "use fewer --threads, or a machine with more")?;
         let by_run = self.by_run().into_values().collect_vec();
         let manifest = Manifest::new(
-            memory::map_few_at_once(&by_run, grid.concurrency(), |files| self.entry(files)).try_collect()?,
+            memory::map_few_at_once(&by_run, grid.concurrency(), |files| self.check_run(files)).try_collect()?,
         );
         manifest.check().map(|()| manifest)
     }
 
-    /// Each run's files with their places in the list, by rising scale factor.
+    /// Each run's files with their indices in the list, sorted by scale factor.
     pub(crate) fn by_run(&self) -> BTreeMap<&str, Vec<(usize, &ImportedFile)>> {
         let sorted = self.snapshot.iter().enumerate().sorted_by(|a, b| a.1.a.total_cmp(&b.1.a));
         sorted.into_group_map_by(|(_, listed)| &*listed.run).into_iter().collect()
     }
 
-    fn entry(&self, files: &[(usize, &ImportedFile)]) -> Result<CaseRuns> {
+    /// Checks the files of one run, and returns its entry in the manifest.
+    fn check_run(&self, files: &[(usize, &ImportedFile)]) -> Result<CaseRuns> {
         let first = files[0].1;
         let mut header = numpy::inspect(&first.file)?;
         let mut hashes = String::new();
@@ -85,19 +86,20 @@ impl ImportSettings {
         for (position, &(index, listed)) in files.iter().enumerate() {
             let key = |name: &str| format!("snapshot.{index}.{name}");
             check_range(&key("a"), listed.a, 1e-5..=1.0, "give the scale factor a = 1/(1 + z)")?;
-            let own = numpy::inspect(&listed.file)?;
+            let file_header = numpy::inspect(&listed.file)?;
             let refusal = if !is_plain_name(&listed.run) {
                 Some(("run", format!("{:?} cannot name a folder", listed.run), "use letters, digits and . _ + -"))
             } else if position > 0 && files[position - 1].1.a == listed.a {
                 Some(("a", format!("{} has a = {} twice", listed.run, listed.a), "list each snapshot once"))
             } else if listed.seed != first.seed {
                 Some(("seed", format!("{} has two seeds", listed.run), "give a run's files the same seed"))
-            } else if !own.is_complex {
+            } else if !file_header.is_complex {
                 Some(("file", "it holds real numbers".into(), "give the complex wavefunction, and not a density"))
-            } else if own.side != header.side || own.side < 4 || !Grid::is_valid_side(own.side) {
+            } else if file_header.side != header.side || file_header.side < 4 || !Grid::is_valid_side(file_header.side)
+            {
                 Some((
                     "file",
-                    format!("its grid is {}³", own.side),
+                    format!("its grid is {}³", file_header.side),
                     "give a run's files one even grid, with no prime factor above 7",
                 ))
             } else {
@@ -106,16 +108,16 @@ impl ImportSettings {
             if let Some((name, problem, fix)) = refusal {
                 return Err(Error::setting(&key(name), problem, fix));
             }
-            // All of it, so that a bad file is found before the folder is touched.
-            let grid = Grid::new(own.side, self.box_mpc_h);
+            // The whole file is read, so that a bad one is found before the folder is touched.
+            let grid = Grid::new(file_header.side, self.box_mpc_h);
             let in_file_setting = |error: Error| error.in_setting(&key("file"));
             let labels = Labels::read_agreeing(&listed.file, listed.a, grid.box_size, &cosmology, seed)
                 .map_err(in_file_setting)?;
             seed = labels.seed;
             cosmology = Cosmology { sigma8: labels.get("sigma8"), ..labels.shaping(cosmology) };
             cosmology.validate()?;
-            numpy::read_wavefunction(&listed.file, grid, own.precision).map_err(in_file_setting)?;
-            header.precision = header.precision.max(own.precision);
+            numpy::read_wavefunction(&listed.file, grid, file_header.precision).map_err(in_file_setting)?;
+            header.precision = header.precision.max(file_header.precision);
             hashes += &crate::hash::of_file(&listed.file)?;
         }
         let scale_factors = files.iter().map(|(_, listed)| listed.a).collect_vec();
@@ -151,7 +153,7 @@ impl ImportSettings {
     }
 }
 
-/// It depends on the name alone, and numbered runs get consecutive seeds, which split evenly.
+/// Makes a seed from a run's name alone. Numbered runs get consecutive seeds, which split evenly.
 fn seed_of(name: &str) -> u64 {
     let (digits, letters): (Vec<u8>, Vec<u8>) = name.bytes().partition(u8::is_ascii_digit);
     let number = digits.iter().fold(0, |number, digit| (10 * number + u64::from(digit - b'0')) % 10u64.pow(15));

@@ -1,4 +1,4 @@
-//! From a pipeline file to a validated [`Plan`], before anything is allocated.
+//! Turns a pipeline file into a validated [`Plan`], before anything is allocated.
 
 mod bundled;
 mod cost;
@@ -32,7 +32,7 @@ use import::ImportSettings;
 pub(crate) use resources::{check_fits, concurrency, queue_bytes, run_memory};
 use sweep::Variant;
 
-/// More would not fit in one manifest, or in most file systems' quotas.
+/// The limit on a pipeline's runs. More would not fit in one manifest, or in most file systems' quotas.
 const MAX_RUNS: usize = 1_000_000;
 
 /// A psistream pipeline.
@@ -84,13 +84,13 @@ pub(crate) struct Plan {
     /// The runs to simulate; none when training from a dataset.
     pub manifest: Manifest,
     pub runs: Vec<Run>,
-    /// By the name of the case.
+    /// What each case starts from, keyed by the case's name.
     starts: HashMap<String, CaseStart>,
-    /// Where each input file is, by the path of its copy in the output folder.
+    /// The path of each input file, keyed by the path of its copy in the output folder.
     pub inputs: BTreeMap<PathBuf, PathBuf>,
     pub train: Option<TrainSettings>,
     pub reports: bool,
-    /// From the command line, and not from the file.
+    /// The devices to compute on. They come from the command line, and not from the file.
     pub devices: Devices,
     pub restart_seconds: f64,
     /// The file with every setting resolved.
@@ -99,8 +99,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `overrides` are `table.key=value`, with paths relative to the current folder.
-    /// Unless `cases` is empty, only those are run.
+    /// Reads and validates a pipeline. `overrides` are `table.key=value`, with paths relative to the current folder.
+    /// If `cases` is not empty, only the cases with those names are run.
     pub(crate) fn load(source: PipelineSource, overrides: &[String], cases: &[String]) -> Result<Self> {
         let document = match source {
             PipelineSource::File(path) => Document::read::<PipelineFile>(&path, overrides),
@@ -113,7 +113,7 @@ impl Plan {
         let mut entries = Vec::new();
         let mut starts = HashMap::new();
         let mut first = None;
-        let mut count = 0;
+        let mut run_count = 0;
         let mut inputs = BTreeMap::new();
         let mut variants = sweep::variants(&document)?;
         if !cases.is_empty() {
@@ -122,9 +122,11 @@ impl Plan {
         for variant in &variants {
             let mut pipeline: PipelineFile =
                 document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
-            if let Some((entry, start)) = pipeline.case(variant, &mut inputs).map_err(|error| variant.locate(error))? {
-                count += entry.runs.len();
-                if count > MAX_RUNS {
+            if let Some((entry, start)) =
+                pipeline.resolve_case(variant, &mut inputs).map_err(|error| variant.locate(error))?
+            {
+                run_count += entry.runs.len();
+                if run_count > MAX_RUNS {
                     let problem = format!("the seeds and the sweep make more than {MAX_RUNS} runs");
                     return Err(Error::setting("simulation.seeds", problem, "divide the ensemble between pipelines"));
                 }
@@ -137,7 +139,7 @@ impl Plan {
         let manifest = Manifest::new(entries);
         manifest.check()?;
         let runs = manifest.runs();
-        pipeline.check_purpose(&document)?;
+        pipeline.check_source_of_runs(&document)?;
         if let Some(train) = &mut pipeline.train {
             if !cfg!(feature = "train") {
                 return Err(without_training());
@@ -172,7 +174,7 @@ impl Plan {
         })
     }
 
-    /// What the runs of one of its cases start from, straight from the user's files.
+    /// The initial conditions of the runs of `case`, straight from the user's files.
     pub(crate) fn initial_conditions(&self, case: &Case) -> InitialConditions {
         match &self.starts[&case.name] {
             CaseStart::Spectrum(spectrum) => InitialConditions::Spectrum(case.tabulate(spectrum)),
@@ -180,7 +182,8 @@ impl Plan {
         }
     }
 
-    /// The file with every setting resolved, as it is kept in `output`. It names the copies of its inputs there.
+    /// The pipeline file with every setting resolved, as it is saved in `output`. It names the copies of its inputs
+    /// there.
     pub(crate) fn record(&self, output: &Path) -> Result<String> {
         let copies: HashMap<_, _> = self.inputs.iter().map(|(copy, original)| (original.as_path(), copy)).collect();
         let mut record = self.record.clone();
@@ -191,14 +194,15 @@ impl Plan {
         Ok(record.to_string())
     }
 
-    /// Adds the line of the setting that an error blames.
+    /// Adds to an error about a setting the line of the file that gives it.
     pub(crate) fn locate(&self, error: Error) -> Error {
         self.document.locate(error)
     }
 }
 
 impl PipelineFile {
-    fn check_purpose(&self, document: &Document) -> Result<()> {
+    /// Checks that the runs come from exactly one of `[simulation]` and `train.dataset`.
+    fn check_source_of_runs(&self, document: &Document) -> Result<()> {
         let from_disk = self.train.as_ref().is_some_and(|train| train.dataset.is_some());
         let unused =
             ["simulation", "cosmology", "initial", "sweep", "case"].into_iter().find(|table| document.has(table));
@@ -215,8 +219,9 @@ impl PipelineFile {
         }
     }
 
-    /// Adds the case's input file to `inputs`.
-    fn case(
+    /// Validates one variant, and returns its runs and what they start from, or `None` if nothing is simulated. It
+    /// adds the case's input file to `inputs`.
+    fn resolve_case(
         &mut self,
         variant: &Variant,
         inputs: &mut BTreeMap<PathBuf, PathBuf>,
@@ -276,7 +281,7 @@ pub(crate) fn without_training() -> Error {
     )
 }
 
-/// The labels of `initial.file`, if it suits the case.
+/// Checks that `initial.file` suits the case, and returns its labels.
 fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels> {
     const KEY: &str = "initial.file";
     let CaseSettings { cosmology, simulation, .. } = &case.settings;

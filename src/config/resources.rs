@@ -1,4 +1,4 @@
-//! The memory and disk that runs need, and whether this machine has them.
+//! Estimates the memory and disk that runs need, and checks that this machine has them.
 
 use indicatif::DecimalBytes;
 use itertools::Itertools;
@@ -21,47 +21,48 @@ pub(crate) fn concurrency(runs: &[Run], device: Device) -> usize {
     on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
 }
 
-/// Room for snapshots on their way to the store and the trainer: one for each solver, and at least
-/// two where they are small, so that one can be made while the other is written.
+/// The size of the queue of snapshots on their way to the store and the trainer. It holds one for each solver, and at
+/// least two if they are small, so that one can be made while the other is written.
 pub(crate) fn queue_bytes(runs: &[Run], device: Device) -> usize {
     let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(0);
     (largest * concurrency(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
 }
 
-/// One run's peak memory.
+/// One run's peak memory, in bytes.
 pub(crate) fn run_memory(case: &Case) -> f64 {
     let CaseSettings { simulation, initial, store, .. } = &case.settings;
-    let extra = store.fields.iter().map(|field| field.spec().extra_reals);
+    let extra_reals = store.fields.iter().map(|field| field.spec().extra_reals);
     let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-    let own = case.solver().reals_per_cell(&case.solver_setup());
-    let reals = (own + extra.sum::<usize>()).max(if is_particles { 12 } else { 0 });
+    let solver_reals = case.solver().reals_per_cell(&case.solver_setup());
+    let reals = (solver_reals + extra_reals.sum::<usize>()).max(if is_particles { 12 } else { 0 });
     (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
 }
 
+/// The peak memory, in bytes, of a job that solves the `simulated` runs and may train on `all` the runs.
 pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
     let solvers = concurrency(simulated, plan.devices.solver) as f64
         * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
     let snapshots = all.iter().map(|run| run.case.times.len() as f64).sum::<f64>();
     let training = plan.train.as_ref().zip(all.first()).map_or(0.0, |(train, run)| {
         let grid = run.case.grid();
-        let kept =
+        let replayed_bytes =
             if train.crop.is_some() { 0 } else { Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side))) };
         let network = if plan.devices.trainer == Device::Cpu { train.memory(grid.side) } else { 0.0 };
-        network + (snapshots * kept as f64).min((train.replay_mib << 20).max(kept) as f64)
+        network + (snapshots * replayed_bytes as f64).min((train.replay_mib << 20).max(replayed_bytes) as f64)
     });
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
 }
 
-/// The bytes and the files of a run with so many `snapshots`.
-pub(crate) fn disk(case: &Case, snapshots: usize) -> (f64, u64) {
+/// The bytes and the number of files that a run takes on disk with this number of `snapshots`.
+pub(crate) fn disk_usage(case: &Case, snapshots: usize) -> (f64, u64) {
     let CaseSettings { simulation, store, .. } = &case.settings;
     let kept = usize::from(store.keep_snapshots);
     let files = 4 + kept * (9 + store.arrays().count() * (1 + snapshots));
     // Rounded values compress to about their mantissa, sign and exponent.
-    let share = store
+    let compression_ratio = store
         .mantissa_bits
         .map_or(1.0, |bits| (f64::from(bits + 9) / (8 * simulation.precision.bytes()) as f64).min(1.0));
-    let snapshot = (kept * case.snapshot_bytes()) as f64 * share + 8.0 * simulation.grid as f64;
+    let snapshot = (kept * case.snapshot_bytes()) as f64 * compression_ratio + 8.0 * simulation.grid as f64;
     (snapshots as f64 * snapshot + files as f64 * BLOCK_BYTES, files as u64)
 }
 
@@ -82,18 +83,14 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
     crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)?;
     let free = output.root.free_bytes()? as f64;
-    let whole = |run: &Run| disk(&run.case, run.case.times.len()).0;
-    if to_do.iter().map(whole).sum::<f64>() > free {
-        // Only now is it worth counting what begun runs have already written.
-        let left = |run: &Run| {
-            whole(run)
-                - output
-                    .snapshots(run)
-                    .ok()
-                    .filter(|rows| !rows.is_empty())
-                    .map_or(0.0, |rows| disk(&run.case, rows.len()).0)
+    let total_bytes = |run: &Run| disk_usage(&run.case, run.case.times.len()).0;
+    if to_do.iter().map(total_bytes).sum::<f64>() > free {
+        // The whole job does not fit, so it is worth subtracting what the runs that have begun have already written.
+        let remaining_bytes = |run: &Run| {
+            let rows = output.snapshots(run).ok().filter(|rows| !rows.is_empty());
+            total_bytes(run) - rows.map_or(0.0, |rows| disk_usage(&run.case, rows.len()).0)
         };
-        let needed: f64 = to_do.iter().map(left).sum();
+        let needed: f64 = to_do.iter().map(remaining_bytes).sum();
         if needed > free {
             let [needed, free] = [needed, free].map(|bytes| DecimalBytes(bytes as u64));
             let problem = format!("this job needs about {needed} of disk, and {} has {free} free", output.root);

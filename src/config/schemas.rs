@@ -46,7 +46,7 @@ fn the_committed_schemas_are_current() {
         if std::env::var_os("UPDATE_SCHEMAS").is_some() {
             std::fs::write(&path, &text).unwrap();
         }
-        let is_current = std::fs::read_to_string(&path).is_ok_and(|held| held == text);
+        let is_current = std::fs::read_to_string(&path).is_ok_and(|committed| committed == text);
         assert!(is_current, "{name} is stale: run `UPDATE_SCHEMAS=1 cargo test --release schemas`");
     }
 }

@@ -1,4 +1,4 @@
-//! `[sweep]` and `[[case]]`: the variants of a pipeline, and their names.
+//! Expands `[sweep]` and `[[case]]` into the variants of a pipeline, and names them.
 
 use std::path::Path;
 
@@ -14,18 +14,18 @@ const MAX_VARIANTS: usize = 10_000;
 /// One listed case with one value of each swept key.
 #[derive(Clone, Default)]
 pub(crate) struct Variant {
-    /// It depends on these settings alone, so adding values renames nothing.
+    /// The name depends on this variant's settings alone, so adding values to a sweep renames nothing.
     pub name: String,
     pub settings: Vec<Setting>,
 }
 
 impl Variant {
-    fn and(&self, other: &Self) -> Self {
+    fn combined_with(&self, other: &Self) -> Self {
         let name = [&self.name, &other.name].into_iter().filter(|name| !name.is_empty()).join("_");
         Self { name, settings: [&self.settings[..], &other.settings].concat() }
     }
 
-    /// As a `[[case]]` would give it.
+    /// The variant as a `[[case]]` table.
     pub(crate) fn to_case(&self) -> Value {
         let settings = self.settings.iter().map(|setting| (setting.key.clone(), setting.value.clone()));
         Value::Table(settings.chain([("name".into(), self.name.clone().into())]).collect())
@@ -34,16 +34,16 @@ impl Variant {
     /// Points an error about one of this variant's settings at the sweep or case that made it.
     pub(crate) fn locate(&self, error: Error) -> Error {
         let Error::Setting { key, problem, fix } = error else { return error };
-        let made = self.settings.iter().rfind(|setting| format!("{key}.").starts_with(&format!("{}.", setting.key)));
+        let source = self.settings.iter().rfind(|setting| format!("{key}.").starts_with(&format!("{}.", setting.key)));
         Error::Setting {
-            key: made.map_or(key.clone(), |setting| key.replacen(&setting.key, &setting.origin, 1)),
+            key: source.map_or(key.clone(), |setting| key.replacen(&setting.key, &setting.origin, 1)),
             problem,
             fix,
         }
     }
 }
 
-/// The variants with these `names`, as `--case` picks them. What `--set` gives then holds for them too.
+/// Keeps the variants with these `names`, as `--case` does. A value from `--set` then overrides theirs too.
 pub(crate) fn select(mut variants: Vec<Variant>, names: &[String], document: &Document) -> Result<Vec<Variant>> {
     if let Some(name) =
         names.iter().find(|name| name.is_empty() || variants.iter().all(|variant| variant.name != **name))
@@ -59,6 +59,7 @@ pub(crate) fn select(mut variants: Vec<Variant>, names: &[String], document: &Do
     Ok(variants)
 }
 
+/// Every combination of one listed case and one value of each swept key.
 pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     let mut axes = Vec::new();
     for (key, form) in [("case", "array"), ("sweep", "table")] {
@@ -71,12 +72,11 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
         }
     }
     if let Some(cases) = document.table.get("case").and_then(Value::as_array).filter(|cases| !cases.is_empty()) {
-        axes.push(cases.iter().enumerate().map(|(index, case)| listed(index, case)).try_collect()?);
+        axes.push(cases.iter().enumerate().map(|(index, case)| listed_case(index, case)).try_collect()?);
     }
-    for setting in
-        document.table.get("sweep").and_then(Value::as_table).map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))?
-    {
-        axes.push(swept(&setting)?);
+    let sweep = document.table.get("sweep").and_then(Value::as_table);
+    for setting in sweep.map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))? {
+        axes.push(swept_values(&setting)?);
     }
     if axes.iter().fold(1usize, |count, axis: &Vec<_>| count.saturating_mul(axis.len())) > MAX_VARIANTS {
         return Err(Error::setting(
@@ -85,8 +85,8 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
             "sweep fewer values",
         ));
     }
-    let combine = |sofar: Vec<Variant>, axis: &Vec<Variant>| {
-        sofar.iter().cartesian_product(axis).map(|(a, b)| a.and(b)).collect()
+    let combine = |combined: Vec<Variant>, axis: &Vec<Variant>| {
+        combined.iter().cartesian_product(axis).map(|(a, b)| a.combined_with(b)).collect()
     };
     let variants: Vec<_> = axes.iter().fold(vec![Variant::default()], combine);
     for variant in &variants {
@@ -104,7 +104,7 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     Ok(variants)
 }
 
-fn listed(index: usize, case: &Value) -> Result<Variant> {
+fn listed_case(index: usize, case: &Value) -> Result<Variant> {
     let mut table = case.as_table().cloned().unwrap_or_default();
     let origin = format!("case.{index}");
     match table.remove("name") {
@@ -117,7 +117,7 @@ fn listed(index: usize, case: &Value) -> Result<Variant> {
     }
 }
 
-fn swept(setting: &Setting) -> Result<Vec<Variant>> {
+fn swept_values(setting: &Setting) -> Result<Vec<Variant>> {
     let Some(values) = setting.value.as_array().filter(|values| !values.is_empty()) else {
         return Err(Error::setting(
             &setting.origin,
@@ -133,7 +133,7 @@ fn swept(setting: &Setting) -> Result<Vec<Variant>> {
     Ok(values.iter().map(variant).collect())
 }
 
-/// A value as part of a file name: itself where that is safe, and else a hash.
+/// Formats a value as part of a file name. A value that is too long or not safe there is replaced by a hash.
 fn label(value: &Value) -> String {
     let text = match value {
         Value::Float(x) if (1e-4..1e9).contains(&x.abs()) || *x == 0.0 => x.to_string(),

@@ -1,4 +1,4 @@
-//! What to run in place of the runs that became unresolved.
+//! Advises what to run in place of the runs that became unresolved.
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -15,20 +15,20 @@ pub struct UnresolvedRun {
     pub run_id: String,
     /// The scale factor up to which it is resolved.
     pub resolved_until: f64,
-    /// A grid that should hold it to the last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
+    /// A grid side that should resolve it to the last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid: usize,
 }
 
-/// The unresolved runs that one command can make again.
+/// A group of unresolved runs that one command can run again.
 #[derive(Clone, Debug)]
 pub struct RerunAdvice {
-    /// The name of their case. It is `None` for every case and seed, as training needs them.
+    /// The name of their case. It is `None` if the pipeline trains, since training needs every case and seed.
     pub case: Option<String>,
     /// Their seeds.
     pub seeds: Vec<u64>,
-    /// A grid that should hold them all.
+    /// A grid side that should resolve them all.
     pub grid: usize,
-    /// How far the present grid holds them all.
+    /// The scale factor up to which the present grid resolves them all.
     pub resolved_until: f64,
     /// Whether a wavefunction from a file fixes the grid.
     pub is_from_file: bool,
@@ -55,13 +55,13 @@ pub(crate) fn advise(
     // Each case has its own advice, so that none is given a finer grid than it needs.
     let by_case = described.iter().into_group_map_by(|(run, _)| train.is_none().then(|| run.case.name.clone()));
     let advice = |(case, members): (Option<String>, Vec<&(Run, UnresolvedRun)>)| {
-        let least = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
+        let min_side = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
         let suits =
             |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());
         RerunAdvice {
             case,
             seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
-            grid: (least..).find(suits).expect("a power of two suits"),
+            grid: (min_side..).find(suits).expect("a power of two suits"),
             resolved_until: members.iter().map(|(_, unresolved)| unresolved.resolved_until).fold(1.0, f64::min),
             is_from_file: members.iter().any(|(run, _)| !run.case.is_drawn()),
         }

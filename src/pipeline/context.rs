@@ -31,11 +31,11 @@ impl<'a> Context<'a> {
         None
     }
 
-    /// What guarded stages `made`, or the first cause of their failure.
-    pub(crate) fn result<T>(&self, made: Option<T>) -> Result<T> {
+    /// Returns the first failure of any guarded stage, or else their `output`. With neither, they were stopped.
+    pub(crate) fn result<T>(&self, output: Option<T>) -> Result<T> {
         match self.first_failure.lock().expect("no panic holds it").take() {
             Some(error) => Err(error),
-            None => made.ok_or(Error::Stopped),
+            None => output.ok_or(Error::Stopped),
         }
     }
 }

@@ -15,9 +15,9 @@ use crate::simulation::Run;
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
 
-/// The files that make up the folder's tables. A stray file beside them is not among them.
+/// The files that make up the folder's tables, without any stray file that lies beside them.
 pub(crate) fn table_files(dataset: &Dataset, runs: &[Run]) -> Result<Vec<TableFile>> {
-    // The files of format 1 do not name their case, and only the survey tells foreign ones.
+    // Files of format 1 do not name their case, so only reading the outcomes detects those of another case.
     if runs.iter().any(|run| run.case.id.is_none()) {
         dataset.outcomes(runs)?;
     }
@@ -25,9 +25,10 @@ pub(crate) fn table_files(dataset: &Dataset, runs: &[Run]) -> Result<Vec<TableFi
     Ok(of_runs.chain(ModelFolder::at(dataset).current_tables()?.files()?).collect())
 }
 
-/// Checks every file that an answer depends on.
+/// Checks every file that a result depends on.
 pub(crate) fn verify(dataset: &Dataset) -> Result<Verification> {
-    // Listed before the manifest is read, since a writer lists a run before it writes it.
+    // The files are listed before the manifest is read, since a writer adds a run to the manifest before it writes
+    // its files.
     let mut found = Vec::new();
     for table in catalog::tables() {
         found
@@ -41,7 +42,8 @@ pub(crate) fn verify(dataset: &Dataset) -> Result<Verification> {
     Ok(verification)
 }
 
-/// Other tools would count these among the folder's rows.
+/// An error for each of the `found` files that belongs to no run and no model. Other tools would count their rows as
+/// the folder's.
 fn stray_files(dataset: &Dataset, manifest: &Manifest, found: Vec<TableFile>) -> Result<Vec<Error>> {
     let of_model = ModelFolder::at(dataset).unowned_tables().files()?;
     let known: HashSet<_> = manifest
@@ -62,6 +64,7 @@ fn stray_files(dataset: &Dataset, manifest: &Manifest, found: Vec<TableFile>) ->
         .collect())
 }
 
+/// An error for the pipeline's record and for the report, if they fail their checksums.
 fn changed_texts(dataset: &Dataset) -> Result<Vec<Error>> {
     let texts = [
         (PIPELINE_RECORD, "the pipeline's `run` command writes it again"),
@@ -77,8 +80,8 @@ fn changed_texts(dataset: &Dataset) -> Result<Vec<Error>> {
     Ok(errors)
 }
 
-/// `psistream report`. It writes into `out`, or else into the folder itself or, if that is read-only, into
-/// `<its name>-report` here. Returns the page's path.
+/// Writes the report into `out`, or else into the folder itself. If that is read-only, it writes into
+/// `<its name>-report` in the current folder. Returns the page's path.
 pub(crate) fn report(dataset: &Dataset, out: Option<&Path>, monitor: &Monitor) -> Result<PathBuf> {
     let _span = tracing::info_span!("report").entered();
     let out = match out {

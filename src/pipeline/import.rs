@@ -14,10 +14,10 @@ use crate::field::Snapshot;
 use crate::simulation::{Case, MeasuredSnapshot, Run, SolverProgress};
 use crate::{config, hash, memory};
 
-/// Stores what `dataset` lacks of the files that the manifest at `path` lists.
+/// Stores the files that the manifest at `path` lists, unless `dataset` already has them.
 pub(crate) fn import(path: &Path, dataset: &Dataset) -> Result<Summary> {
     let (settings, manifest) = config::load_import(path)?;
-    // A folder that cannot take them is refused before anything is written.
+    // A folder that cannot take these runs is refused before anything is written.
     dataset.manifest_with(&manifest)?;
     let additions = Additions { manifest: &manifest, inputs: &BTreeMap::new(), record: None };
     let runs = dataset.create_or_extend(&additions, &|| false)?.runs_of(&manifest);
@@ -52,7 +52,7 @@ fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a 
     writer.finish(Some(progress))
 }
 
-/// The snapshot to store, and its diagnostics.
+/// Reads one file, and returns the snapshot to store and its diagnostics.
 fn measure(file: &Path, case: &Case, time: f64) -> Result<(Snapshot, Diagnostics)> {
     let clock = case.clock();
     let (snapshot, diagnostics) = with_precision!(case.settings.simulation.precision, T => {

@@ -1,4 +1,4 @@
-//! What a pipeline has to do in its output folder. All that can refuse the job comes before the first write.
+//! What a pipeline has to do in its output folder. Every check that can refuse the job comes before the first write.
 
 use std::path::Path;
 
@@ -36,21 +36,22 @@ pub(crate) struct Job {
     shard: Option<JobShard>,
 }
 
-/// The planned runs as `manifest` has them, since its cases may be older than the plan.
+/// This shard's share of the planned runs. They are taken from `manifest`, since its cases may be older than the
+/// plan.
 fn share_of_runs(manifest: &Manifest, plan: &Plan, shard: Option<JobShard>) -> Vec<Run> {
     let JobShard { index, count } = shard.unwrap_or(JobShard { index: 0, count: 1 });
     manifest.runs_of(&plan.manifest).into_iter().skip(index).step_by(count).collect()
 }
 
 impl Job {
-    /// Simulates the plan's runs into the output folder.
+    /// The job of simulating the plan's runs into the output folder.
     pub(crate) fn of_planned_runs(context: &Context, shard: Option<JobShard>) -> Result<Self> {
         let manifest = context.output.manifest_with(&context.plan.manifest)?;
         let runs = share_of_runs(&manifest, context.plan, shard);
         Ok(Self { shard, ..Self::checked(context, context.output.clone(), runs, true)? })
     }
 
-    /// Trains on the `runs` of a dataset, which may still be in the making.
+    /// The job of training on the `runs` of a dataset, which may still be being written.
     pub(crate) fn of_stored_runs(context: &Context, dataset: Dataset, runs: Vec<Run>) -> Result<Self> {
         let output = &context.output;
         let output_has_runs = !output.manifest_with(&context.plan.manifest)?.cases.is_empty();
@@ -75,7 +76,7 @@ impl Job {
         let _span = tracing::info_span!("prepare").entered();
         let Context { plan, output, .. } = context;
         let simulates = !plan.runs.is_empty();
-        // Training beside its own dataset must leave that dataset's record alone.
+        // A model that is trained in its dataset's folder must not replace that dataset's pipeline record.
         let record = (simulates || !self.output_has_runs).then(|| plan.record(output.root.path())).transpose()?;
         let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
         let manifest = output.create_or_extend(&additions, &|| context.monitor.is_stopping())?;

@@ -39,7 +39,7 @@ pub(crate) use training::evaluate;
 #[cfg(feature = "train")]
 pub use training::{EvaluateOptions, Evaluation, Timing};
 
-/// Does what `plan` describes, and goes on from whatever `output` already holds.
+/// Does what `plan` describes, and resumes from whatever `output` already holds.
 pub(crate) fn run(plan: &Plan, output: Dataset, shard: Option<JobShard>, monitor: &Monitor) -> Result<Summary> {
     let context = Context::new(plan, output, monitor);
     let summary = match &plan.train {
@@ -68,7 +68,7 @@ mod tests {
     use crate::config::PipelineSource;
     use crate::storage::{Location, in_memory};
 
-    /// The folder's path is a real one, so a module that went around the storage would leave a file there.
+    /// The folder's path is a real one, so a module that bypassed the storage would leave a file there.
     #[test]
     fn a_pipeline_runs_on_any_storage() {
         let mut toml =

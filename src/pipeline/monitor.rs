@@ -1,4 +1,4 @@
-//! How a front end watches a long call, and stops it.
+//! Lets a front end watch the progress of a long call, and stop it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -23,7 +23,7 @@ impl Monitor {
         self.stages.lock().expect("no panic holds it").clone()
     }
 
-    /// Asks the call to save what it has, and to fail with [`Error::Stopped`]. It cannot be taken back.
+    /// Asks the call to save what it has, and to fail with [`Error::Stopped`]. The request cannot be withdrawn.
     pub fn stop(&self) {
         self.stop.cancel();
     }
@@ -33,7 +33,7 @@ impl Monitor {
         self.stop.is_cancelled()
     }
 
-    /// It shows the same stages and stops when this one does, but stopping it leaves this one as it is.
+    /// Returns a monitor that shows the same stages and stops when this one does. Stopping it does not stop this one.
     pub(crate) fn child(&self) -> Self {
         Self { stages: self.stages.clone(), stop: self.stop.child_token() }
     }
@@ -61,7 +61,7 @@ pub struct StageProgress {
     pub name: &'static str,
     /// What it counts, such as `runs`.
     pub unit: &'static str,
-    /// What was done before this call began, which says nothing of its speed.
+    /// The units that were done before this call began, which must not count towards its speed.
     pub done_before: usize,
     /// Whether its speed so far says how long the rest will take.
     pub is_steady: bool,
@@ -83,12 +83,12 @@ impl StageProgress {
         }
     }
 
-    /// For a stage whose work comes in bursts from another.
+    /// Marks a stage whose work comes in bursts from another stage, so that its speed predicts nothing.
     pub(crate) fn unsteady(self) -> Self {
         Self { is_steady: false, ..self }
     }
 
-    /// The units that it has to do in all. That falls if a run stops early.
+    /// The units that the stage has to do in all. The number falls if a run stops early.
     pub fn total(&self) -> usize {
         self.total.load(Relaxed) as usize
     }
@@ -116,7 +116,7 @@ impl StageProgress {
         self.parts.fetch_add(((to * PARTS) as u64).saturating_sub((from * PARTS) as u64), Relaxed);
     }
 
-    /// Takes out work that turned out not to be needed.
+    /// Removes from the total the units that turned out not to be needed.
     pub(crate) fn skip(&self, units: usize) {
         self.total.fetch_sub(units as u64, Relaxed);
     }

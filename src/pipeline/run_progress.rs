@@ -1,4 +1,5 @@
-//! How much of one run's work is done. Nearly all of it comes late, so the share follows the forecast.
+//! Reports how much of one run's work is done. Nearly all the work comes late, so the share is taken from the
+//! forecast.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,27 +11,23 @@ use crate::initial::InitialConditions;
 use crate::simulation::Run;
 use crate::solver::Forecast;
 
-pub(crate) struct RunProgress<'time> {
-    stage: &'time StageProgress,
+pub(crate) struct RunProgress<'a> {
+    stage: &'a StageProgress,
     run: Run,
     initial: Arc<InitialConditions>,
     forecast: Option<Forecast>,
     began: Instant,
-    /// Where this process took the run up.
+    /// The simulation time at which this process started or resumed the run.
     first_time: f64,
+    /// The share of the run that has been reported to the stage.
     shown: f64,
 }
 
-impl<'time> RunProgress<'time> {
-    /// A shorter run is over before a forecast would be of use.
+impl<'a> RunProgress<'a> {
+    /// The forecast is made only after this delay, since a shorter run is over before it would be of use.
     const DELAY: Duration = Duration::from_millis(500);
 
-    pub(crate) fn new(
-        stage: &'time StageProgress,
-        run: &Run,
-        initial: Arc<InitialConditions>,
-        first_time: f64,
-    ) -> Self {
+    pub(crate) fn new(stage: &'a StageProgress, run: &Run, initial: Arc<InitialConditions>, first_time: f64) -> Self {
         Self { stage, run: run.clone(), initial, forecast: None, began: Instant::now(), first_time, shown: 0.0 }
     }
 

@@ -19,16 +19,17 @@ use crate::error::{Error, Result};
 use crate::field::Snapshot;
 use crate::simulation::{MeasuredSnapshot, NextAction, RestartPoint, Run, Simulation, SolverProgress};
 
-/// The solver comes back this often, to show its progress and to see whether it should stop.
+/// The solver pauses this often, to show its progress and to see whether it should stop.
 const TIME_SLICE: Duration = Duration::from_millis(100);
-/// How often a run that another process holds is tried again.
+/// How often the claim on a run that another process holds is tried again.
 const CLAIM_POLL: Duration = Duration::from_millis(250);
 /// This many runs may still be writing after their solvers have ended.
 const WRITING_RUNS: usize = 4;
 
-/// What a later stage is told of a run, by its position in the job.
+/// What a later stage is told about a run. `run` is the run's position in the job.
 pub(crate) enum RunUpdate {
-    /// A resolved snapshot, as the networks take it. The permit keeps its bytes counted until it has been taken in.
+    /// A resolved snapshot, as the networks take it. The permit reserves its bytes in the queue until the loader has
+    /// handled it.
     Snapshot {
         run: usize,
         index: usize,
@@ -41,11 +42,11 @@ pub(crate) enum RunUpdate {
     },
 }
 
-/// From a run's solver to its store. A permit stands for the bytes that the message holds.
+/// A message from a run's solver to its store stage. A permit reserves the message's bytes in the queue.
 enum SolverOutput {
     Snapshot(MeasuredSnapshot, OwnedSemaphorePermit),
     Restart(RestartPoint, OwnedSemaphorePermit),
-    /// It has no progress if the solver was not needed.
+    /// The run has ended. The progress is `None` if the solver was not needed.
     End(Option<SolverProgress>),
 }
 
@@ -59,23 +60,24 @@ struct Remaining {
 
 struct Stages<'a> {
     context: &'a Context<'a>,
+    /// Has a permit for each run that may be solved at once.
     solvers: Semaphore,
-    /// Bounds the snapshots between the stages, in KiB.
+    /// Bounds the memory of the snapshots between the stages, with a permit for each KiB.
     queue: Arc<Semaphore>,
     updates: Option<mpsc::Sender<RunUpdate>>,
     simulated: Arc<StageProgress>,
     stored: Arc<StageProgress>,
 }
 
-/// Finishes every run that has no outcome yet, and tells `updates` of every run.
+/// Finishes every run that has no outcome yet, and sends the snapshots and the end of each run to `updates`.
 pub(crate) async fn all(
     context: &Context<'_>,
     job: &Job,
     updates: Option<mpsc::Sender<RunUpdate>>,
 ) -> Result<Vec<RunOutcome>> {
-    let Job { runs, outcomes: known, .. } = job;
-    let stored_before: usize = known.iter().flatten().map(|outcome| outcome.snapshots).sum();
-    let unfinished = runs.iter().zip(known).filter(|(_, outcome)| outcome.is_none());
+    let Job { runs, outcomes: earlier_outcomes, .. } = job;
+    let stored_before: usize = earlier_outcomes.iter().flatten().map(|outcome| outcome.snapshots).sum();
+    let unfinished = runs.iter().zip(earlier_outcomes).filter(|(_, outcome)| outcome.is_none());
     let planned: usize = unfinished.map(|(run, _)| run.case.times.len()).sum();
     let solvers = concurrency(runs, context.plan.devices.solver);
     let stages = &Stages {
@@ -86,7 +88,7 @@ pub(crate) async fn all(
         simulated: context.monitor.add(StageProgress::new(
             "simulate",
             "runs",
-            known.iter().flatten().count(),
+            earlier_outcomes.iter().flatten().count(),
             runs.len(),
         )),
         stored: context
@@ -94,11 +96,11 @@ pub(crate) async fn all(
             .add(StageProgress::new("store", "snapshots", stored_before, stored_before + planned).unsteady()),
     };
     let finish = async |position: usize| {
-        (position, context.guard(stages.finish_run(position, &runs[position], known[position])).await)
+        (position, context.guard(stages.finish_run(position, &runs[position], earlier_outcomes[position])).await)
     };
     let positions = stream::iter(0..runs.len()).take_while(|_| std::future::ready(!context.monitor.is_stopping()));
     let mut ends = positions.map(|position| finish(position)).buffer_unordered(solvers + WRITING_RUNS);
-    let mut outcomes = known.clone();
+    let mut outcomes = earlier_outcomes.clone();
     while let Some((position, outcome)) = ends.next().await {
         outcomes[position] = outcome;
     }
@@ -106,8 +108,8 @@ pub(crate) async fn all(
 }
 
 impl Stages<'_> {
-    async fn finish_run(&self, position: usize, run: &Run, known: Option<RunOutcome>) -> Result<RunOutcome> {
-        let outcome = match known {
+    async fn finish_run(&self, position: usize, run: &Run, earlier_outcome: Option<RunOutcome>) -> Result<RunOutcome> {
+        let outcome = match earlier_outcome {
             Some(outcome) => outcome,
             None => self.make_run(position, run).instrument(info_span!("run", id = run.id)).await?,
         };
@@ -143,7 +145,8 @@ impl Stages<'_> {
         outcome.ok_or(Error::Stopped)
     }
 
-    /// Waits for a free solver and for the run's claim. If another process has the run, what it leaves falls to us.
+    /// Waits for a free solver and for the run's claim. If another process holds the claim, this one waits and then
+    /// does whatever is left.
     async fn claim(&self, run: &Run) -> Result<(SemaphorePermit<'_>, Movable<RunWriter>)> {
         let monitor = &self.context.monitor;
         let mut has_waited = false;
@@ -209,7 +212,7 @@ impl Stages<'_> {
                     progress.show(simulation.time()).await?;
                 }
                 NextAction::TakeSnapshot => {
-                    // The room comes first, so that a snapshot which must wait does not exist yet.
+                    // Room in the queue is reserved first, so that a snapshot takes no memory while it waits.
                     let permit = self.reserve(run).await;
                     send(SolverOutput::Snapshot(simulation.compute(Simulation::take_snapshot).await?, permit)).await?;
                 }
@@ -267,8 +270,8 @@ impl Stages<'_> {
         }
     }
 
-    /// Waits while the next stage is busy, which is what holds the solver back. A stage that has ended
-    /// wants nothing more.
+    /// Sends an update to the next stage. It waits while that stage is busy, which is what holds the solver back. If
+    /// that stage has ended, the update is dropped.
     async fn send(&self, update: RunUpdate) {
         if let Some(updates) = &self.updates {
             let _ = self.context.monitor.unless_stopped(updates.send(update)).await;

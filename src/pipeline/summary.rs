@@ -11,7 +11,7 @@ use crate::evaluate::MeanScores;
 use crate::model::TrainSettings;
 use crate::simulation::Run;
 
-/// What a pipeline or an import made, with what earlier commands had made of it.
+/// What a pipeline or an import made, including the parts that earlier commands had made.
 #[derive(Clone, Debug)]
 pub struct Summary {
     /// The folder that holds the runs.
@@ -20,32 +20,32 @@ pub struct Summary {
     pub runs: usize,
     /// The number of snapshots.
     pub snapshots: usize,
-    /// Their size before any compression, or zero if they are not kept.
+    /// The snapshots' size before any compression, or zero if they are not kept.
     pub bytes: usize,
     /// For the cases that have unresolved runs, how many runs are left at each time.
     pub resolved_counts: Vec<ResolvedCount>,
     /// The runs that became unresolved.
     pub unresolved: Vec<UnresolvedRun>,
-    /// How to make those runs again.
+    /// How to run the unresolved runs again.
     pub advice: Vec<RerunAdvice>,
-    /// Whether a run ended before its last snapshot, for want of a finer grid.
+    /// Whether a run ended before its last snapshot because it became unresolved.
     pub stopped_unresolved: bool,
     /// The file of the model's weights and its scores, if the pipeline trains one.
     pub model: Option<(PathBuf, MeanScores)>,
 }
 
-/// How many of a case's runs are resolved over a stretch of its scale factors.
+/// How many of a case's runs are resolved over a range of its scale factors.
 #[derive(Clone, Debug)]
 pub struct ResolvedCount {
     /// The case's name.
     pub case: String,
-    /// The first scale factor of the stretch.
+    /// The first scale factor of the range.
     pub from: f64,
-    /// The last one.
+    /// The last scale factor of the range.
     pub to: f64,
-    /// The runs that are resolved there.
+    /// The number of runs that are resolved in the range.
     pub resolved: usize,
-    /// All the runs of the case.
+    /// The number of runs in the case.
     pub total: usize,
 }
 
@@ -59,12 +59,12 @@ impl Summary {
         for case in unresolved().map(|(run, _)| &run.case).unique_by(|case| &case.name) {
             let outcomes = &by_case[&case.name];
             let resolved = |a: f64| outcomes.iter().filter(|outcome| outcome.resolved_until >= a).count();
-            for (resolved, mut stretch) in &case.times.iter().chunk_by(|&&a| resolved(a)) {
-                let from = *stretch.next().expect("a group has a member");
+            for (resolved, mut range) in &case.times.iter().chunk_by(|&&a| resolved(a)) {
+                let from = *range.next().expect("a group has a member");
                 resolved_counts.push(ResolvedCount {
                     case: case.name.clone(),
                     from,
-                    to: stretch.last().map_or(from, |&a| a),
+                    to: range.last().map_or(from, |&a| a),
                     resolved,
                     total: outcomes.len(),
                 });

@@ -1,42 +1,42 @@
-//! A dataset's sections: its fields, how far they can be trusted, and its runs.
+//! Builds the report's sections on a dataset: its density fields, its conservation and resolution, and its runs.
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, log_density};
 use super::record::RunRecord;
-use super::{Section, page, quantiles, spectra, spread};
+use super::{Section, evenly_spaced, page, quantiles, spectra};
 use crate::analysis::MAX_GRID_ERROR;
 use crate::catalog::{SnapshotRow, Status};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::simulation::Run;
 
-/// Runs that are listed. Those that need attention come first.
+/// The largest number of runs in the table. Those that need attention come first.
 const MAX_ROWS: usize = 5000;
 
 pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> {
     let record =
         |run| Ok(RunRecord { run, outcome: dataset.outcome_if_undamaged(run)?, snapshots: dataset.snapshots(run)? });
     let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;
-    let rest = [spectra::section(dataset, &records)?, trust(&records), Some(table(&records))];
-    Ok(fields(dataset, &records)?.into_iter().flatten().chain(rest.into_iter().flatten()).collect())
+    let others = [spectra::section(dataset, &records)?, accuracy_section(&records), Some(runs_section(&records))];
+    Ok(density_sections(dataset, &records)?.into_iter().flatten().chain(others.into_iter().flatten()).collect())
 }
 
-/// Of the first run that got furthest.
-fn fields(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<[Section; 2]>> {
+/// Projections and slices of the density, for the first of the runs with the most snapshots.
+fn density_sections(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<[Section; 2]>> {
     let Some(RunRecord { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len())
     else {
         return Ok(None);
     };
     let grid = run.case.grid();
-    let mut peak = None;
+    let mut peak_z = None;
     let mut projections = Vec::new();
     let mut slices = Vec::new();
-    for (index, row) in spread(snapshots, 4).iter().enumerate().rev() {
+    for (index, row) in evenly_spaced(snapshots, 4).iter().enumerate().rev() {
         let Some(density) = dataset.read_density(run, row)? else { return Ok(None) };
-        let z =
-            *peak.get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.side);
+        let z = *peak_z
+            .get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.side);
         let column = |x, y| &density[grid.cell([x, y, 0])..][..grid.side];
         let map = |kind: &str, label, value: &dyn Fn(usize, usize) -> f32| {
             Figure::map(format!("{kind}-{index}"), format!("{kind}, a = {:.4}", row.a), grid, label, value)
@@ -54,17 +54,17 @@ fn fields(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<[Section; 2
         let along = format!("{}, averaged along z. ρ₀ is the mean density.", run.id);
         [Section::new("Projections", along, projections), Section::new("Slices", through, slices)]
     };
-    Ok(peak.map(sections))
+    Ok(peak_z.map(sections))
 }
 
-fn trust(records: &[RunRecord]) -> Option<Section> {
+fn accuracy_section(records: &[RunRecord]) -> Option<Section> {
     let by_time = records.iter().flat_map(|record| &record.snapshots).into_group_map_by(|row| row.a.to_bits());
-    let by_time = spread(&by_time.iter().sorted_by_key(|(a, _)| **a).collect_vec(), 400);
+    let by_time = evenly_spaced(&by_time.iter().sorted_by_key(|(a, _)| **a).collect_vec(), 400);
     let curve = |label: &str, colour, column: fn(&SnapshotRow) -> Option<f64>| {
         let point = |(a, rows): &(&u64, &Vec<&SnapshotRow>)| {
             let values = rows.iter().filter_map(|row| column(row)).filter(|&value| value > 1e-18).collect_vec();
-            let [median, least, most] = (!values.is_empty()).then(|| quantiles(values, [0.5, 0.0, 1.0]))?;
-            Some([f64::from_bits(**a), median, least, most])
+            let [median, min, max] = (!values.is_empty()).then(|| quantiles(values, [0.5, 0.0, 1.0]))?;
+            Some([f64::from_bits(**a), median, min, max])
         };
         Curve { label: label.into(), colour, points: by_time.iter().filter_map(point).collect(), ..Curve::default() }
     };
@@ -86,15 +86,16 @@ fn trust(records: &[RunRecord]) -> Option<Section> {
     (!by_time.is_empty()).then(|| Section::new("Conservation and resolution", text, figures))
 }
 
-fn table(records: &[RunRecord]) -> Section {
+fn runs_section(records: &[RunRecord]) -> Section {
     let counts = records.iter().map(RunRecord::status).counts().into_iter().sorted();
     let mut text = format!("{}.", counts.map(|(status, count)| format!("{count} {status}")).join(", "));
     if records.len() > MAX_ROWS {
         text += &format!(" The first {MAX_ROWS} are listed; `psistream query` has them all.");
     }
     let row = |record: &RunRecord| {
-        let most = |column: fn(&SnapshotRow) -> f64| record.snapshots.iter().map(column).reduce(f64::max);
-        let [peak, errors @ ..] = [most(|row| row.max_density), most(|row| row.mass_error), most(|row| row.edge_mass)];
+        let max_of = |column: fn(&SnapshotRow) -> f64| record.snapshots.iter().map(column).reduce(f64::max);
+        let [peak, errors @ ..] =
+            [max_of(|row| row.max_density), max_of(|row| row.mass_error), max_of(|row| row.edge_mass)];
         let mut cells = vec![
             record.run.id.clone(),
             record.status().into(),

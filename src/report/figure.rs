@@ -1,4 +1,4 @@
-//! The two kinds of figure, drawn by kuva.
+//! Draws the two kinds of figure, line charts and maps, with kuva.
 
 use std::sync::Arc;
 
@@ -11,11 +11,11 @@ use crate::field::Grid;
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
 pub(crate) const MAX_CURVES: usize = COLOURS.len();
-/// A finer grid is drawn at every few nodes.
+/// The largest side of a map. A finer grid is subsampled.
 const MAX_PIXELS: usize = 256;
 
 pub(crate) struct Figure {
-    /// Of its file.
+    /// The stem of the figure's PNG file.
     pub name: String,
     pub title: String,
     content: Content,
@@ -53,18 +53,18 @@ impl Axis {
         Self { label, is_log: true }
     }
 
-    fn shows(self, value: f64) -> bool {
+    fn can_show(self, value: f64) -> bool {
         value.is_finite() && (value > 0.0 || !self.is_log)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Curve {
-    /// An empty one is left out of the legend.
+    /// The curve's entry in the legend. A curve with an empty label has none.
     pub label: String,
     pub colour: usize,
     pub is_dashed: bool,
-    /// x, y, and the low and the high edge of a band.
+    /// Each point is x, y, and the low and the high edge of a band.
     pub points: Vec<[f64; 4]>,
 }
 
@@ -88,7 +88,7 @@ impl Figure {
         Self { name: name.into(), title: title.into(), content: Content::Chart(chart) }
     }
 
-    /// `value(x, y)` across the box.
+    /// A heat map of `value(x, y)` across the box.
     pub(crate) fn map(
         name: String,
         title: String,
@@ -101,7 +101,7 @@ impl Figure {
         Self { name, title, content: Content::Map { box_size: grid.box_size, rows, label, is_error: false } }
     }
 
-    /// In other colours than a field's.
+    /// Marks a map as showing an error, which is drawn in other colours than a field.
     pub(crate) fn of_error(mut self) -> Self {
         if let Content::Map { is_error, .. } = &mut self.content {
             *is_error = true;
@@ -126,23 +126,21 @@ impl Figure {
                     .with_y_axis_max(*box_size)
                     .with_x_axis_min(0.0)
                     .with_y_axis_min(0.0);
-                (
-                    plots,
-                    layout
-                        .with_width(470.0)
-                        .with_height(410.0)
-                        .with_subtitle(*label)
-                        .with_subtitle_size(14)
-                        .with_show_grid(false)
-                        .with_colorbar_tick_format(short()),
-                )
+                let layout = layout
+                    .with_width(470.0)
+                    .with_height(410.0)
+                    .with_subtitle(*label)
+                    .with_subtitle_size(14)
+                    .with_show_grid(false)
+                    .with_colorbar_tick_format(short_ticks());
+                (plots, layout)
             }
         };
         kuva::render_to_raster(plots, layout.with_title(&self.title).with_title_size(16), 1.6).map_err(Error::Failed)
     }
 }
 
-fn short() -> TickFormat {
+fn short_ticks() -> TickFormat {
     TickFormat::Custom(Arc::new(|value| match (value * 1e9).round() / 1e9 {
         _ if value != 0.0 && !(1e-2..1e5).contains(&value.abs()) => format!("{value:.1e}").replace(".0e", "e"),
         rounded => format!("{rounded}"),
@@ -153,12 +151,12 @@ impl Chart {
     fn draw(&self) -> (Vec<Plot>, Layout) {
         let mut plots = Vec::new();
         let mut shown = Vec::<[f64; 4]>::new();
-        // kuva's own logarithmic axis ends at 1e-10.
+        // kuva's own logarithmic axis ends at 1e-10, so log₁₀ y is drawn on a linear axis.
         let height = |y: f64| if self.y.is_log { y.log10() } else { y };
         for Curve { label, colour, is_dashed, points } in &self.curves {
             let points = points
                 .iter()
-                .filter(|[x, ys @ ..]| self.x.shows(*x) && ys.iter().all(|&y| self.y.shows(y)))
+                .filter(|[x, ys @ ..]| self.x.can_show(*x) && ys.iter().all(|&y| self.y.can_show(y)))
                 .collect_vec();
             let points =
                 points.into_iter().map(|&[x, y, low, high]| [x, height(y), height(low), height(high)]).collect_vec();
@@ -189,29 +187,29 @@ impl Chart {
             .flat_map(|point| &point[1..])
             .copied()
             .chain(self.horizontals.iter().map(|line| height(line.0)));
-        let [left, right] = range(self.x, xs);
-        let [low, high] = range(Axis::default(), ys);
+        let [left, right] = axis_limits(self.x, xs);
+        let [low, high] = axis_limits(Axis::default(), ys);
         let [low, high] = if self.y.is_log { [low.floor(), high.ceil()] } else { [low, high] };
         let mut layout = Layout::auto_from_plots(&plots).with_x_label(self.x.label).with_y_label(self.y.label);
         layout = layout.with_x_axis_min(left).with_x_axis_max(right).with_y_axis_min(low).with_y_axis_max(high);
-        layout = layout.with_tick_format(short());
+        layout = layout.with_tick_format(short_ticks());
         layout.log_x = self.x.is_log;
         if self.y.is_log {
             let power = TickFormat::Custom(Arc::new(|exponent| format!("1e{}", exponent.round() as i32)));
             layout = layout.with_y_tick_step(((high - low) / 8.0).ceil()).with_y_tick_format(power);
         }
         let verticals = self.verticals.iter().map(|(x, label)| ReferenceLine::vertical(*x).with_label(label));
-        for line in verticals
-            .chain(self.horizontals.iter().map(|(y, label)| ReferenceLine::horizontal(height(*y)).with_label(label)))
-        {
+        let horizontals =
+            self.horizontals.iter().map(|(y, label)| ReferenceLine::horizontal(height(*y)).with_label(label));
+        for line in verticals.chain(horizontals) {
             layout = layout.with_reference_line(line.with_color("#555555"));
         }
         (plots, layout.with_width(760.0).with_height(420.0))
     }
 }
 
-/// With a margin, and some width even for one value or none.
-fn range(axis: Axis, values: impl Iterator<Item = f64>) -> [f64; 2] {
+/// The limits of an axis that shows `values` with a margin. They differ even if there is one value or none.
+fn axis_limits(axis: Axis, values: impl Iterator<Item = f64>) -> [f64; 2] {
     let along = values.map(|value| if axis.is_log { value.log10() } else { value });
     let (low, high) = along.minmax().into_option().unwrap_or((0.0, 1.0));
     let margin = if axis.is_log { (0.04 * (high - low)).max(0.55 - (high - low) / 2.0) } else { 0.04 * (high - low) };

@@ -1,4 +1,4 @@
-//! `report.html`: pictures of a folder's dataset and model, on one page that needs nothing else.
+//! Writes `report.html`: figures of a folder's dataset and model, on one self-contained page.
 
 mod dataset;
 mod figure;
@@ -21,7 +21,7 @@ use figure::Figure;
 
 pub(crate) const PAGE: &str = "report.html";
 
-/// A heading, a sentence or two, and what they introduce.
+/// One part of the page: a heading, a sentence or two, and figures or a table.
 struct Section {
     title: String,
     text: String,
@@ -66,16 +66,16 @@ pub(crate) fn write(dataset: &Dataset, out: &Location) -> Result<PathBuf> {
     transaction.finish().map(|()| path.path().into())
 }
 
-/// Up to `most` of `items`, evenly spread, and always with the last.
-fn spread<T: Clone>(items: &[T], most: usize) -> Vec<T> {
-    let count = items.len().min(most);
+/// Picks up to `max_count` evenly spaced `items`, which always include the last.
+fn evenly_spaced<T: Clone>(items: &[T], max_count: usize) -> Vec<T> {
+    let count = items.len().min(max_count);
     (0..count)
         .map(|i| items[if count == 1 { items.len() - 1 } else { i * (items.len() - 1) / (count - 1) }].clone())
         .collect()
 }
 
-/// Of `values` in any order.
-fn quantiles<const N: usize>(mut values: Vec<f64>, shares: [f64; N]) -> [f64; N] {
+/// The quantiles of `values`, which need not be sorted, at each of the `probabilities`.
+fn quantiles<const N: usize>(mut values: Vec<f64>, probabilities: [f64; N]) -> [f64; N] {
     values.sort_by(f64::total_cmp);
-    shares.map(|share| values[(share * (values.len() - 1) as f64).round() as usize])
+    probabilities.map(|probability| values[(probability * (values.len() - 1) as f64).round() as usize])
 }

@@ -1,4 +1,4 @@
-//! A model's sections: its training, its scores, and two of its answers.
+//! Builds the report's sections on a model: its training, its scores, and two of its predictions.
 
 use itertools::Itertools;
 
@@ -15,7 +15,7 @@ use crate::storage::Location;
 
 pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     let tables = folder.current_tables()?;
-    let mut sections = Vec::from_iter(training(&tables.history()?));
+    let mut sections = Vec::from_iter(training_section(&tables.history()?));
     let evaluations = tables.evaluations()?;
     let Some(EvaluationRows { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
     let model = Model::load(folder, Device::Cpu)?;
@@ -28,16 +28,18 @@ pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         let (runs, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
         all_means.push(MeanScores::new(&model.card, &runs, &outcomes, scores));
     }
-    sections.splice(..0, all_means.iter().map(means));
+    sections.splice(..0, all_means.iter().map(scores_section));
     let mean_scores = &all_means[0];
     let (dataset, runs) = scored(&scores[0].dataset)?;
     let ranked =
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
     let ranked = ranked.collect_vec();
     for (rank, row) in [("median", ranked[ranked.len() / 2]), ("worst", ranked[ranked.len() - 1])] {
-        let drawn =
-            runs.iter().find(|run| run.id == row.bare_run_id()).map(|run| pictures(&model, &dataset, run, rank, row));
-        let (figures, trouble) = match drawn {
+        let drawn = runs
+            .iter()
+            .find(|run| run.id == row.bare_run_id())
+            .map(|run| prediction_figures(&model, &dataset, run, rank, row));
+        let (figures, remark) = match drawn {
             Some(Ok(figures)) => (figures, ""),
             Some(Err(Error::Input { .. })) => {
                 (Vec::new(), " It cannot be drawn, since its dataset keeps no such snapshot.")
@@ -47,18 +49,18 @@ pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         };
         let EvaluationRow { run_id, a, density_error, .. } = row;
         let text = format!(
-            "{run_id} at a = {a}, with a density error of {density_error:.2e}. Slices pass through the largest residual.{trouble}"
+            "{run_id} at a = {a}, with a density error of {density_error:.2e}. Slices pass through the largest residual.{remark}"
         );
         sections.push(Section::new(format!("The {rank} held-out snapshot"), text, figures));
     }
     let methods =
         mean_scores.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
-    sections.extend((!methods.is_empty()).then(|| statistics(&methods, spectra, pdf)));
+    sections.extend((!methods.is_empty()).then(|| baselines_section(&methods, spectra, pdf)));
     Ok(sections)
 }
 
-/// The dataset of that `name` in the `evaluation` table, and its runs. There are none if it is gone or has been
-/// remade, since a model may be passed on without it.
+/// The dataset that the `evaluation` table calls `name`, and its runs. There are no runs if the dataset is gone or
+/// has been remade, since a model may be passed on without it.
 fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Dataset, Vec<Run>)> {
     let output = folder.output.root.path();
     let dataset =
@@ -68,7 +70,7 @@ fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Datas
     Ok((dataset, runs))
 }
 
-fn means(mean_scores: &MeanScores) -> Section {
+fn scores_section(mean_scores: &MeanScores) -> Section {
     let rows = mean_scores.methods.iter().map(|means| {
         let cells = [means.method.clone()].into_iter().chain(means.means.map(|mean| format!("{mean:.2e}")));
         (if means.method == "model" { "model" } else { "" }, cells.collect())
@@ -84,9 +86,9 @@ fn means(mean_scores: &MeanScores) -> Section {
     Section { table: Some(page::table(&header, rows)), ..Section::new(title, text, Vec::new()) }
 }
 
-fn training(rows: &[TrainingRow]) -> Option<Section> {
+fn training_section(rows: &[TrainingRow]) -> Option<Section> {
     type Column = fn(&TrainingRow) -> Option<f64>;
-    let stretch = rows.len().div_ceil(60).max(1);
+    let steps_per_point = rows.len().div_ceil(60).max(1);
     let figure = |name: &str, columns: [Column; 2]| {
         let points = |rows: &[TrainingRow], column: Column| {
             rows.iter().filter_map(|row| Some((row.step as f64, column(row)?))).collect_vec()
@@ -98,7 +100,7 @@ fn training(rows: &[TrainingRow]) -> Option<Section> {
         };
         let training = points(rows, columns[0]);
         let curves = vec![
-            Curve::new("training", 0, training.chunks(stretch).map(mean)),
+            Curve::new("training", 0, training.chunks(steps_per_point).map(mean)),
             Curve::new("validation", 1, points(rows, columns[1])),
         ];
         let chart = Chart { x: Axis::linear("optimiser step"), y: Axis::log("loss"), curves, ..Chart::default() };
@@ -106,11 +108,17 @@ fn training(rows: &[TrainingRow]) -> Option<Section> {
     };
     let data = figure("data", [|row| Some(row.data_loss), |row| row.validation_loss])?;
     let physics = figure("physics", [|row| row.physics_loss, |row| row.validation_physics_loss]);
-    let text = format!("{} steps. Each point of a training curve is the mean of {stretch}.", rows.len());
+    let text = format!("{} steps. Each point of a training curve is the mean of {steps_per_point}.", rows.len());
     Some(Section::new("Training", text, [data].into_iter().chain(physics).collect()))
 }
 
-fn pictures(model: &Model, dataset: &Dataset, run: &Run, rank: &str, row: &EvaluationRow) -> Result<Vec<Figure>> {
+fn prediction_figures(
+    model: &Model,
+    dataset: &Dataset,
+    run: &Run,
+    rank: &str,
+    row: &EvaluationRow,
+) -> Result<Vec<Figure>> {
     let train = &model.card.train;
     let truth = dataset.read_wave(run, &dataset.snapshot_at(run, row.a)?)?;
     let source = match train.task {
@@ -124,19 +132,20 @@ fn pictures(model: &Model, dataset: &Dataset, run: &Run, rank: &str, row: &Evalu
     let residual = |cell: usize| (predicted_psi[cell].norm_sqr() - true_psi[cell].norm_sqr()).abs();
     let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.side;
     let slice = |name: &str, fields: &Snapshot| {
-        let own = fields.grid;
+        let slice_grid = fields.grid;
         let z = (z * fields.grid.side + grid.side / 2) / grid.side % fields.grid.side;
-        let value = |x, y| log_density(fields.psi()[own.cell([x, y, z])].norm_sqr());
-        Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", own.side), own, "log₁₀ ρ/ρ₀", value)
+        let value = |x, y| log_density(fields.psi()[slice_grid.cell([x, y, z])].norm_sqr());
+        Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", slice_grid.side), slice_grid, "log₁₀ ρ/ρ₀", value)
     };
-    let gap = Figure::map(format!("{rank}-residual"), "residual".into(), grid, "|ρ − true ρ|/ρ₀", |x, y| {
-        residual(grid.cell([x, y, z]))
-    });
-    Ok(vec![slice("input", &source), slice("prediction", &prediction), slice("truth", &truth), gap.of_error()])
+    let residual_map =
+        Figure::map(format!("{rank}-residual"), "residual".into(), grid, "|ρ − true ρ|/ρ₀", |x, y| {
+            residual(grid.cell([x, y, z]))
+        });
+    Ok(vec![slice("input", &source), slice("prediction", &prediction), slice("truth", &truth), residual_map.of_error()])
 }
 
-/// For each x, the median of its ys, in a band of their middle 68% if `has_band`.
-fn summarised(label: &str, colour: usize, has_band: bool, points: impl Iterator<Item = (f64, f64)>) -> Curve {
+/// A curve through the median of the ys at each x. If `has_band`, it has a band around their middle 68%.
+fn median_curve(label: &str, colour: usize, has_band: bool, points: impl Iterator<Item = (f64, f64)>) -> Curve {
     let groups = points.map(|(x, y)| (x.to_bits(), y)).into_group_map().into_iter().sorted_by_key(|group| group.0);
     let point = |(x, ys)| {
         let [median, low, high] = quantiles(ys, if has_band { [0.5, 0.16, 0.84] } else { [0.5; 3] });
@@ -145,11 +154,11 @@ fn summarised(label: &str, colour: usize, has_band: bool, points: impl Iterator<
     Curve { label: label.into(), colour, points: groups.map(point).collect(), ..Curve::default() }
 }
 
-fn statistics(methods: &[&str], shells: &[EvaluationSpectrumRow], bins: &[EvaluationPdfRow]) -> Section {
+fn baselines_section(methods: &[&str], shells: &[EvaluationSpectrumRow], bins: &[EvaluationPdfRow]) -> Section {
     let by_shell = |count: usize, value: fn(&EvaluationSpectrumRow) -> f64| {
         let curve = |(colour, &method): (usize, &&str)| {
             let points = shells.iter().filter(|row| row.method == method).map(|row| (row.k, value(row)));
-            summarised(method, colour, colour == 0, points)
+            median_curve(method, colour, colour == 0, points)
         };
         methods.iter().take(count).enumerate().map(curve).collect_vec()
     };
@@ -157,8 +166,8 @@ fn statistics(methods: &[&str], shells: &[EvaluationSpectrumRow], bins: &[Evalua
         Figure::chart(name, title, Chart { x: Axis::WAVENUMBER, y, curves, ..Chart::default() })
     };
     let distribution = |(colour, method): (usize, &str)| {
-        let own = bins.iter().filter(|row| row.method == method);
-        let shares = own.map(|row| (row.density.to_bits(), row.share)).into_grouping_map().sum();
+        let method_bins = bins.iter().filter(|row| row.method == method);
+        let shares = method_bins.map(|row| (row.density.to_bits(), row.share)).into_grouping_map().sum();
         let total: f64 = shares.values().sum();
         Curve::new(
             method,

@@ -1,11 +1,11 @@
-//! The HTML. maud escapes all that is spliced in, so users' text stays text.
+//! Renders the report's HTML. maud escapes every value that is spliced in, so users' text cannot become markup.
 
 use base64::prelude::*;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::Section;
 
-/// `images` are those of the sections' figures, in order.
+/// Renders the page. `images` holds the PNG of each of the sections' figures, in order.
 pub(crate) fn page(name: &str, sections: &[Section], images: &[Vec<u8>]) -> Markup {
     let mut images = images.iter().map(|png| format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png)));
     html! {
@@ -39,7 +39,7 @@ pub(crate) fn page(name: &str, sections: &[Section], images: &[Vec<u8>]) -> Mark
     }
 }
 
-/// Each row has a class, and then its cells.
+/// Renders a table. Each row is a CSS class and the row's cells.
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> Markup {
     html! {
         table {

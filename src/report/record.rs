@@ -1,4 +1,4 @@
-//! What the dataset's sections know of each run.
+//! The record of each run from which the dataset's sections are built.
 
 use crate::catalog::SnapshotRow;
 use crate::dataset::RunOutcome;
@@ -7,7 +7,7 @@ use crate::simulation::Run;
 /// A run, and what the catalog says of it.
 pub(crate) struct RunRecord<'a> {
     pub run: &'a Run,
-    /// `None` if it is unfinished.
+    /// How the run ended, or `None` if it is unfinished.
     pub outcome: Option<RunOutcome>,
     pub snapshots: Vec<SnapshotRow>,
 }

@@ -1,11 +1,11 @@
-//! A dataset's mean power spectra, against linear theory.
+//! Builds the report's section that compares a dataset's mean power spectra with linear theory.
 
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES};
 use super::record::RunRecord;
-use super::{Section, spread};
+use super::{Section, evenly_spaced};
 use crate::catalog::SpectrumRow;
 use crate::cosmology::LinearGrowth;
 use crate::dataset::Dataset;
@@ -13,19 +13,19 @@ use crate::error::Result;
 use crate::initial::{InitialConditions, InitialSpectrum};
 use crate::simulation::Case;
 
-/// Power below this share of the peak is rounding, or far past the cut-off.
+/// Power below this fraction of the peak is not drawn, since it is rounding error or far past the cut-off.
 const FLOOR: f64 = 1e-12;
-/// Shells that linear theory is averaged over.
+/// The largest number of shells for which linear theory is computed.
 const MAX_SHELLS: i64 = 64;
 
-/// One case at one scale factor.
-struct Mean {
+/// The mean power spectrum of one case at one scale factor, as (k, P) points.
+struct MeanSpectrum {
     a: f64,
     measured: Vec<(f64, f64)>,
     linear: Vec<(f64, f64)>,
 }
 
-impl Mean {
+impl MeanSpectrum {
     fn curves(&self, label: String, colour: usize) -> [Curve; 2] {
         let floor = FLOOR * self.measured.iter().map(|point| point.1).fold(0.0, f64::max);
         let above = |points: &[(f64, f64)]| points.iter().copied().take_while(|point| point.1 > floor).collect_vec();
@@ -34,13 +34,13 @@ impl Mean {
 }
 
 pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
-    let outcome = records.iter().filter(|record| record.outcome.is_some());
-    let by_case = outcome.into_group_map_by(|record| &record.run.case.name);
+    let finished = records.iter().filter(|record| record.outcome.is_some());
+    let by_case = finished.into_group_map_by(|record| &record.run.case.name);
     let axion_mass = |members: &[&RunRecord]| members[0].run.case.settings.cosmology.axion_mass_ev;
     let by_case =
         by_case.iter().sorted_by(|a, b| axion_mass(a.1).total_cmp(&axion_mass(b.1)).then(a.0.cmp(b.0))).collect_vec();
     let mut figures = Vec::new();
-    let mut lasts = Vec::new();
+    let mut final_curves = Vec::new();
     let chart = |curves, verticals| Chart {
         x: Axis::WAVENUMBER,
         y: Axis::log("P(k) [(Mpc/h)³]"),
@@ -48,19 +48,19 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
         verticals,
         ..Chart::default()
     };
-    for (index, (name, members)) in spread(&by_case, MAX_CURVES).into_iter().enumerate() {
+    for (index, (name, members)) in evenly_spaced(&by_case, MAX_CURVES).into_iter().enumerate() {
         let case = &members[0].run.case;
-        let means = means(dataset, members)?;
+        let means = mean_spectra(dataset, members)?;
         let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
         let curves =
             means.iter().enumerate().flat_map(|(colour, mean)| mean.curves(format!("a = {:.4}", mean.a), colour));
         let jeans = (case.settings.cosmology.jeans_wavenumber(last.a), "Jeans".into());
         let title = format!("{name}{}mean of {}", if name.is_empty() { "" } else { ", " }, members.len());
         figures.push(Figure::chart(format!("power-{index}"), title, chart(curves.collect(), vec![jeans])));
-        lasts.extend(last.curves(format!("{name}, a = {:.4}", last.a), index));
+        final_curves.extend(last.curves(format!("{name}, a = {:.4}", last.a), index));
     }
     if figures.len() > 1 {
-        figures.insert(0, Figure::chart("power-cases", "The cases compared", chart(lasts, Vec::new())));
+        figures.insert(0, Figure::chart("power-cases", "The cases compared", chart(final_curves, Vec::new())));
     }
     let mut text = "Means over a case's finished runs, only where all of them are resolved and above their noise. Dashed lines are linear \
                     theory with quantum pressure, where the initial spectrum is at hand. The Jeans scale is that of the last time."
@@ -71,22 +71,23 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
     Ok((!figures.is_empty()).then(|| Section::new("Power spectrum", text, figures)))
 }
 
-fn means(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<Mean>> {
+fn mean_spectra(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<MeanSpectrum>> {
     let case = &members[0].run.case;
-    let held =
+    let resolved_until =
         members.iter().flat_map(|record| record.outcome).map(|outcome| outcome.resolved_until).fold(1.0, f64::min);
-    let times = spread(&(0..case.times.partition_point(|&a| a <= held)).collect_vec(), 4);
+    let resolved_snapshots = case.times.partition_point(|&a| a <= resolved_until);
+    let indices = evenly_spaced(&(0..resolved_snapshots).collect_vec(), 4);
     let shells = |record: &&RunRecord| {
         let rows = dataset.rows::<SpectrumRow>(record.run)?.into_iter();
         Ok(rows
-            .filter(|row| times.contains(&(row.snapshot as usize)))
+            .filter(|row| indices.contains(&(row.snapshot as usize)))
             .map(|row| (row.snapshot as usize, row.k, row.power))
             .collect_vec())
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
-    let source = case.is_drawn().then(|| dataset.initial_conditions(case)).transpose()?;
-    let mean = |&time: &usize| {
-        let by_shell = shells.iter().filter(|row| row.0 == time).map(|row| (row.1.to_bits(), row.2)).into_group_map();
+    let initial = case.is_drawn().then(|| dataset.initial_conditions(case)).transpose()?;
+    let mean = |&index: &usize| {
+        let by_shell = shells.iter().filter(|row| row.0 == index).map(|row| (row.1.to_bits(), row.2)).into_group_map();
         let by_shell = by_shell
             .into_iter()
             .sorted_by_key(|shell| shell.0)
@@ -96,18 +97,19 @@ fn means(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<Mean>> {
         let mean = |(k, powers): &(f64, Vec<Option<f64>>)| {
             Some((*k, powers.iter().copied().sum::<Option<f64>>()? / powers.len() as f64))
         };
-        let a = case.times[time];
-        let linear = match &source {
+        let a = case.times[index];
+        let linear = match &initial {
             Some(InitialConditions::Spectrum(spectrum)) => linear_power(spectrum, case, a),
             _ => Vec::new(),
         };
         let measured = by_shell.iter().map_while(mean).collect_vec();
-        Mean { a, linear: measured.iter().map(|point| point.0).zip(linear).collect(), measured }
+        MeanSpectrum { a, linear: measured.iter().map(|point| point.0).zip(linear).collect(), measured }
     };
-    Ok(times.par_iter().map(mean).collect())
+    Ok(indices.par_iter().map(mean).collect())
 }
 
-/// Averaged over each shell's own modes, since the spectrum falls steeply across one.
+/// The linear power in each shell at `a`. It is averaged over the shell's own modes, since the spectrum falls steeply
+/// across a shell.
 fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
     let grid = case.grid();
     let initial = spectrum.power();
@@ -115,9 +117,8 @@ fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
     let growth = LinearGrowth::new(case.start(), a, &case.settings.cosmology).factor();
     let mut sums = vec![[0.0; 2]; shells as usize];
     let modes = || 1 - shells..shells;
-    for (square, count) in
-        iproduct!(modes(), modes(), modes()).map(|(x, y, z)| x * x + y * y + z * z).counts().into_iter().sorted()
-    {
+    let mode_counts = iproduct!(modes(), modes(), modes()).map(|(x, y, z)| x * x + y * y + z * z).counts();
+    for (square, count) in mode_counts.into_iter().sorted() {
         let k = (square as f64).sqrt();
         if let Some([power, modes]) = sums.get_mut(k.round() as usize).filter(|_| square > 0) {
             *power += count as f64 * initial(k * grid.fundamental()) * growth(k * grid.fundamental()).powi(2);

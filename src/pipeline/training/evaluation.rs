@@ -36,7 +36,8 @@ pub struct Evaluation {
     pub mean_scores: MeanScores,
     /// The model's speed beside the solver's.
     pub timing: Option<Timing>,
-    /// False for a read-only folder, and for an earlier model, whose tables are not in the catalog.
+    /// Whether the scores were saved. They are not for a read-only folder, or for an earlier model, whose tables are
+    /// not in the catalog.
     pub is_saved: bool,
 }
 
@@ -49,17 +50,18 @@ pub struct Timing {
     pub a: f64,
     /// The model's seconds.
     pub model: f64,
-    /// The solver's, from the seed. It is `None` if the initial conditions cannot be made here.
+    /// The solver's seconds, starting from the seed. It is `None` if the initial conditions cannot be made here.
     pub solver: Option<f64>,
 }
 
-/// Scores the model in `folder` on the dataset that `options` name, and saves the scores there if it `saves`.
+/// Scores the model in `folder` on the dataset that `options` name. If `saves` is true, the scores are saved in
+/// `folder`.
 pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, saves: bool) -> Result<Evaluation> {
     let &EvaluateOptions { extrapolate, devices, ref monitor, .. } = options;
     let model = Model::load(folder, devices.trainer)?;
     let (dataset, runs, name) = runs_to_score(&model, folder, options)?;
     let outcomes = finished_outcomes(&dataset, &runs)?;
-    // The model's own held-out cases were planned as a test of how far it reaches.
+    // The model's own held-out cases were planned as a test of extrapolation, so they are always allowed.
     let extrapolate = extrapolate || name.is_empty();
     for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
         check_case(&model, case, extrapolate)?;
@@ -69,7 +71,7 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     if !extrapolate {
         keep_trained_times(&mut held_out, &model, &runs);
     }
-    if count(&held_out) == 0 {
+    if snapshot_count(&held_out) == 0 {
         let problem = format!("{} has no resolved snapshot to score that the model has not seen", dataset.root);
         return Err(Error::input(problem, "give `--dataset` with other seeds, at the model's scale factors"));
     }
@@ -101,10 +103,13 @@ fn runs_to_score(
         return Err(Error::input(problem, "give its folder, or another, with `--dataset`"));
     }
     let all = dataset.manifest()?.runs();
-    Ok(match model.card.own_runs(&all).filter(|own| options.dataset.is_none() || own.len() == all.len()) {
-        Some(own) => (dataset, own, String::new()),
-        None => (dataset, all, crate::paths::relative(&path, output).display().to_string()),
-    })
+    Ok(
+        match model.card.own_runs(&all).filter(|model_runs| options.dataset.is_none() || model_runs.len() == all.len())
+        {
+            Some(model_runs) => (dataset, model_runs, String::new()),
+            None => (dataset, all, crate::paths::relative(&path, output).display().to_string()),
+        },
+    )
 }
 
 fn finished_outcomes(dataset: &Dataset, runs: &[Run]) -> Result<Vec<RunOutcome>> {
@@ -125,16 +130,16 @@ fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
 
 /// Drops the snapshots outside the scale factors that the model was trained on.
 fn keep_trained_times(held_out: &mut HeldOutRuns, model: &Model, runs: &[Run]) {
-    let total = count(held_out);
+    let total = snapshot_count(held_out);
     for (run, indices) in held_out.iter_mut() {
         indices.retain(|&index| model.check_scale_factor(runs[*run].case.times[index]).is_ok());
     }
-    if let skipped @ 1.. = total - count(held_out) {
+    if let skipped @ 1.. = total - snapshot_count(held_out) {
         tracing::warn!("{skipped} snapshots lie outside the model's scale factors; --extrapolate scores them too");
     }
 }
 
-fn count(held_out: &HeldOutRuns) -> usize {
+fn snapshot_count(held_out: &HeldOutRuns) -> usize {
     held_out.iter().map(|(_, indices)| indices.len()).sum()
 }
 
@@ -148,10 +153,11 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
-    /// The end of a pipeline: scores the model on its own held-out snapshots, unless `tables` has those scores.
+    /// Scores the model on its own held-out snapshots at the end of a pipeline, unless `tables` already has those
+    /// scores.
     pub(crate) fn score_own_runs(&self, tables: &ModelTables) -> Result<MeanScores> {
         let held_out = held_out_runs(&self.model.card, self.runs, self.outcomes);
-        let scores = if count(&held_out) > 0 && !tables.has_own_evaluation() {
+        let scores = if snapshot_count(&held_out) > 0 && !tables.has_own_evaluation() {
             let rows = self.score(&held_out, "")?;
             tables.save_evaluation("", &rows)?;
             rows.scores
@@ -163,7 +169,7 @@ impl Evaluator<'_> {
 
     fn score(&self, held_out: &HeldOutRuns, dataset_name: &str) -> Result<EvaluationRows> {
         let _span = tracing::info_span!("evaluate").entered();
-        let stage = self.monitor.add(StageProgress::new("evaluate", "snapshots", 0, count(held_out)));
+        let stage = self.monitor.add(StageProgress::new("evaluate", "snapshots", 0, snapshot_count(held_out)));
         let mut rows = EvaluationRows::default();
         for (position, indices) in held_out.iter().filter(|(_, indices)| !indices.is_empty()) {
             let _span = tracing::info_span!("run", id = self.runs[*position].id).entered();
@@ -204,7 +210,8 @@ impl Evaluator<'_> {
         Ok(rows)
     }
 
-    /// With hold-out by time, the snapshots of one of the model's own runs that it was trained on.
+    /// The snapshots of one of the model's own runs that it was trained on. A scored run has some when the hold-out
+    /// is by time.
     fn supervised_snapshots(&self, position: usize) -> Vec<usize> {
         let card = &self.model.card;
         let run = &self.runs[position];

@@ -1,4 +1,4 @@
-//! Takes the place of the solver when runs come from a dataset, which others may still be writing.
+//! The stage that replaces the solver when runs come from a dataset, which other processes may still be writing.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::storage::Location;
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// The job of training on the dataset at `path`, once its first writer has listed its runs.
+/// Returns the job of training on the dataset at `path`. It waits up to `wait_seconds` for the dataset's manifest.
 pub(crate) fn job(context: &Context, path: &Path, wait_seconds: f64) -> Result<Job> {
     let dataset = Dataset::new(Location::new(path));
     let began = Instant::now();
@@ -41,7 +41,7 @@ pub(crate) fn job(context: &Context, path: &Path, wait_seconds: f64) -> Result<J
     Job::of_stored_runs(context, dataset, runs)
 }
 
-/// Tells the loader of each run in turn, when it has ended.
+/// Waits for each run in turn to end, and tells the loader. Returns the runs' outcomes.
 pub(crate) async fn all(
     context: &Context<'_>,
     job: &Job,
@@ -66,13 +66,14 @@ pub(crate) async fn all(
         };
         outcomes.push(outcome);
         let ended = RunUpdate::Ended { run: position, resolved_snapshots: outcome.resolved_snapshots(run) };
-        // The loader may have ended, and then needs no telling.
+        // A failed send means that the loader has ended, and needs no more updates.
         let _ = context.monitor.unless_stopped(to_loader.send(ended)).await?;
     }
     Ok(outcomes)
 }
 
-/// Waits for the run at `position` for as long as someone works on it or on a later one.
+/// Waits for the run at `position` to end. It fails once no process has worked on that run or a later one for
+/// `wait_seconds`.
 async fn wait_for_run(
     context: &Context<'_>,
     dataset: &Dataset,
@@ -82,7 +83,7 @@ async fn wait_for_run(
 ) -> Result<RunOutcome> {
     let mut last_activity = Instant::now();
     loop {
-        let look = on_disk({
+        let poll = on_disk({
             let dataset = dataset.clone();
             let runs = runs.clone();
             move || {
@@ -92,7 +93,7 @@ async fn wait_for_run(
                 Ok((outcome, is_active))
             }
         });
-        match look.await? {
+        match poll.await? {
             (Some(outcome), _) => return Ok(outcome),
             (None, true) => last_activity = Instant::now(),
             (None, false) if last_activity.elapsed().as_secs_f64() < wait_seconds => {}

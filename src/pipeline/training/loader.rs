@@ -1,4 +1,5 @@
-//! The stage that makes each step's batch of the snapshots that arrive, or that it reads back.
+//! The loader stage, which builds each step's batch from snapshots that arrive from the solver or are read from the
+//! store.
 
 use std::sync::Arc;
 
@@ -17,10 +18,10 @@ use crate::pipeline::threads::{Movable, compute};
 use crate::simulation::Run;
 use crate::train::{ReplayBuffer, Sample, SampleBuilder, SampleChoice, SampleSchedule, SampleSource, SnapshotKey};
 
-/// Stands for a run's initial conditions where a snapshot's index is expected.
-const START: usize = usize::MAX;
+/// The snapshot index that stands for a run's initial conditions.
+const INITIAL_INDEX: usize = usize::MAX;
 
-/// One optimiser step's samples, and those to validate on after it.
+/// The samples of one optimiser step, and the validation set if validation follows that step.
 pub(crate) struct Batch {
     pub samples: Vec<Sample>,
     pub validation: Option<Arc<[Sample]>>,
@@ -43,7 +44,7 @@ pub(crate) struct BatchLoader<'a> {
     ended: Vec<Option<EndedRun>>,
 }
 
-fn nothing_to_learn() -> Error {
+fn no_training_snapshots() -> Error {
     let problem = "every training run became unresolved before its first snapshot";
     let fix = "unresolved snapshots are never trained on; use a finer grid or earlier snapshots; `psistream plan` says how far a grid holds";
     Error::setting("simulation.grid", problem, fix)
@@ -62,18 +63,19 @@ impl<'a> BatchLoader<'a> {
         Self { context, train, runs, reader, schedule, updates, replay, ended: vec![None; runs.len()] }
     }
 
-    /// Fits the paper's scaling to both ends of the first training run that has a snapshot.
+    /// Fits the paper's scaling to the first and last training snapshots of the first training run that has any.
     pub(crate) async fn fit_scaling(&mut self) -> Result<Scaling> {
         for &run in &self.schedule.training {
             let ends = self.wait_for(run).await?.training_snapshots.iter().copied().minmax().into_option();
             let Some((first, last)) = ends else { continue };
-            let indices = [first, last].into_iter().chain((self.train.task == Task::Evolution).then_some(START));
+            let indices =
+                [first, last].into_iter().chain((self.train.task == Task::Evolution).then_some(INITIAL_INDEX));
             let fit = move |reader: &SnapshotReader, run: &Run| {
                 indices.map(|index| extremes(reader, run, index)).process_results(|all| Scaling::fit(all))
             };
-            return self.read(run, fit).await;
+            return self.with_reader(run, fit).await;
         }
-        Err(nothing_to_learn())
+        Err(no_training_snapshots())
     }
 
     /// Sends the batch of each step from `first_step` on.
@@ -103,11 +105,12 @@ impl<'a> BatchLoader<'a> {
         Ok(())
     }
 
-    /// Takes updates only until `run` has ended. The rest wait, and hold the solver back.
+    /// Receives updates only until `run` has ended. Later updates wait in the channel, which holds the solver back.
     async fn wait_for(&mut self, run: usize) -> Result<&EndedRun> {
         while self.ended[run].is_none() {
-            let to_train_on =
-                |run: usize, made| self.schedule.split.snapshots(SplitPart::Training, &self.runs[run], made);
+            let to_train_on = |run: usize, snapshot_count| {
+                self.schedule.split.snapshots(SplitPart::Training, &self.runs[run], snapshot_count)
+            };
             match self.context.monitor.unless_stopped(self.updates.recv()).await?.ok_or(Error::Stopped)? {
                 RunUpdate::Ended { run, resolved_snapshots } => {
                     let training_snapshots = to_train_on(run, resolved_snapshots).collect();
@@ -115,7 +118,7 @@ impl<'a> BatchLoader<'a> {
                 }
                 RunUpdate::Snapshot { run, index, snapshot, _permit } => {
                     if self.train.crop.is_none() && to_train_on(run, index + 1).contains(&index) {
-                        self.keep(SnapshotKey { run, snapshot: index }, snapshot).await?;
+                        self.add_to_replay(SnapshotKey { run, snapshot: index }, snapshot).await?;
                     }
                 }
             }
@@ -136,20 +139,21 @@ impl<'a> BatchLoader<'a> {
                 return Ok(choices);
             }
         }
-        Err(nothing_to_learn())
+        Err(no_training_snapshots())
     }
 
-    async fn validation_choices(&mut self, most: usize) -> Result<Vec<SampleChoice>> {
+    async fn validation_choices(&mut self, max_samples: usize) -> Result<Vec<SampleChoice>> {
         let mut keys = Vec::new();
         for &run in &self.schedule.validation {
-            let made = self.wait_for(run).await?.resolved_snapshots;
-            let snapshots = self.schedule.split.snapshots(SplitPart::Validation, &self.runs[run], made);
+            let resolved_snapshots = self.wait_for(run).await?.resolved_snapshots;
+            let snapshots = self.schedule.split.snapshots(SplitPart::Validation, &self.runs[run], resolved_snapshots);
             keys.extend(snapshots.map(|snapshot| SnapshotKey { run, snapshot }));
         }
-        Ok(self.schedule.validation_set(&keys, most))
+        Ok(self.schedule.validation_set(&keys, max_samples))
     }
 
-    /// The samples have inputs for the physics loss too, if its range of scale factors is given.
+    /// Builds the chosen samples. They also have inputs for the physics loss if `physics_range` gives its scale
+    /// factors.
     async fn samples(
         &mut self,
         builder: &SampleBuilder,
@@ -157,7 +161,8 @@ impl<'a> BatchLoader<'a> {
         physics_range: Option<[f64; 2]>,
     ) -> Result<Vec<Sample>> {
         let mut samples = Vec::new();
-        // A few at a time, so that a large batch does not hold its snapshots past the buffer's bound.
+        // Samples are built a few at a time, so that a large batch does not hold snapshots beyond the replay buffer's
+        // bound.
         for choices in choices.chunks(rayon::current_num_threads().max(4)) {
             let mut sources = Vec::new();
             for &choice in choices {
@@ -178,12 +183,12 @@ impl<'a> BatchLoader<'a> {
                 let read = move |reader: &SnapshotReader, run: &Run| {
                     reader.dataset.read_crop(run, &reader.row(run, key.snapshot)?, crop)
                 };
-                Arc::new(self.read(key.run, read).await?)
+                Arc::new(self.with_reader(key.run, read).await?)
             }
             None => self.fetch(key).await?,
         };
         let start = match self.train.task {
-            Task::Evolution => Some(self.fetch(SnapshotKey { snapshot: START, ..key }).await?),
+            Task::Evolution => Some(self.fetch(SnapshotKey { snapshot: INITIAL_INDEX, ..key }).await?),
             Task::SuperResolution => None,
         };
         let physics_a = physics_range.map(|[first, last]| first + physics_position * (last - first));
@@ -196,34 +201,35 @@ impl<'a> BatchLoader<'a> {
         })
     }
 
-    /// A snapshot from the replay buffer, which gets it first if it lacks it.
+    /// Returns a snapshot from the replay buffer, after reading it into the buffer if it is not there.
     async fn fetch(&mut self, key: SnapshotKey) -> Result<Arc<Snapshot>> {
-        if let Some(held) = self.replay.get(key) {
-            return Ok(held);
+        if let Some(cached) = self.replay.get(key) {
+            return Ok(cached);
         }
-        if key.snapshot == START {
-            let start = self.read(key.run, |reader, run| reader.dataset.initial_wave(run)).await?;
-            return self.keep(key, start.into()).await;
+        if key.snapshot == INITIAL_INDEX {
+            let start = self.with_reader(key.run, |reader, run| reader.dataset.initial_wave(run)).await?;
+            return self.add_to_replay(key, start.into()).await;
         }
         let mut indices = vec![key.snapshot];
         if !self.runs[key.run].case.settings.store.keep_snapshots {
-            // The run is simulated again, and passes its other snapshots anyway.
+            // The run must be simulated again, so the other training snapshots that it passes are kept too.
             indices = self.wait_for(key.run).await?.training_snapshots.iter().copied().merge(indices).dedup().collect();
         }
         let to_read = indices.clone();
-        let mut snapshots = Movable::new(self.read(key.run, |reader, run| reader.snapshots(run, to_read)).await?);
+        let mut snapshots =
+            Movable::new(self.with_reader(key.run, |reader, run| reader.snapshots(run, to_read)).await?);
         let mut wanted = None;
         for index in indices {
             let snapshot =
                 snapshots.compute(|snapshots| snapshots.next().expect("there is one for each index")).await?;
-            let kept = self.keep(SnapshotKey { snapshot: index, ..key }, snapshot.into()).await?;
+            let kept = self.add_to_replay(SnapshotKey { snapshot: index, ..key }, snapshot.into()).await?;
             wanted = wanted.or((index == key.snapshot).then_some(kept));
         }
         Ok(wanted.expect("it was among those that were read"))
     }
 
-    /// Puts into the replay buffer the nodes of a snapshot that training looks at, and returns those.
-    async fn keep(&mut self, key: SnapshotKey, whole: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
+    /// Subsamples a snapshot to the nodes that training uses, puts it into the replay buffer, and returns it.
+    async fn add_to_replay(&mut self, key: SnapshotKey, whole: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
         let side = self.train.replay_side(whole.grid.side);
         let kept =
             if side == whole.grid.side { whole } else { compute(move || Ok(subsample(&whole, side).into())).await? };
@@ -232,7 +238,7 @@ impl<'a> BatchLoader<'a> {
     }
 
     /// Does `work` with the reader and one run, on the rayon pool.
-    async fn read<T: Send + 'static>(
+    async fn with_reader<T: Send + 'static>(
         &self,
         run: usize,
         work: impl FnOnce(&SnapshotReader, &Run) -> Result<T> + Send + 'static,
@@ -243,9 +249,10 @@ impl<'a> BatchLoader<'a> {
     }
 }
 
-/// They come from the catalog where it has them, so that training on crops reads no whole snapshot.
+/// A snapshot's extreme values. They come from the catalog if it has them, so that training on crops reads no whole
+/// snapshot.
 fn extremes(reader: &SnapshotReader, run: &Run, index: usize) -> Result<Extremes> {
-    if index == START {
+    if index == INITIAL_INDEX {
         return Ok(Extremes::of(&reader.dataset.initial_wave(run)?));
     }
     let row = reader.row(run, index)?;

@@ -1,4 +1,5 @@
-//! A pipeline with `[train]`: its runs are simulated or followed, loaded into batches, trained on and scored.
+//! Runs a pipeline with `[train]`: its runs are simulated or read from a dataset, loaded into batches, trained on and
+//! scored.
 
 mod evaluation;
 mod follow;

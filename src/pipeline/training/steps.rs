@@ -21,8 +21,8 @@ pub(crate) async fn train(
     mut loader: BatchLoader<'_>,
 ) -> Result<()> {
     let mut folder = Movable::new(folder.clone());
-    let own_card = card.clone();
-    if folder.on_disk(move |folder| tidy_if_trained(folder, &own_card)).await? {
+    let card_copy = card.clone();
+    if folder.on_disk(move |folder| tidy_if_trained(folder, &card_copy)).await? {
         return Ok(());
     }
     if card.train.network == Architecture::Paper && card.scaling.is_none() {
@@ -30,8 +30,8 @@ pub(crate) async fn train(
         card = folder.on_disk(move |folder| folder.update_card(|card| card.scaling = Some(scaling))).await?;
     }
     let device = context.plan.devices.trainer;
-    let own_card = card.clone();
-    let trainer = folder.compute(move |folder| Trainer::new(&own_card, folder.clone(), device)).await?;
+    let card_copy = card.clone();
+    let trainer = folder.compute(move |folder| Trainer::new(&card_copy, folder.clone(), device)).await?;
     let (to_trainer, batches) = mpsc::channel(2);
     let loading = loader.run(&card, trainer.steps_done(), to_trainer);
     let stepping = take_steps(context, card.train.steps, Movable::new(trainer), batches);
