@@ -51,7 +51,7 @@ pub(crate) fn check(what: &str, needed: f64, fix: &str) -> Result<()> {
 }
 
 /// Maps `items` in parallel and in order, but only `count` at a time, which bounds the memory in use.
-pub(crate) fn map_few_at_once<I: Sync, R: Send>(
+pub(crate) fn par_map_bounded<I: Sync, R: Send>(
     items: &[I],
     count: usize,
     work: impl Fn(&I) -> R + Sync,

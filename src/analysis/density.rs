@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::cosmology::Clock;
-use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot, signed, simd, sum_cells, widen};
+use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot, signed_wavenumber, simd, sum_cells, widen};
 
 /// P(k) = L³⟨|δ̂|²⟩ in a shell one fundamental wide, centred on a multiple of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +39,7 @@ pub(crate) fn shells<T: Real>(modes: &Modes<T>, grid: Grid) -> (Vec<Shell>, f64)
     let corner_bin = grid.side / 2;
     let bins = modes.histogram(corner_bin + 1, |bins, kx, kz, weight, row| {
         for (y, &z) in row.iter().enumerate() {
-            let square = (kx * kx + kz * kz + signed(y, side).pow(2)) as f64;
+            let square = (kx * kx + kz * kz + signed_wavenumber(y, side).pow(2)) as f64;
             let k = square.sqrt();
             let power = weight * widen(z).norm_sqr();
             let bin = &mut bins[((k + 0.5) as usize).min(corner_bin)];
@@ -64,7 +64,7 @@ impl DensityStatistics {
         let statistics = Self {
             mean_contrast,
             max_density: 1.0 + largest,
-            energy: -0.5 * clock.poisson() * power_over_k2 / grid.fundamental().powi(2),
+            energy: -0.5 * clock.poisson_coefficient() * power_over_k2 / grid.fundamental().powi(2),
             spectrum,
         };
         (statistics, modes)
@@ -73,7 +73,7 @@ impl DensityStatistics {
     /// Measures the density of `psi`, and also returns the potential V.
     pub(crate) fn with_potential<T: Real>(psi: &[Complex<T>], grid: Grid, clock: &dyn Clock) -> (Self, Vec<T>) {
         let (statistics, modes) = Self::of(psi, grid, clock);
-        (statistics, Fft3::new(grid.side).inverse_real(modes.inverse_laplacian(grid, clock.poisson())))
+        (statistics, Fft3::new(grid.side).inverse_real(modes.inverse_laplacian(grid, clock.poisson_coefficient())))
     }
 }
 

@@ -44,7 +44,7 @@ impl LinearModes {
         let Self { contrast, phase } = Self::evolve(start, a, cosmology);
         let grid = start.grid;
         let mut fft = Fft3::new(grid.side);
-        let potential = fft.inverse_real(contrast.clone().inverse_laplacian(grid, cosmology.poisson()));
+        let potential = fft.inverse_real(contrast.clone().inverse_laplacian(grid, cosmology.poisson_coefficient()));
         let mut psi = polar_wave(&fft.inverse_real(contrast), &fft.inverse_real(phase));
         normalise(&mut psi, grid);
         Snapshot::wave(grid, a, psi, potential)

@@ -1,7 +1,7 @@
 //! Measures how far a wavefunction's mass reaches in Fourier space, which says what grid resolves it.
 
 use crate::cosmology::Clock;
-use crate::field::{Grid, Modes, Real, is_edge, signed, widen};
+use crate::field::{Grid, Modes, Real, is_edge, signed_wavenumber, widen};
 
 /// The sums of |ψ̂|² and of k²|ψ̂|², binned by max(|kx|, |ky|, |kz|). Each bin is the surface of a cube in Fourier
 /// space.
@@ -12,7 +12,7 @@ impl ModeProfile {
         let side = psi.side();
         Self(psi.histogram(side / 2 + 1, |cubes, kx, kz, _, row| {
             for (y, &z) in row.iter().enumerate() {
-                let ky = signed(y, side);
+                let ky = signed_wavenumber(y, side);
                 let mass = widen(z).norm_sqr();
                 let cube = &mut cubes[kx.abs().max(kz.abs()).max(ky.abs()) as usize];
                 cube[0] += mass;

@@ -14,11 +14,11 @@ use crate::field::{Complex, Fft3, Snapshot, simd};
 /// The phase that the density implies. In linear theory it is −βV. Beyond that, δ is replaced by the inflow (3/2)(ρ^⅔ −
 /// 1) of spherical collapse (Bernardeau 1992).
 pub(crate) fn phase_from_density(density: &[f32], snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
-    let beta = cosmology.carrier(snapshot.time);
+    let beta = cosmology.phase_per_potential(snapshot.time);
     let mut fft = Fft3::new(snapshot.grid.side);
     let excess: Vec<_> =
         density.iter().map(|&density| 1.5 * (density.cbrt().powi(2) - 1.0) - (density - 1.0)).collect();
-    let modes = fft.forward_real(&excess).inverse_laplacian(snapshot.grid, -beta * cosmology.poisson());
+    let modes = fft.forward_real(&excess).inverse_laplacian(snapshot.grid, -beta * cosmology.poisson_coefficient());
     izip!(fft.inverse_real(modes), snapshot.potential()).map(|(phase, v)| phase - beta as f32 * v).collect()
 }
 
@@ -64,7 +64,7 @@ pub(crate) fn unwrapped_phase(snapshot: &Snapshot, cosmology: &Cosmology) -> Vec
 pub(crate) fn polar_wave(contrast: &[f32], phase: &[f32]) -> Vec<Complex<f32>> {
     let mut psi: Vec<Complex<f32>> =
         contrast.par_iter().with_min_len(1 << 14).map(|&delta| amplitude(delta).into()).collect();
-    simd::rotate(&mut psi, phase, 1.0);
+    simd::rotate_phase(&mut psi, phase, 1.0);
     psi
 }
 
@@ -90,7 +90,7 @@ mod tests {
         let wave = |axis: usize| {
             (0..grid.cells()).map(move |cell| (0.125 * std::f32::consts::PI * grid.node(cell)[axis] as f32).sin())
         };
-        let potential: Vec<_> = wave(0).map(|wave| 30.0 * wave / cosmology.carrier(0.1) as f32).collect();
+        let potential: Vec<_> = wave(0).map(|wave| 30.0 * wave / cosmology.phase_per_potential(0.1) as f32).collect();
         let phase: Vec<_> =
             izip!(wave(0), wave(2)).map(|(bulk, residual)| 2.0 - 30.0 * bulk + 6.0 * residual).collect();
         let psi: Vec<_> = phase.iter().map(|&phase| Complex::cis(phase)).collect();

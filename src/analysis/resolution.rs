@@ -6,7 +6,7 @@
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-use crate::field::{Complex, Fft3, Grid, Modes, Real, signed, simd, widen};
+use crate::field::{Complex, Fft3, Grid, Modes, Real, signed_wavenumber, simd, widen};
 
 /// A run is unresolved once [`grid_error`] passes this.
 pub(crate) const MAX_GRID_ERROR: f64 = 0.01;
@@ -30,7 +30,7 @@ const MIN_CONTRAST: f64 = 1e-3;
 pub(crate) fn grid_error<T: Real>(psi: &[Complex<T>], mut modes: Modes<T>, grid: Grid) -> f64 {
     let side = grid.side;
     let low_pass: Vec<_> =
-        (0..side).map(|i| 1.0 - (2.0 * signed(i, side) as f64 / side as f64).powi(STEEPNESS)).collect();
+        (0..side).map(|i| 1.0 - (2.0 * signed_wavenumber(i, side) as f64 / side as f64).powi(STEEPNESS)).collect();
     modes.planes_mut().zip(&low_pass).for_each(|(plane, x)| {
         for (row, z) in plane.chunks_exact_mut(side).zip(&low_pass) {
             row.iter_mut().zip(&low_pass).for_each(|(mode, y)| *mode *= T::of(1.0 - x * z * y));

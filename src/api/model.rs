@@ -69,7 +69,7 @@ impl Model {
     pub fn load(folder: impl AsRef<Path>, device: Device) -> Result<Self> {
         let folder = find(folder.as_ref())?;
         let model = model::Model::load(&folder, device)?;
-        let scores = MeanScores::new(&model.card, &[], &[], &folder.tables(&model.card).own_scores()?);
+        let scores = MeanScores::new(&model.card, &[], &[], &folder.tables(&model.card).held_out_scores()?);
         Ok(Self { baseline_warning: scores.baseline_warning(), predictor: Predictor::trained(model) })
     }
 

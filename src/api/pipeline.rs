@@ -97,7 +97,7 @@ impl Pipeline {
 
     /// Whether it has a `[report]` table.
     pub fn has_report(&self) -> bool {
-        self.plan.reports
+        self.plan.has_report
     }
 
     /// Estimates the time, memory and disk that it needs here, and how far its grid will hold.

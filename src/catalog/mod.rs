@@ -39,7 +39,7 @@ const DATA_CHECKSUM: &str = "psistream.crc32c";
 /// The name of the files in `runs` and `snapshots` that describe the dataset that a folder's model was trained on.
 pub(crate) const TRAINING_DATASET: &str = "train.dataset";
 /// The error for a file that is undamaged, but was written for another case or model.
-pub(crate) const FOREIGN: &str = "it belongs to another dataset or model, with other settings";
+pub(crate) const WRONG_OWNER: &str = "it belongs to another dataset or model, with other settings";
 
 /// A row of a table. A struct that has only some of the table's columns reads only those columns.
 pub(crate) trait Row: DeserializeOwned {
@@ -197,7 +197,7 @@ impl TableFile {
             return Err(checksum::MISMATCH).at(location);
         }
         if self.owner.is_some() && footer(OWNER) != self.owner.as_deref() {
-            return Err(FOREIGN).at(location);
+            return Err(WRONG_OWNER).at(location);
         }
         let projection =
             ProjectionMask::columns(builder.parquet_schema(), fields.iter().map(|field| field.name().as_str()));

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use datafusion::catalog::Session;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use futures::StreamExt;
 use itertools::Itertools;
@@ -46,15 +49,28 @@ async fn execute(
     // Spilling would only trade the bound on memory for a full disk.
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).with_disk_manager_builder(no_disk);
-    let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(explain)?);
+    // All of DataFusion's functions, but not its readers of other files, which would only add to the binary.
+    let state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime.build_arc().map_err(explain)?)
+        .with_expr_planners(SessionStateDefaults::default_expr_planners())
+        .with_scalar_functions(SessionStateDefaults::default_scalar_functions())
+        .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+        .with_window_functions(SessionStateDefaults::default_window_functions())
+        .with_table_function_list(SessionStateDefaults::default_table_functions())
+        .build();
+    let context = SessionContext::new_with_state(state);
     let mut by_table = files.into_iter().into_group_map_by(|file| file.table);
     for table in tables() {
         let files = TableScan { files: by_table.remove(table.name).unwrap_or_default(), schema: table.schema.into() };
         context.register_table(table.name, Arc::new(files)).map_err(explain)?;
     }
     let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let data_frame = context.sql_with_options(sql, read_only).await.map_err(explain)?;
-    let mut batches = data_frame.execute_stream().await.map_err(explain)?;
+    let state = context.state();
+    let plan = state.create_logical_plan(sql).await.map_err(explain)?;
+    read_only.verify_plan(&plan).map_err(explain)?;
+    let plan = Session::create_physical_plan(&state, &plan).await.map_err(explain)?;
+    let mut batches = execute_stream(plan, state.task_ctx()).map_err(explain)?;
     let first = batches.next().await.unwrap_or_else(|| Ok(RecordBatch::new_empty(batches.schema())));
     on_batch(first.map_err(explain)?)?;
     while let Some(batch) = batches.next().await {

@@ -100,7 +100,7 @@ fn mean_scores(mean_scores: &MeanScores) -> String {
         ));
         let names = ["density", "psi", "power", "mass", "sp", "kdk"].map(|name| format!("{name:>10}"));
         lines.push(format!("  {:11}{}", "method", names.concat()));
-        let line = |MethodMeans { method, means }: &_| format!("  {method:11}{:10.2e}", means.iter().format(""));
+        let line = |means: &MethodMeans| format!("  {:11}{:10.2e}", means.method, means.columns().iter().format(""));
         lines.extend(methods.iter().map(line));
     }
     if *left_out > 0 {
@@ -155,9 +155,9 @@ pub(crate) fn unresolved(Summary { unresolved, advice, .. }: &Summary) -> String
     )
 }
 
-pub(crate) fn verification(Verification { runs, sound_snapshots, unfinished, findings }: &Verification) -> String {
+pub(crate) fn verification(Verification { runs, valid_snapshots, unfinished, findings }: &Verification) -> String {
     let mut lines = findings.clone();
-    lines.push(format!("{} in {} passed their checksums", count(*sound_snapshots, "snapshot"), count(*runs, "run")));
+    lines.push(format!("{} in {} passed their checksums", count(*valid_snapshots, "snapshot"), count(*runs, "run")));
     if !unfinished.is_empty() {
         lines.push(format!("{} not finished:", count(unfinished.len(), "run")));
         lines.extend(abridged(unfinished.iter().map(|id| format!("  {id}")), ""));

@@ -65,7 +65,7 @@ impl ImportSettings {
         memory::check(&format!("importing {}³", grid.side), needed, "use fewer --threads, or a machine with more")?;
         let by_run = self.by_run().into_values().collect_vec();
         let manifest = Manifest::new(
-            memory::map_few_at_once(&by_run, grid.concurrency(), |files| self.check_run(files)).try_collect()?,
+            memory::par_map_bounded(&by_run, grid.concurrency(), |files| self.check_run(files)).try_collect()?,
         );
         manifest.check().map(|()| manifest)
     }
@@ -111,14 +111,14 @@ impl ImportSettings {
             // The whole file is read, so that a bad one is found before the folder is touched.
             let grid = Grid::new(file_header.side, self.box_mpc_h);
             let in_file_setting = |error: Error| error.in_setting(&key("file"));
-            let labels = Labels::read_agreeing(&listed.file, listed.a, grid.box_size, &cosmology, seed)
+            let labels = Labels::read_checked(&listed.file, listed.a, grid.box_size, &cosmology, seed)
                 .map_err(in_file_setting)?;
             seed = labels.seed;
-            cosmology = Cosmology { sigma8: labels.get("sigma8"), ..labels.shaping(cosmology) };
+            cosmology = Cosmology { sigma8: labels.get("sigma8"), ..labels.apply_to_cosmology(cosmology) };
             cosmology.validate()?;
             numpy::read_wavefunction(&listed.file, grid, file_header.precision).map_err(in_file_setting)?;
             header.precision = header.precision.max(file_header.precision);
-            hashes += &crate::hash::of_file(&listed.file)?;
+            hashes += &crate::hash::sha256_of_file(&listed.file)?;
         }
         let scale_factors = files.iter().map(|(_, listed)| listed.a).collect_vec();
         let simulation = SimulationSettings {
@@ -139,7 +139,7 @@ impl ImportSettings {
                 .map(String::from)
                 .into(),
             sigma8: cosmology.sigma8,
-            input_sha256: Some(crate::hash::of(hashes.as_bytes())),
+            input_sha256: Some(crate::hash::sha256(hashes.as_bytes())),
             ..Case::new(settings, scale_factors)
         };
         Ok(CaseRuns {

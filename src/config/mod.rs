@@ -89,7 +89,7 @@ pub(crate) struct Plan {
     /// The path of each input file, keyed by the path of its copy in the output folder.
     pub inputs: BTreeMap<PathBuf, PathBuf>,
     pub train: Option<TrainSettings>,
-    pub reports: bool,
+    pub has_report: bool,
     /// The devices to compute on. They come from the command line, and not from the file.
     pub devices: Devices,
     pub restart_seconds: f64,
@@ -166,7 +166,7 @@ impl Plan {
             starts,
             inputs,
             train,
-            reports: report.is_some(),
+            has_report: report.is_some(),
             devices: Devices::default(),
             restart_seconds: store.restart_seconds,
             record,
@@ -184,7 +184,7 @@ impl Plan {
 
     /// The pipeline file with every setting resolved, as it is saved in `output`. It names the copies of its inputs
     /// there.
-    pub(crate) fn record(&self, output: &Path) -> Result<String> {
+    pub(crate) fn resolved_toml(&self, output: &Path) -> Result<String> {
         let copies: HashMap<_, _> = self.inputs.iter().map(|(copy, original)| (original.as_path(), copy)).collect();
         let mut record = self.record.clone();
         document::map_paths(&mut record, &|path| {
@@ -248,7 +248,7 @@ impl PipelineFile {
             Some(file) => {
                 let labels = check_wavefunction(file, &case, &seeds)?;
                 case.sigma8 = labels.get("sigma8");
-                case.settings.cosmology = labels.shaping(*cosmology);
+                case.settings.cosmology = labels.apply_to_cosmology(*cosmology);
                 case.settings.cosmology.validate()?;
                 (CaseStart::File(file.clone()), labels.seed)
             }
@@ -263,7 +263,7 @@ impl PipelineFile {
             }
         };
         if let Some(original) = case.settings.initial.as_mut().and_then(InitialSettings::input_mut) {
-            let hash = crate::hash::of_file(original)?;
+            let hash = crate::hash::sha256_of_file(original)?;
             let copy = copy_path(initial, &hash).expect("a file that was read has a name");
             inputs.insert(copy.clone(), std::mem::replace(original, copy));
             case.input_sha256 = Some(hash);
@@ -294,7 +294,7 @@ fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels>
         let problem = format!("{} holds {side}³ values, but `simulation.grid` is {}", file.display(), simulation.grid);
         return Err(Error::setting(KEY, problem, format!("set `grid = {side}`, or give another file")));
     }
-    let labels = Labels::read_agreeing(file, case.start(), simulation.box_mpc_h, cosmology, seeds.first().copied())
+    let labels = Labels::read_checked(file, case.start(), simulation.box_mpc_h, cosmology, seeds.first().copied())
         .map_err(|error| error.in_setting(KEY))?;
     if labels.is_unresolved {
         let problem = format!("{} was exported after its run became unresolved", file.display());

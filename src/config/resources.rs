@@ -47,7 +47,7 @@ pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
         let grid = run.case.grid();
         let replayed_bytes =
             if train.crop.is_some() { 0 } else { Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side))) };
-        let network = if plan.devices.trainer == Device::Cpu { train.memory(grid.side) } else { 0.0 };
+        let network = if plan.devices.trainer == Device::Cpu { train.training_memory(grid.side) } else { 0.0 };
         network + (snapshots * replayed_bytes as f64).min((train.replay_mib << 20).max(replayed_bytes) as f64)
     });
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training

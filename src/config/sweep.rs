@@ -142,7 +142,7 @@ fn label(value: &Value) -> String {
         Value::Table(table) => table.values().map(label).join("-"),
         other => other.to_string(),
     };
-    if is_plain_name(&text) && text.len() <= 60 { text } else { crate::hash::of(text.as_bytes())[..8].into() }
+    if is_plain_name(&text) && text.len() <= 60 { text } else { crate::hash::sha256(text.as_bytes())[..8].into() }
 }
 
 /// The values of a table by dotted key, whether the keys were quoted or not.

@@ -31,7 +31,7 @@ pub(crate) trait Clock: Send + Sync {
     fn hbar_over_m(&self) -> f64;
 
     /// The coefficient of Poisson's equation, ∇²V / δ.
-    fn poisson(&self) -> f64;
+    fn poisson_coefficient(&self) -> f64;
 
     /// Δτ from one time to another.
     fn tau(&self, from: f64, to: f64) -> f64;

@@ -44,7 +44,7 @@ impl LinearGrowth {
         }
         let lambda_k2 = self.cosmology.hbar_over_m() * k2;
         self.steps.iter().fold([[1.0, 0.0], [0.0, 1.0]], |modes, &(a, dtau)| {
-            let rate_squared = a * self.cosmology.poisson() - lambda_k2 * lambda_k2 / 4.0;
+            let rate_squared = a * self.cosmology.poisson_coefficient() - lambda_k2 * lambda_k2 / 4.0;
             let rate = rate_squared.abs().sqrt().max(1e-150);
             let (odd, even) = match rate * dtau {
                 angle if rate_squared > 0.0 => (angle.sinh(), angle.cosh()),

@@ -82,7 +82,7 @@ impl Cosmology {
     }
 
     /// The linear growth factor D of cold matter, normalised to equal `a` at early times.
-    pub(crate) fn growth(&self, a: f64) -> f64 {
+    pub(crate) fn growth_factor(&self, a: f64) -> f64 {
         // D = (5/2) Ωm (H/H₀) ∫ (H₀/xH)³ dx; with x = a·u² the integrand is smooth at zero.
         let integrand = |u: f64| 2.0 * a * u * (H0 / (a * u * u * self.hubble(a * u * u))).powi(3);
         2.5 * self.omega_m * self.hubble(a) / H0 * integrate(integrand, 16)
@@ -90,7 +90,7 @@ impl Cosmology {
 
     /// f = d ln D / d ln a.
     pub(crate) fn growth_rate(&self, a: f64) -> f64 {
-        self.omega_m_at(a) * (2.5 * a / self.growth(a) - 1.5)
+        self.omega_m_at(a) * (2.5 * a / self.growth_factor(a) - 1.5)
     }
 
     /// The wavenumber above which quantum pressure stops growth, in h/Mpc.
@@ -107,8 +107,8 @@ impl Cosmology {
     }
 
     /// The factor β for which linear theory gives ψ the phase −βV.
-    pub(crate) fn carrier(&self, a: f64) -> f64 {
-        self.dlna_dtau(a) * self.growth_rate(a) / (self.hbar_over_m() * self.poisson())
+    pub(crate) fn phase_per_potential(&self, a: f64) -> f64 {
+        self.dlna_dtau(a) * self.growth_rate(a) / (self.hbar_over_m() * self.poisson_coefficient())
     }
 }
 
@@ -128,7 +128,7 @@ impl Clock for Cosmology {
     }
 
     /// (3/2) Ωm H₀².
-    fn poisson(&self) -> f64 {
+    fn poisson_coefficient(&self) -> f64 {
         1.5 * self.omega_m * H0 * H0
     }
 
@@ -189,14 +189,15 @@ mod tests {
         let tau = 2.0 / H0 * (0.01f64.powf(-0.5) - 0.5f64.powf(-0.5));
         assert!((flat.tau(0.01, 0.5) / tau - 1.0).abs() < 1e-13);
         assert!((flat.advance(0.01, tau) / 0.5 - 1.0).abs() < 1e-12);
-        assert!((flat.growth(0.3) / 0.3 - 1.0).abs() < 1e-13);
+        assert!((flat.growth_factor(0.3) / 0.3 - 1.0).abs() < 1e-13);
     }
 
     #[test]
     fn the_growth_rate_is_the_slope_of_the_growth_factor() {
         let cosmology = Cosmology::default();
         for a in [0.01, 0.4, 1.0] {
-            let slope = (cosmology.growth(a * 1.0001) / cosmology.growth(a / 1.0001)).ln() / (2.0 * 1.0001f64.ln());
+            let slope = (cosmology.growth_factor(a * 1.0001) / cosmology.growth_factor(a / 1.0001)).ln()
+                / (2.0 * 1.0001f64.ln());
             assert!((cosmology.growth_rate(a) - slope).abs() < 1e-7);
         }
     }

@@ -67,7 +67,7 @@ impl Spectrum {
     fn from_columns(cosmology: Cosmology, settings: &TableSettings, table: &Columns, header: &Header) -> Result<Self> {
         let points = settings.points(table, header, &cosmology)?;
         let logarithms = points.iter().map(|(k, p)| (k.ln(), p.max(f64::MIN_POSITIVE).ln()));
-        let growth = cosmology.growth(1.0) / cosmology.growth(1.0 / (1.0 + settings.redshift));
+        let growth = cosmology.growth_factor(1.0) / cosmology.growth_factor(1.0 / (1.0 + settings.redshift));
         let spectrum = Self {
             cosmology,
             table: Some(logarithms.collect()),
@@ -90,7 +90,7 @@ impl Spectrum {
 
     /// Returns P(k) in (Mpc/h)³ for a run that starts at `a`. It is zero outside a table's range.
     pub(crate) fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
-        let cold_growth = self.cosmology.growth(a) / self.cosmology.growth(1.0);
+        let cold_growth = self.cosmology.growth_factor(a) / self.cosmology.growth_factor(1.0);
         let jeans = self.cosmology.jeans_wavenumber(a);
         let corrections = self.table_a.filter(|&table_a| table_a != a).map(|table_a| {
             let growth = LinearGrowth::new(a.min(table_a), a.max(table_a), &self.cosmology).factor();

@@ -12,7 +12,7 @@ const QUIET_POLLS: usize = 100;
 
 /// What can be claimed.
 #[derive(Clone, Copy)]
-pub(crate) enum Claimed<'a> {
+pub(crate) enum ClaimTarget<'a> {
     /// The run with this id.
     Run(&'a str),
     Manifest,
@@ -22,25 +22,25 @@ pub(crate) enum Claimed<'a> {
 }
 
 impl Dataset {
-    fn claim_file(&self, claimed: Claimed) -> Location {
+    fn claim_file(&self, claimed: ClaimTarget) -> Location {
         // No run's id starts with an underscore.
         self.root.join(".claims").join(match claimed {
-            Claimed::Run(id) => id,
-            Claimed::Manifest => "_manifest",
-            Claimed::Model => "_model",
-            Claimed::Writers => "_writers",
+            ClaimTarget::Run(id) => id,
+            ClaimTarget::Manifest => "_manifest",
+            ClaimTarget::Model => "_model",
+            ClaimTarget::Writers => "_writers",
         })
     }
 
     /// Takes an exclusive claim, or returns `None` if another process has it.
-    pub(crate) fn try_claim(&self, claimed: Claimed) -> Result<Option<Box<dyn Claim>>> {
+    pub(crate) fn try_claim(&self, claimed: ClaimTarget) -> Result<Option<Box<dyn Claim>>> {
         self.claim_file(claimed).try_claim(ClaimKind::Exclusive)
     }
 
     /// Waits until the claim can be taken. It polls, since a blocking lock could not be interrupted.
     pub(crate) fn wait_for_claim(
         &self,
-        claimed: Claimed,
+        claimed: ClaimTarget,
         kind: ClaimKind,
         is_stopping: &dyn Fn() -> bool,
     ) -> Result<Box<dyn Claim>> {
@@ -62,12 +62,12 @@ impl Dataset {
     }
 
     /// Whether a live process holds the exclusive claim. It writes nothing.
-    pub(crate) fn is_claimed(&self, claimed: Claimed) -> bool {
+    pub(crate) fn is_claimed(&self, claimed: ClaimTarget) -> bool {
         self.claim_file(claimed).is_claimed()
     }
 
     /// Whether any live process is writing to the folder.
     pub(crate) fn has_writers(&self) -> bool {
-        self.claim_file(Claimed::Writers).exists() && !matches!(self.try_claim(Claimed::Writers), Ok(Some(_)))
+        self.claim_file(ClaimTarget::Writers).exists() && !matches!(self.try_claim(ClaimTarget::Writers), Ok(Some(_)))
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::Dataset;
-use super::claims::Claimed;
+use super::claims::ClaimTarget;
 use super::manifest::Manifest;
 use crate::catalog::{Row, RunRow, SnapshotRow, TRAINING_DATASET};
 use crate::error::{Error, Result};
@@ -95,7 +95,7 @@ impl Dataset {
     ///
     /// Taking the claim writes to the folder, so call [`Self::manifest_with`] first to refuse a foreign one.
     pub(crate) fn create_or_extend(&self, additions: &Additions, is_stopping: &dyn Fn() -> bool) -> Result<Manifest> {
-        let _claim = self.wait_for_claim(Claimed::Manifest, ClaimKind::Exclusive, is_stopping)?;
+        let _claim = self.wait_for_claim(ClaimTarget::Manifest, ClaimKind::Exclusive, is_stopping)?;
         let mut manifest = self.manifest_with(additions.manifest)?;
         // The manifest is written first, since a folder with other files and no manifest is refused. A manifest of
         // format 1 is saved later by its migration, which needs the inputs.
@@ -113,7 +113,7 @@ impl Dataset {
         if !manifest.cases.is_empty() {
             self.remove_copied_rows(&manifest)?;
         }
-        let _ = self.writers_claim.set(self.wait_for_claim(Claimed::Writers, ClaimKind::Shared, is_stopping)?);
+        let _ = self.writers_claim.set(self.wait_for_claim(ClaimTarget::Writers, ClaimKind::Shared, is_stopping)?);
         Ok(manifest)
     }
 

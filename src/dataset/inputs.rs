@@ -75,7 +75,7 @@ impl Dataset {
 
     /// Checks the case's saved spectrum. It is written before any row, so it must exist once a run has rows.
     fn check_spectrum(&self, CaseRuns { case, runs }: &CaseRuns) -> Result<()> {
-        let Some(path) = self.spectrum_file(case).filter(|_| case.is_drawn()) else { return Ok(()) };
+        let Some(path) = self.spectrum_file(case).filter(|_| case.is_drawn_from_spectrum()) else { return Ok(()) };
         let has_rows = |run: &RunKey| self.catalog.file(RunRow::TABLE, &run.id, None).location.exists();
         let is_needed = !path.exists() && runs.iter().any(has_rows);
         if self.load_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
@@ -86,7 +86,7 @@ impl Dataset {
     fn checked_input(&self, case: &Case) -> Result<Option<PathBuf>> {
         let Some(input) = case.input().map(|input| self.root.join(input)) else { return Ok(None) };
         let path = input.local_copy()?;
-        if Some(crate::hash::of_file(&path)?) == case.input_sha256 {
+        if Some(crate::hash::sha256_of_file(&path)?) == case.input_sha256 {
             Ok(Some(path))
         } else {
             Err(checksum::MISMATCH).at(&input)

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::manifest::{CaseRuns, Manifest};
 use super::{Dataset, FORMAT_VERSION};
-use crate::catalog::{FOREIGN, Row, RunRow, SnapshotRow, SpectrumRow};
+use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow, WRONG_OWNER};
 use crate::error::{At, Result};
 use crate::simulation::{Case, Run, SPECTRUM_REVISION};
 
@@ -24,7 +24,7 @@ impl Dataset {
         let recorded =
             Case { settings: serde_json::from_str(&settings).at(&file.location)?, input_sha256, ..(*run.case).clone() };
         let is_same_case = recorded.physics() == run.case.physics() && recorded.has_scale_factors(&run.case.times);
-        if is_same_case { Ok(()) } else { Err(FOREIGN).at(&file.location) }
+        if is_same_case { Ok(()) } else { Err(WRONG_OWNER).at(&file.location) }
     }
 
     /// Moves each case with no id to the current revision of the spectrum, if that does not change its spectrum.
@@ -49,7 +49,7 @@ impl Dataset {
         let before = manifest.runs();
         for CaseRuns { case, .. } in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_none()) {
             *case = case.clone().with_id();
-            if case.is_drawn() {
+            if case.is_drawn_from_spectrum() {
                 self.ensure_spectrum(case)?;
             }
         }

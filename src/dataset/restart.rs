@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Dataset, FORMAT_VERSION};
-use crate::catalog::FOREIGN;
+use crate::catalog::WRONG_OWNER;
 use crate::error::{At, Result};
 use crate::field::Values;
 use crate::simulation::{RestartPoint, Run, SolverProgress};
@@ -35,7 +35,7 @@ impl Dataset {
         let file = self.restart_file(run);
         let check_owner = |saved: Option<StateFile<RestartHeader>>| match saved {
             Some(StateFile { header: RestartHeader(.., case), .. }) if run.case.id.is_some() && case != run.case.id => {
-                Err(FOREIGN).at(&file)
+                Err(WRONG_OWNER).at(&file)
             }
             saved => Ok(saved),
         };

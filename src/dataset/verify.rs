@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Dataset;
-use super::claims::Claimed;
+use super::claims::ClaimTarget;
 use super::manifest::Manifest;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::error::{At, Error, Result};
@@ -39,7 +39,7 @@ pub struct Verification {
     /// How many runs the folder lists.
     pub runs: usize,
     /// How many snapshots passed their checksums.
-    pub sound_snapshots: usize,
+    pub valid_snapshots: usize,
     /// The ids of the runs that are not finished, which does not count as damage.
     pub unfinished: Vec<String>,
     /// A line for each thing that is damaged or missing.
@@ -53,8 +53,8 @@ pub(crate) fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verificat
     verification.findings.extend(input_errors.map(|error| error.to_string()).unique());
     // One snapshot is already read on many threads, so only runs with small snapshots are checked in parallel.
     let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(1);
-    for of_run in memory::map_few_at_once(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
-        verification.sound_snapshots += of_run.sound_snapshots;
+    for of_run in memory::par_map_bounded(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
+        verification.valid_snapshots += of_run.valid_snapshots;
         verification.unfinished.extend(of_run.unfinished);
         verification.findings.extend(of_run.findings);
     }
@@ -78,7 +78,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         }
         for (index, row) in rows.iter().enumerate() {
             match group.read(index, row.checksum.as_deref().unwrap_or_default()) {
-                Ok(_) => verification.sound_snapshots += 1,
+                Ok(_) => verification.valid_snapshots += 1,
                 Err(error) => {
                     report(&format!("snapshot {index}"), error);
                     damage.snapshots.push(index);
@@ -91,7 +91,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     }
     let note = dataset.damage_note(run);
     let recorded = match damage == Damage::default() {
-        true if note.exists() && !dataset.is_claimed(Claimed::Run(&run.id)) => note.remove(),
+        true if note.exists() && !dataset.is_claimed(ClaimTarget::Run(&run.id)) => note.remove(),
         true => Ok(()),
         false => damage.save(dataset, run),
     };

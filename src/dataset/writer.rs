@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::claims::Claimed;
+use super::claims::ClaimTarget;
 use super::verify::Damage;
 use super::{Dataset, FORMAT_VERSION, RunOutcome};
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
@@ -29,7 +29,7 @@ impl Run {
             "settings": settings,
             "psistream_version": psistream_version,
             "format_version": format_version,
-            "checksum": crate::hash::of(checksum.as_bytes())[..16],
+            "checksum": crate::hash::sha256(checksum.as_bytes())[..16],
         })
     }
 
@@ -65,7 +65,7 @@ impl RunWriter {
     /// Claims the run and loads its committed rows. Returns `None` if another process has claimed it.
     pub(crate) fn claim(dataset: &Dataset, run: &Run) -> Result<Option<Self>> {
         dataset.check_not_moved()?;
-        let Some(claim) = dataset.try_claim(Claimed::Run(&run.id))? else { return Ok(None) };
+        let Some(claim) = dataset.try_claim(ClaimTarget::Run(&run.id))? else { return Ok(None) };
         let damage = Damage::load(dataset, run)?;
         let mut rows = BTreeMap::new();
         let mut finished_row = None;

@@ -46,8 +46,25 @@ pub struct MeanScores {
 pub struct MethodMeans {
     /// `model`, or the name of a baseline.
     pub method: String,
-    /// The density, ψ, power and mass errors, and the `sp` and `kdk` residuals.
-    pub means: [f64; 6],
+    /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
+    pub density_error: f64,
+    /// ‖ψ − ψ_true‖ / ‖ψ_true‖, at the best global phase.
+    pub psi_error: f64,
+    /// The mean of |P/P_true − 1| over the shells that have power.
+    pub power_error: f64,
+    /// |⟨|ψ|²⟩ − 1|.
+    pub mass_error: f64,
+    /// The `sp` physics loss.
+    pub sp_residual: f64,
+    /// The `kdk` physics loss.
+    pub kdk_residual: f64,
+}
+
+impl MethodMeans {
+    /// The six means in the order of its fields, for a row of a table.
+    pub fn columns(&self) -> [f64; 6] {
+        [self.density_error, self.psi_error, self.power_error, self.mass_error, self.sp_residual, self.kdk_residual]
+    }
 }
 
 impl MeanScores {
@@ -55,10 +72,10 @@ impl MeanScores {
     pub fn baseline_warning(&self) -> Option<String> {
         let best = self.methods.first()?;
         let model = self.methods.iter().find(|means| means.method == "model")?;
-        (best.means[0] < model.means[0]).then(|| {
+        (best.density_error < model.density_error).then(|| {
             format!(
                 "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",
-                best.method, model.means[0], best.means[0]
+                best.method, model.density_error, best.density_error
             )
         })
     }
@@ -70,11 +87,17 @@ impl MeanScores {
         let first_unreached_a = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
         let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < first_unreached_a);
         let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
-            let columns = |row: &EvaluationRow| {
-                [row.density_error, row.psi_error, row.power_error, row.mass_error, row.sp_residual, row.kdk_residual]
-            };
-            let mean = |column| rows.iter().map(|row| columns(row)[column]).sum::<f64>() / rows.len() as f64;
-            MethodMeans { method: method.clone(), means: std::array::from_fn(mean) }
+            let mean =
+                |column: fn(&EvaluationRow) -> f64| rows.iter().map(|row| column(row)).sum::<f64>() / rows.len() as f64;
+            MethodMeans {
+                method: method.clone(),
+                density_error: mean(|row| row.density_error),
+                psi_error: mean(|row| row.psi_error),
+                power_error: mean(|row| row.power_error),
+                mass_error: mean(|row| row.mass_error),
+                sp_residual: mean(|row| row.sp_residual),
+                kdk_residual: mean(|row| row.kdk_residual),
+            }
         };
         let methods = counted.iter().into_group_map_by(|row| &row.method).into_iter().map(means);
         let snapshots = |rows: &[&EvaluationRow]| rows.iter().filter(|row| row.seconds.is_some()).count();
@@ -83,7 +106,7 @@ impl MeanScores {
             runs: held_out.len(),
             snapshots: snapshots(&counted),
             methods: methods
-                .sorted_by(|a, b| a.means[0].total_cmp(&b.means[0]).then(a.method.cmp(&b.method)))
+                .sorted_by(|a, b| a.density_error.total_cmp(&b.density_error).then(a.method.cmp(&b.method)))
                 .collect(),
             left_out: snapshots(&left_out),
         }

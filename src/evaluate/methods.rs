@@ -79,7 +79,7 @@ impl HeldOutSnapshot {
             cosmology,
         });
         // A join to the model's own runs must not match another run of the same name.
-        let shares_a_name = !dataset.is_empty() && model.card.has_other_run_named(&self.run);
+        let shares_a_name = !dataset.is_empty() && model.card.has_different_run_with_id(&self.run);
         let run_id = &if shares_a_name { format!("{dataset}/{}", self.run.id) } else { self.run.id.clone() };
         let snapshot = self.snapshot as i64;
         let scorer = Scorer::new(truth, cosmology);
@@ -138,7 +138,7 @@ impl HeldOutSnapshot {
             _ => evaluate(method, &self.estimate(method, model, now), None),
         };
         let mut evaluation = EvaluationRows { pdf: pdf("truth", truth.psi()), ..EvaluationRows::default() };
-        memory::map_few_at_once(&methods, truth.grid.concurrency().max(2), score)
+        memory::par_map_bounded(&methods, truth.grid.concurrency().max(2), score)
             .for_each(|rows| evaluation.extend(rows));
         evaluation
     }

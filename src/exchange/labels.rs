@@ -29,7 +29,7 @@ fn differs(a: f64, b: f64) -> bool {
 
 impl Labels {
     /// Returns these labels with the `seed` and `is_unresolved` of `other`.
-    pub(crate) fn inheriting(self, other: &Self) -> Self {
+    pub(crate) fn with_seed_and_resolution_of(self, other: &Self) -> Self {
         Self { values: self.values, ..*other }
     }
 
@@ -46,7 +46,7 @@ impl Labels {
             match (name, scalar) {
                 ("redshift", _) => labels.add("a", 1.0 / (1.0 + scalar.real()), path.display())?,
                 ("resolved", _) => labels.is_unresolved = scalar.real() == 0.0,
-                ("seed", Scalar::Whole(seed)) => labels.seed = Some(seed),
+                ("seed", Scalar::Integer(seed)) => labels.seed = Some(seed),
                 ("seed", Scalar::Real(seed)) if seed == seed as u64 as f64 => labels.seed = Some(seed as u64),
                 ("seed", Scalar::Real(seed)) => {
                     let problem = format!("`seed` in {} is {seed}", path.display());
@@ -61,7 +61,7 @@ impl Labels {
     /// Reads the file's labels, refuses any that contradict the given values, and adds those that it lacks. `omega_b`
     /// and `n_s` only shaped the spectrum, so the file's values hold where the settings leave them at their defaults.
     /// The file's seed holds if none is given.
-    pub(crate) fn read_agreeing(
+    pub(crate) fn read_checked(
         path: &Path,
         a: f64,
         box_size: f64,
@@ -88,15 +88,15 @@ impl Labels {
     }
 
     /// Returns `cosmology` with the `omega_b` and `n_s` of these labels, where they have them.
-    pub(crate) fn shaping(&self, cosmology: Cosmology) -> Cosmology {
+    pub(crate) fn apply_to_cosmology(&self, cosmology: Cosmology) -> Cosmology {
         let omega_b = self.get("omega_b").unwrap_or(cosmology.omega_b);
         Cosmology { omega_b, n_s: self.get("n_s").unwrap_or(cosmology.n_s), ..cosmology }
     }
 
     pub(crate) fn scalars(&self) -> Vec<(&'static str, Scalar)> {
         let mut scalars = self.values.iter().map(|&(name, value)| (name, Scalar::Real(value))).collect_vec();
-        scalars.extend(self.seed.map(|seed| ("seed", Scalar::Whole(seed))));
-        scalars.extend(self.is_unresolved.then_some(("resolved", Scalar::Whole(0))));
+        scalars.extend(self.seed.map(|seed| ("seed", Scalar::Integer(seed))));
+        scalars.extend(self.is_unresolved.then_some(("resolved", Scalar::Integer(0))));
         scalars
     }
 

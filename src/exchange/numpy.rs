@@ -22,14 +22,14 @@ const MAX_HEADER_BYTES: u32 = 10_000;
 /// The value of a zero-dimensional array. Integers are kept apart, since a float would lose digits of a seed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Scalar {
-    Whole(u64),
+    Integer(u64),
     Real(f64),
 }
 
 impl Scalar {
     pub(crate) fn real(self) -> f64 {
         match self {
-            Self::Whole(value) => value as f64,
+            Self::Integer(value) => value as f64,
             Self::Real(value) => value,
         }
     }
@@ -60,16 +60,16 @@ pub(crate) fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&
         for_each_value(array, |value| last = Some(value))?;
         last.ok_or_else(|| invalid("it is empty"))
     }
-    let whole = |value: i64| u64::try_from(value).map_or(Scalar::Real(value as f64), Scalar::Whole);
+    let whole = |value: i64| u64::try_from(value).map_or(Scalar::Real(value as f64), Scalar::Integer);
     let read = |name: &'static str| {
         let scalar = open(path, name, |array, _| match element_type(array.header()).filter(|_| array.len() == 1) {
             Some((TypeChar::Float, 8)) => single_value(array).map(Scalar::Real),
             Some((TypeChar::Float, 4)) => single_value(array).map(|value: f32| Scalar::Real(value.into())),
             Some((TypeChar::Int, 8)) => single_value(array).map(whole),
             Some((TypeChar::Int, 4)) => single_value(array).map(|value: i32| whole(value.into())),
-            Some((TypeChar::Uint, 8)) => single_value(array).map(Scalar::Whole),
-            Some((TypeChar::Uint, 4)) => single_value(array).map(|value: u32| Scalar::Whole(value.into())),
-            Some((TypeChar::Bool, _)) => single_value(array).map(|value: bool| Scalar::Whole(value.into())),
+            Some((TypeChar::Uint, 8)) => single_value(array).map(Scalar::Integer),
+            Some((TypeChar::Uint, 4)) => single_value(array).map(|value: u32| Scalar::Integer(value.into())),
+            Some((TypeChar::Bool, _)) => single_value(array).map(|value: bool| Scalar::Integer(value.into())),
             _ => Err(invalid("it is not one number")),
         });
         let finite =
@@ -298,7 +298,7 @@ fn write_archive(file: impl Write, snapshot: &Snapshot, scalars: &[(&str, Scalar
     }
     for &(name, scalar) in scalars {
         match scalar {
-            Scalar::Whole(value) => write_array(&mut archive, name, &[], &[value]),
+            Scalar::Integer(value) => write_array(&mut archive, name, &[], &[value]),
             Scalar::Real(value) => write_array(&mut archive, name, &[], &[value]),
         }?;
     }

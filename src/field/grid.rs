@@ -80,7 +80,7 @@ impl Grid {
 }
 
 /// The integer wavenumber at `index` of a transform of length `side`. Nyquist counts as negative.
-pub(crate) fn signed(index: usize, side: usize) -> i64 {
+pub(crate) fn signed_wavenumber(index: usize, side: usize) -> i64 {
     index as i64 - if 2 * index < side { 0 } else { side as i64 }
 }
 

@@ -28,7 +28,7 @@ mod trilinear;
 pub use device::{Device, Devices};
 pub(crate) use drift::FreeDrift;
 pub(crate) use fft::{ColumnTransform, Fft3};
-pub(crate) use grid::{Grid, is_edge, signed};
+pub(crate) use grid::{Grid, is_edge, signed_wavenumber};
 pub(crate) use modes::{Modes, Nyquist};
 pub(crate) use named::{ArrayKind, ArraySpec, Field};
 pub use num_complex::Complex;

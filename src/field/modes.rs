@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::Complex;
-use super::grid::{Grid, signed};
+use super::grid::{Grid, signed_wavenumber};
 use super::real::Real;
 use super::transpose::Strided;
 
@@ -90,7 +90,7 @@ impl<T: Real> Modes<T> {
         self.planes_mut().enumerate().for_each(|(x, plane)| {
             for (z, row) in plane.chunks_exact_mut(side).enumerate() {
                 for (y, value) in row.iter_mut().enumerate() {
-                    *value = new([x, y, z].map(|index| signed(index, side)), *value);
+                    *value = new([x, y, z].map(|index| signed_wavenumber(index, side)), *value);
                 }
             }
         });
@@ -151,7 +151,13 @@ impl<T: Real> Modes<T> {
             let mut totals = vec![[0.0; N]; bins];
             for (z, row) in plane.chunks_exact(side).enumerate() {
                 let mirrored = self.rows < side && z != 0 && 2 * z != side;
-                add(&mut totals, signed(x, side), signed(z, side), if mirrored { 2.0 } else { 1.0 }, row);
+                add(
+                    &mut totals,
+                    signed_wavenumber(x, side),
+                    signed_wavenumber(z, side),
+                    if mirrored { 2.0 } else { 1.0 },
+                    row,
+                );
             }
             totals
         };

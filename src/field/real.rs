@@ -38,7 +38,7 @@ impl Precision {
     }
 
     /// The number of mantissa bits that are stored.
-    pub(crate) fn mantissa(self) -> u32 {
+    pub(crate) fn mantissa_bits(self) -> u32 {
         match self {
             Self::F32 => f32::MANTISSA_DIGITS - 1,
             Self::F64 => f64::MANTISSA_DIGITS - 1,

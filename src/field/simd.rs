@@ -132,7 +132,7 @@ fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>
 }
 
 /// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
-pub(crate) fn rotate<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
+pub(crate) fn rotate_phase<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
     rotate_with_offset(psi, angle, strength, 0.0)
 }
 

@@ -95,12 +95,12 @@ impl Values {
         let round =
             |word: u64, dropped: u32| (word + (1 << (dropped - 1)) - 1 + (word >> dropped & 1)) >> dropped << dropped;
         match self {
-            Self::F32(values) => values
-                .par_iter_mut()
-                .for_each(|x| *x = f32::from_bits(round(x.to_bits().into(), Precision::F32.mantissa() - bits) as u32)),
+            Self::F32(values) => values.par_iter_mut().for_each(|x| {
+                *x = f32::from_bits(round(x.to_bits().into(), Precision::F32.mantissa_bits() - bits) as u32)
+            }),
             Self::F64(values) => values
                 .par_iter_mut()
-                .for_each(|x| *x = f64::from_bits(round(x.to_bits(), Precision::F64.mantissa() - bits))),
+                .for_each(|x| *x = f64::from_bits(round(x.to_bits(), Precision::F64.mantissa_bits() - bits))),
         }
     }
 }

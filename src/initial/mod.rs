@@ -155,7 +155,7 @@ impl InitialSettings {
             contrast.into_par_iter().map(|delta| Complex::from(T::of((1.0 + delta.wide()).sqrt()))).collect();
         psi.par_chunks_mut(grid.side * grid.side).zip(phase.par_chunks(grid.side * grid.side)).for_each(
             |(psi, phase)| {
-                simd::rotate(psi, phase, 1.0);
+                simd::rotate_phase(psi, phase, 1.0);
             },
         );
         Ok(psi)

@@ -60,7 +60,7 @@ fn settings_affecting_weights(train: &TrainSettings) -> TrainSettings {
 }
 
 fn runs_sha256(runs: &[Run]) -> String {
-    crate::hash::of(runs.iter().map(|run| &run.id).join(" ").as_bytes())
+    crate::hash::sha256(runs.iter().map(|run| &run.id).join(" ").as_bytes())
 }
 
 /// Whether the case `other` has the same runs as the case that is `recorded` in the card.
@@ -122,7 +122,7 @@ impl ModelCard {
             validation_seeds: seeds(SplitPart::Validation),
             held_out_seeds: seeds(SplitPart::HeldOut),
             seen_scale_factors: seen.sorted_by(f64::total_cmp).dedup().collect(),
-            fingerprint: crate::hash::of(identity.to_string().as_bytes()),
+            fingerprint: crate::hash::sha256(identity.to_string().as_bytes()),
             trained_cases: None,
             runs_sha256: Some(runs_sha256(runs)),
             weights_sha256: None,
@@ -177,7 +177,7 @@ impl ModelCard {
 
     /// Picks the runs that the model was made with from the `runs` of a dataset that may have been extended. Returns
     /// `None` if some are missing.
-    pub(crate) fn own_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
+    pub(crate) fn select_model_runs(&self, runs: &[Run]) -> Option<Vec<Run>> {
         let seeds = self.seeds();
         let names = self.cases.iter().map(|case| &case.name).collect::<HashSet<_>>();
         let is_listed = |run: &&Run| seeds.contains(&run.realization.seed) && names.contains(&run.case.name);
@@ -187,10 +187,10 @@ impl ModelCard {
     }
 
     /// Whether the model was made with a different run that has the same id as `run`.
-    pub(crate) fn has_other_run_named(&self, run: &Run) -> bool {
+    pub(crate) fn has_different_run_with_id(&self, run: &Run) -> bool {
         let lists = [&self.training_seeds, &self.validation_seeds, &self.held_out_seeds];
-        let has_seed =
-            !run.case.is_drawn() || lists.iter().any(|seeds| seeds.binary_search(&run.realization.seed).is_ok());
+        let has_seed = !run.case.is_drawn_from_spectrum()
+            || lists.iter().any(|seeds| seeds.binary_search(&run.realization.seed).is_ok());
         has_seed
             && self.cases.iter().any(|recorded| recorded.name == run.case.name && !is_same_case(recorded, &run.case))
     }

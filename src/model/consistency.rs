@@ -8,7 +8,7 @@ use crate::analysis::contrast;
 use crate::analysis::linear::linear_phase;
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Snapshot, signed, sum_cells, widen};
+use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Snapshot, signed_wavenumber, sum_cells, widen};
 
 /// The longest modes, whose |k|² in fundamentals is at most this, are the least aliased.
 const LONG_MODE_MAX_K_SQUARED: usize = 4;
@@ -88,8 +88,8 @@ impl Power {
         let side = modes.side();
         let sums = modes.histogram(2, |sums, kx, kz, weight, row| {
             for (y, &z) in row.iter().enumerate() {
-                let [count, power] =
-                    &mut sums[usize::from(Modes::<f32>::square([kx, signed(y, side), kz]) > LONG_MODE_MAX_K_SQUARED)];
+                let [count, power] = &mut sums
+                    [usize::from(Modes::<f32>::square([kx, signed_wavenumber(y, side), kz]) > LONG_MODE_MAX_K_SQUARED)];
                 *count += weight;
                 *power += weight * widen(z).norm_sqr();
             }

@@ -26,7 +26,7 @@ pub(crate) struct ModelFolder {
 
 impl ModelFolder {
     /// The folder of the current model in `output`.
-    pub(crate) fn at(output: &Dataset) -> Self {
+    pub(crate) fn current(output: &Dataset) -> Self {
         Self::named(output, CURRENT_FOLDER)
     }
 
@@ -38,7 +38,7 @@ impl ModelFolder {
     pub(crate) fn find(path: &Path) -> Self {
         let location = Location::new(path);
         if !location.join(CARD_FILE).exists() {
-            return Self::at(&Dataset::new(location));
+            return Self::current(&Dataset::new(location));
         }
         let path = crate::paths::resolved(path);
         Self::named(&Dataset::new(Location::new(path.with_file_name(""))), path.file_name().unwrap_or_default())
@@ -48,7 +48,7 @@ impl ModelFolder {
     pub(crate) fn all(output: &Dataset) -> Vec<Self> {
         let is_model = |name: &String| name.strip_prefix("model-").is_some_and(|number| number.parse::<u32>().is_ok());
         let earlier = output.root.list().into_iter().flatten().filter(is_model).map(|name| Self::named(output, name));
-        [Self::at(output)].into_iter().chain(earlier).filter(Self::exists).collect()
+        [Self::current(output)].into_iter().chain(earlier).filter(Self::exists).collect()
     }
 
     /// Whether this is an output folder's current model, whose tables are in that folder's catalog.
@@ -64,7 +64,7 @@ impl ModelFolder {
     /// Opens the model that `train` makes of `runs`, and returns its card as far as it has been filled in. Any
     /// other model is moved aside, with its tables. The caller holds the claim on the model.
     pub(crate) fn open(output: &Dataset, train: &TrainSettings, runs: &[Run]) -> Result<(Self, ModelCard)> {
-        let folder = Self::at(output);
+        let folder = Self::current(output);
         let card = ModelCard::new(train, runs, output.root.path());
         match folder.try_card()? {
             Some(stored) if stored.is_made_by(train, runs) => {
@@ -84,7 +84,7 @@ impl ModelFolder {
 
     /// Moves any model that is here, with its tables, to the first free folder `model-<number>`.
     fn move_aside(&self) -> Result<()> {
-        let tables = self.unowned_tables();
+        let tables = self.tables_of_any_model();
         let has_files = [self.card_file(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
         if !has_files && tables.files()?.is_empty() {
             return Ok(());
@@ -101,7 +101,7 @@ impl ModelFolder {
     /// Brings a model of format 1 up to date. Its weights stay as they are, and its card is written last.
     pub(crate) fn migrate(&self) -> Result<()> {
         let Some(old) = self.try_card()?.filter(|card| card.format < MODEL_FORMAT) else { return Ok(()) };
-        let weights_sha256 = self.weights().read()?.map(|bytes| hash::of(&bytes));
+        let weights_sha256 = self.weights().read()?.map(|bytes| hash::sha256(&bytes));
         let mut card = old.clone();
         card.format = MODEL_FORMAT;
         card.weights_sha256 = weights_sha256;
@@ -124,11 +124,11 @@ impl ModelFolder {
 
     /// The model's tables, with no check of which model wrote them. It is for listing them where the card may be
     /// damaged or gone.
-    pub(crate) fn unowned_tables(&self) -> ModelTables {
+    pub(crate) fn tables_of_any_model(&self) -> ModelTables {
         self.tables_owned_by(None)
     }
 
-    /// The tables of the model whose card is here. Without a card, they are the [`Self::unowned_tables`].
+    /// The tables of the model whose card is here. Without a card, they are the [`Self::tables_of_any_model`].
     pub(crate) fn current_tables(&self) -> Result<ModelTables> {
         Ok(self.tables_owned_by(self.try_card()?.as_ref().and_then(ModelCard::id)))
     }
@@ -211,7 +211,7 @@ impl ModelFolder {
             .and_then(|bytes| bytes.ok_or("it is missing").at(&path))
             .map_err(|error| error.with_fix(fix))?;
         let checked = match &card.weights_sha256 {
-            Some(expected) if *expected != hash::of(&bytes) => Err(checksum::MISMATCH).at(&path),
+            Some(expected) if *expected != hash::sha256(&bytes) => Err(checksum::MISMATCH).at(&path),
             _ => safetensors::SafeTensors::deserialize(&bytes).map(drop).at(&path),
         };
         checked.map(|()| bytes).map_err(|error| error.with_fix(fix))
@@ -230,7 +230,7 @@ impl ModelFolder {
     pub(crate) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
         self.output.check_not_moved()?;
         self.weights().remove()?;
-        let card = self.update_card(|card| card.weights_sha256 = Some(hash::of(bytes)))?;
+        let card = self.update_card(|card| card.weights_sha256 = Some(hash::sha256(bytes)))?;
         self.tables(&card).remove_evaluations()?;
         self.weights().write(bytes)?;
         self.remove_checkpoint()

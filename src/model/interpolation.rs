@@ -59,7 +59,7 @@ impl Interpolation {
             Fft3::new(fine_side).inverse_real(modes.resized(fine_side, Nyquist::Drop))
         };
         let restore_carrier = |mut psi: Wavefunction, potential: Vec<f32>| {
-            simd::rotate(&mut psi, &potential, -cosmology.carrier(coarse.time));
+            simd::rotate_phase(&mut psi, &potential, -cosmology.phase_per_potential(coarse.time));
             (psi, potential)
         };
         let grid = coarse.grid.with_side(fine_side);
@@ -92,7 +92,7 @@ impl Interpolation {
 /// E = ψ·exp(iβV).
 fn envelope(snapshot: &Snapshot, cosmology: &Cosmology) -> Wavefunction {
     let mut envelope = snapshot.psi().to_vec();
-    simd::rotate(&mut envelope, snapshot.potential(), cosmology.carrier(snapshot.time));
+    simd::rotate_phase(&mut envelope, snapshot.potential(), cosmology.phase_per_potential(snapshot.time));
     envelope
 }
 
@@ -108,7 +108,7 @@ fn unit_phasor(z: Complex<f32>) -> Complex<f32> {
 
 /// The modes of the δ that Poisson's equation gives for `potential`.
 pub(crate) fn implied_contrast(potential: &[f32], grid: Grid, cosmology: &Cosmology) -> Modes<f32> {
-    let scale = -grid.fundamental().powi(2) / cosmology.poisson();
+    let scale = -grid.fundamental().powi(2) / cosmology.poisson_coefficient();
     Fft3::new(grid.side).forward_real(potential).scaled(|mode| scale * Modes::<f32>::square(mode) as f64)
 }
 

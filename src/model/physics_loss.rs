@@ -57,7 +57,8 @@ impl PhysicsResidual<'_> {
     }
 
     fn poisson(self, fields: &WaveTensors) -> Tensor<1> {
-        let implied = laplacian(fields.grid, self.cosmology.poisson().recip()).apply(fields.potential.clone());
+        let implied =
+            laplacian(fields.grid, self.cosmology.poisson_coefficient().recip()).apply(fields.potential.clone());
         let contrast = contrast(&fields.psi);
         self.relative_loss(implied - contrast.clone(), contrast, None)
     }
@@ -109,7 +110,7 @@ impl PhysicsResidual<'_> {
 
 /// Solves Poisson's equation for V, given δ.
 pub(crate) fn potential(contrast: Tensor<4>, grid: Grid, cosmology: &Cosmology) -> Tensor<4> {
-    Filter::to(grid.side).laplacian(-1, cosmology.poisson() / grid.fundamental().powi(2)).apply(contrast)
+    Filter::to(grid.side).laplacian(-1, cosmology.poisson_coefficient() / grid.fundamental().powi(2)).apply(contrast)
 }
 
 fn laplacian(grid: Grid, scale: f64) -> Filter {

@@ -61,7 +61,7 @@ impl Predictor {
         self.train.check_prediction_fits(grid.side)?;
         if let Some(model) = &self.model {
             if !options.extrapolate {
-                model.check_setting(grid, &input.cosmology, input_a)?;
+                model.check_within_training_range(grid, &input.cosmology, input_a)?;
                 model.check_scale_factor(a)?;
                 self.check_is_start(&input)?;
             }
@@ -81,7 +81,7 @@ impl Predictor {
         if !is_finite {
             return Err(Error::failed("the answer is not finite: the input is too far from the training set"));
         }
-        Ok((prediction, Labels::of(a, grid.box_size, cosmology).inheriting(labels)))
+        Ok((prediction, Labels::of(a, grid.box_size, cosmology).with_seed_and_resolution_of(labels)))
     }
 
     fn factor_for(&self, input_side: usize) -> Result<usize> {
@@ -101,7 +101,9 @@ impl Predictor {
         let apparent = apparent_scale_factor(start, &input.cosmology);
         let is_mistimed = apparent > START_TOLERANCE * start.time || apparent < start.time / START_TOLERANCE;
         // Only a start that was drawn from a spectrum is sure to be in the growing mode.
-        let problem = if is_mistimed && (input.labels.get("a").is_none() || self.cases.iter().all(Case::is_drawn)) {
+        let problem = if is_mistimed
+            && (input.labels.get("a").is_none() || self.cases.iter().all(Case::is_drawn_from_spectrum))
+        {
             format!("its flow is that of a = {apparent:.4}, and the starting a of the model is {}", start.time)
         } else if Resolution::measure(start.psi(), start.grid).grid_error > MAX_GRID_ERROR {
             "its grid does not resolve it".into()

@@ -302,7 +302,7 @@ impl TrainSettings {
     }
 
     /// The bytes that training and scoring need on a grid of `grid_side`, apart from the replay buffer.
-    pub(crate) fn memory(&self, grid_side: usize) -> f64 {
+    pub(crate) fn training_memory(&self, grid_side: usize) -> f64 {
         let cells = |side: usize| (side as f64).powi(3);
         let channels = self.channels as f64;
         // The number of values that a sample keeps for the backward pass, and the number of parameters divided by

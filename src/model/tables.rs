@@ -53,7 +53,7 @@ fn part_of(dataset: &str) -> String {
     if dataset.is_empty() {
         MODEL_PART.into()
     } else {
-        format!("{OTHER_PART_PREFIX}{:.16}", crate::hash::of(dataset.as_bytes()))
+        format!("{OTHER_PART_PREFIX}{:.16}", crate::hash::sha256(dataset.as_bytes()))
     }
 }
 
@@ -145,7 +145,7 @@ impl ModelTables {
     }
 
     /// The scores on the model's own runs; empty until it has been scored.
-    pub(crate) fn own_scores(&self) -> Result<Vec<EvaluationRow>> {
+    pub(crate) fn held_out_scores(&self) -> Result<Vec<EvaluationRow>> {
         let mut rows: Vec<EvaluationRow> =
             self.file(EvaluationRow::TABLE, MODEL_PART).read().map_err(|error| error.with_fix(RUN_AGAIN))?;
         // In format 1, scores on another dataset were written to this same file.
@@ -154,7 +154,7 @@ impl ModelTables {
     }
 
     /// Whether the evaluation on the model's own runs exists, with all three tables undamaged.
-    pub(crate) fn has_own_evaluation(&self) -> bool {
+    pub(crate) fn has_held_out_evaluation(&self) -> bool {
         let is_of_own_runs =
             |evaluation: EvaluationRows| evaluation.scores.first().is_some_and(|row| row.dataset.is_empty());
         EVALUATION_TABLES.iter().all(|table| self.file(table, MODEL_PART).location.exists())

@@ -62,7 +62,7 @@ impl Model {
 
     /// Refuses a `grid`, a `cosmology` or, for evolution, a starting scale factor outside the range of the cases that
     /// were trained on.
-    pub(crate) fn check_setting(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
+    pub(crate) fn check_within_training_range(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
         let difference = |(name, value): (&str, f64)| {
             let &(low, high) = self.ranges.get(name)?;
             let range = if low == high { format!("{low:?}") } else { format!("{low:?} to {high:?}") };

@@ -70,7 +70,7 @@ impl Filter {
             power: self.power,
             along: &|k| self.axis_gain(k),
         });
-        let modes = input.beside(input_side);
+        let modes = input.empty_with_side(input_side);
         modes.pass(Z, LinePass::FORWARD.loading(Load::Copied, &input));
         modes.pass(Y, LinePass::FORWARD);
         modes.pass(X, LinePass { gain, ..LinePass::FORWARD });

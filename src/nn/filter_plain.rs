@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 
 use super::filter::Filter;
 use super::tensor;
-use crate::field::{Complex, Modes, signed};
+use crate::field::{Complex, Modes, signed_wavenumber};
 
 impl Filter {
     /// Applies the filter, with each axis's transform written as a product with its DFT matrix.
@@ -16,7 +16,7 @@ impl Filter {
         let device = fields.device();
         let smaller_side = side.min(self.side);
         let modes = (0..smaller_side)
-            .map(|i| signed(i, smaller_side))
+            .map(|i| signed_wavenumber(i, smaller_side))
             .filter(|k| side == self.side || 2 * k != -(smaller_side as i64));
         let modes = modes.collect_vec();
         let wave = |k: i64, node: usize, side: usize| Complex::cis(TAU * (k * node as i64) as f64 / side as f64);

@@ -48,7 +48,8 @@ pub(crate) fn advise(
         (run.clone(), UnresolvedRun { run_id: run.id.clone(), resolved_until, grid })
     };
     // A forecast from a file reads the whole field, so those are made one at a time.
-    let (drawn, from_files): (Vec<_>, Vec<_>) = unresolved.into_iter().partition(|(run, _)| run.case.is_drawn());
+    let (drawn, from_files): (Vec<_>, Vec<_>) =
+        unresolved.into_iter().partition(|(run, _)| run.case.is_drawn_from_spectrum());
     let mut described: Vec<_> = drawn.par_iter().map(describe).collect();
     described.extend(from_files.iter().map(describe));
 
@@ -63,7 +64,7 @@ pub(crate) fn advise(
             seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
             grid: (min_side..).find(suits).expect("a power of two suits"),
             resolved_until: members.iter().map(|(_, unresolved)| unresolved.resolved_until).fold(1.0, f64::min),
-            is_from_file: members.iter().any(|(run, _)| !run.case.is_drawn()),
+            is_from_file: members.iter().any(|(run, _)| !run.case.is_drawn_from_spectrum()),
         }
     };
     let advice = by_case.into_iter().sorted_by(|a, b| a.0.cmp(&b.0)).map(advice).collect();

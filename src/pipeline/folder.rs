@@ -22,7 +22,7 @@ pub(crate) fn table_files(dataset: &Dataset, runs: &[Run]) -> Result<Vec<TableFi
         dataset.outcomes(runs)?;
     }
     let of_runs = runs.iter().sorted_by_key(|run| &run.id).flat_map(|run| dataset.tables(run));
-    Ok(of_runs.chain(ModelFolder::at(dataset).current_tables()?.files()?).collect())
+    Ok(of_runs.chain(ModelFolder::current(dataset).current_tables()?.files()?).collect())
 }
 
 /// Checks every file that a result depends on.
@@ -45,7 +45,7 @@ pub(crate) fn verify(dataset: &Dataset) -> Result<Verification> {
 /// An error for each of the `found` files that belongs to no run and no model. Other tools would count their rows as
 /// the folder's.
 fn stray_files(dataset: &Dataset, manifest: &Manifest, found: Vec<TableFile>) -> Result<Vec<Error>> {
-    let of_model = ModelFolder::at(dataset).unowned_tables().files()?;
+    let of_model = ModelFolder::current(dataset).tables_of_any_model().files()?;
     let known: HashSet<_> = manifest
         .runs()
         .iter()

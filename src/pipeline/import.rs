@@ -24,7 +24,7 @@ pub(crate) fn import(path: &Path, dataset: &Dataset) -> Result<Summary> {
     let by_run = settings.by_run();
     let import = |run: &Run| import_run(dataset, run, by_run[&*run.id].iter().map(|(_, listed)| &*listed.file));
     let concurrency = runs.iter().map(|run| run.case.grid().concurrency()).min().unwrap_or(1);
-    let outcomes: Vec<_> = memory::map_few_at_once(&runs, concurrency, import).try_collect()?;
+    let outcomes: Vec<_> = memory::par_map_bounded(&runs, concurrency, import).try_collect()?;
     Ok(Summary::new(&runs, &outcomes, dataset, None))
 }
 
@@ -43,10 +43,10 @@ fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a 
         if !progress.unresolved {
             progress.resolved_until = snapshot.time;
         }
-        hashes += &hash::of_file(file)?;
+        hashes += &hash::sha256_of_file(file)?;
         writer.write_snapshot(&MeasuredSnapshot { index, snapshot, diagnostics, progress })?;
     }
-    if Some(hash::of(hashes.as_bytes())) != run.case.input_sha256 {
+    if Some(hash::sha256(hashes.as_bytes())) != run.case.input_sha256 {
         return Err(Error::input(format!("a file of {} changed while it was read", run.id), "import it again"));
     }
     writer.finish(Some(progress))

@@ -77,7 +77,8 @@ impl Job {
         let Context { plan, output, .. } = context;
         let simulates = !plan.runs.is_empty();
         // A model that is trained in its dataset's folder must not replace that dataset's pipeline record.
-        let record = (simulates || !self.output_has_runs).then(|| plan.record(output.root.path())).transpose()?;
+        let record =
+            (simulates || !self.output_has_runs).then(|| plan.resolved_toml(output.root.path())).transpose()?;
         let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
         let manifest = output.create_or_extend(&additions, &|| context.monitor.is_stopping())?;
         if simulates {

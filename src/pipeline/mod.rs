@@ -92,7 +92,7 @@ mod tests {
             }
             report(&dataset, None, &Monitor::default()).unwrap();
             let verification = verify(&dataset).unwrap();
-            assert_eq!((verification.sound_snapshots, verification.findings), (5, Vec::new()));
+            assert_eq!((verification.valid_snapshots, verification.findings), (5, Vec::new()));
             ["runs/seed-0003.zarr/psi/c.0.0.0.0", "model/weights.safetensors", "model-1/weights.safetensors"]
                 .map(|file| dataset.root.join(file).read().unwrap())
         };

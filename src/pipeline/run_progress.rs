@@ -39,8 +39,8 @@ impl<'a> RunProgress<'a> {
         }
         if let Some(forecast) = &self.forecast {
             let before =
-                if self.first_time > self.run.case.start() { forecast.share_done(self.first_time) } else { 0.0 };
-            let share = ((forecast.share_done(time) - before) / (1.0 - before)).max(self.shown).min(0.99);
+                if self.first_time > self.run.case.start() { forecast.fraction_done(self.first_time) } else { 0.0 };
+            let share = ((forecast.fraction_done(time) - before) / (1.0 - before)).max(self.shown).min(0.99);
             self.stage.advance_within(std::mem::replace(&mut self.shown, share), share);
         }
         Ok(())

@@ -180,7 +180,11 @@ impl Stages<'_> {
             let initial = initial.clone();
             let device = self.context.plan.devices.solver;
             let Remaining { snapshots, committed, restart } = remaining;
-            move || Ok(Simulation::new(run, &initial, restart, device)?.only(snapshots).forcing(committed))
+            move || {
+                Ok(Simulation::new(run, &initial, restart, device)?
+                    .with_snapshots(snapshots)
+                    .with_forced_snapshots(committed))
+            }
         });
         let simulation = simulation.await?;
         let progress = RunProgress::new(&self.simulated, run, initial, simulation.time());

@@ -37,7 +37,7 @@ impl Section {
 
 /// Writes the page of `dataset` into `out`, and each figure as `report/<name>.png` there. Returns the page's path.
 pub(crate) fn write(dataset: &Dataset, out: &Location) -> Result<PathBuf> {
-    let model = ModelFolder::at(dataset);
+    let model = ModelFolder::current(dataset);
     let runs = dataset.manifest()?.runs();
     let mut sections = match model.exists() {
         false => Vec::new(),

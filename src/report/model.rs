@@ -66,13 +66,13 @@ fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Datas
     let dataset =
         Dataset::new(Location::new(if name.is_empty() { model.card.dataset(output) } else { output.join(name) }));
     let runs = dataset.try_manifest()?.map(|manifest| manifest.runs()).unwrap_or_default();
-    let runs = if name.is_empty() { model.card.own_runs(&runs).unwrap_or_default() } else { runs };
+    let runs = if name.is_empty() { model.card.select_model_runs(&runs).unwrap_or_default() } else { runs };
     Ok((dataset, runs))
 }
 
 fn scores_section(mean_scores: &MeanScores) -> Section {
     let rows = mean_scores.methods.iter().map(|means| {
-        let cells = [means.method.clone()].into_iter().chain(means.means.map(|mean| format!("{mean:.2e}")));
+        let cells = [means.method.clone()].into_iter().chain(means.columns().map(|mean| format!("{mean:.2e}")));
         (if means.method == "model" { "model" } else { "" }, cells.collect())
     });
     let header = ["method", "density error", "ψ error", "power error", "mass error", "sp residual", "kdk residual"];

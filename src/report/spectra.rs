@@ -85,7 +85,7 @@ fn mean_spectra(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<MeanSpe
             .collect_vec())
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
-    let initial = case.is_drawn().then(|| dataset.initial_conditions(case)).transpose()?;
+    let initial = case.is_drawn_from_spectrum().then(|| dataset.initial_conditions(case)).transpose()?;
     let mean = |&index: &usize| {
         let by_shell = shells.iter().filter(|row| row.0 == index).map(|row| (row.1.to_bits(), row.2)).into_group_map();
         let by_shell = by_shell

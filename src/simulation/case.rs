@@ -150,7 +150,7 @@ impl Case {
 
     pub(crate) fn with_id(self) -> Self {
         let identity = serde_json::json!((self.physics(), self.spectrum_revision)).to_string();
-        Self { id: Some(crate::hash::of(identity.as_bytes())[..16].into()), ..self }
+        Self { id: Some(crate::hash::sha256(identity.as_bytes())[..16].into()), ..self }
     }
 
     fn run_id(&self, suffix: String) -> String {
@@ -185,7 +185,7 @@ impl Case {
     }
 
     /// Whether its runs are drawn from a spectrum, and neither read from a file nor imported.
-    pub(crate) fn is_drawn(&self) -> bool {
+    pub(crate) fn is_drawn_from_spectrum(&self) -> bool {
         self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
     }
 
@@ -232,7 +232,7 @@ impl Case {
             "store.restart_seconds",
         ];
         flat.retain(|key, _| !ignored.iter().any(|prefix| key.starts_with(prefix)));
-        if !self.is_drawn() {
+        if !self.is_drawn_from_spectrum() {
             flat.retain(|key, _| !["cosmology.omega_b", "cosmology.n_s"].contains(&key.as_str()));
         }
         flat.insert("simulation.scale_factors".into(), self.times.clone().into());

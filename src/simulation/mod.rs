@@ -98,13 +98,13 @@ impl Simulation {
     }
 
     /// Takes only the snapshots with these ascending indices. If there are none, it still steps to the run's end.
-    pub(crate) fn only(self, snapshots: Vec<usize>) -> Self {
+    pub(crate) fn with_snapshots(self, snapshots: Vec<usize>) -> Self {
         Self { last: snapshots.last().copied().unwrap_or(self.last), wanted: snapshots.into(), ..self }
     }
 
     /// Makes the first `count` snapshots even if the run is unresolved, since an earlier version or other
     /// settings have made them before.
-    pub(crate) fn forcing(self, count: usize) -> Self {
+    pub(crate) fn with_forced_snapshots(self, count: usize) -> Self {
         Self { forced_snapshots: count.max(self.forced_snapshots), ..self }
     }
 
@@ -266,9 +266,9 @@ mod tests {
     #[test]
     fn the_loop_takes_what_is_wanted_and_stops_when_any_solver_is_unresolved() {
         assert_eq!(finish(simulation()), (vec![0.25, 0.5], 0.625));
-        assert_eq!(finish(simulation().forcing(3)), (vec![0.25, 0.5, 0.75], 0.75));
-        assert_eq!(finish(simulation().only(vec![1])), (vec![0.5], 0.5));
-        assert_eq!(finish(simulation().only(Vec::new()).forcing(4)), (Vec::new(), 1.0));
+        assert_eq!(finish(simulation().with_forced_snapshots(3)), (vec![0.25, 0.5, 0.75], 0.75));
+        assert_eq!(finish(simulation().with_snapshots(vec![1])), (vec![0.5], 0.5));
+        assert_eq!(finish(simulation().with_snapshots(Vec::new()).with_forced_snapshots(4)), (Vec::new(), 1.0));
     }
 
     #[test]

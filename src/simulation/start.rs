@@ -84,8 +84,10 @@ mod tests {
             let initial = InitialConditions::Spectrum(case.tabulate(&Spectrum::builtin(cosmology).unwrap()));
             let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
             let forecast = run.forecast(&initial).unwrap();
-            let mut simulation =
-                Simulation::new(run, &initial, None, Device::Cpu).unwrap().only(Vec::new()).forcing(usize::MAX);
+            let mut simulation = Simulation::new(run, &initial, None, Device::Cpu)
+                .unwrap()
+                .with_snapshots(Vec::new())
+                .with_forced_snapshots(usize::MAX);
             let mut history = Vec::new();
             let mut work = 0.0;
             while simulation.next_action() == NextAction::Step {
@@ -95,8 +97,10 @@ mod tests {
                 work += (simulation.progress().steps - before) as f64 * values as f64;
                 history.push((simulation.time(), work));
             }
-            let worst =
-                history.iter().map(|&(time, done)| (forecast.share_done(time) - done / work).abs()).fold(0.0, f64::max);
+            let worst = history
+                .iter()
+                .map(|&(time, done)| (forecast.fraction_done(time) - done / work).abs())
+                .fold(0.0, f64::max);
             assert!(worst < 0.2, "{steps:?}: {worst}");
         }
     }

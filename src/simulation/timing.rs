@@ -47,6 +47,6 @@ pub(crate) fn seconds_to_reach(
 ) -> Result<f64> {
     let run = Run { case: Arc::new(Case { times: vec![time], ..(*run.case).clone() }), ..run.clone() };
     let began = Instant::now();
-    Simulation::new(run, initial, None, device)?.forcing(1).next_snapshot(is_stopping)?;
+    Simulation::new(run, initial, None, device)?.with_forced_snapshots(1).next_snapshot(is_stopping)?;
     Ok(began.elapsed().as_secs_f64())
 }

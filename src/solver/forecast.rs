@@ -19,7 +19,7 @@ pub(crate) struct Forecast {
 
 impl Forecast {
     /// The share of the run's work that is done at `time`.
-    pub(crate) fn share_done(&self, time: f64) -> f64 {
+    pub(crate) fn fraction_done(&self, time: f64) -> f64 {
         interpolate(&self.cumulative_work, time).map_or(1.0, |work| work / self.work)
     }
 

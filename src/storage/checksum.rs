@@ -35,7 +35,7 @@ fn find_digits(bytes: &[u8]) -> Option<Range<usize>> {
 
 /// The SHA-256 of all the bytes except the `digits`.
 fn sha256_around(bytes: &[u8], digits: &Range<usize>) -> String {
-    crate::hash::of_parts(&[&bytes[..digits.start], &bytes[digits.end..]])
+    crate::hash::sha256_of_parts(&[&bytes[..digits.start], &bytes[digits.end..]])
 }
 
 /// Replaces the zeros of the last placeholder by the checksum. Panics if there is no placeholder.

@@ -89,7 +89,7 @@ impl ZarrGroup<'_> {
 /// Combines the chunks' checksums into the snapshot's checksum. It ties the shards to their catalog row, which
 /// catches an undamaged shard in the wrong place.
 fn digest(checksums: &[Vec<u32>]) -> String {
-    crate::hash::of(bytemuck::cast_slice(&checksums.concat()))[..16].into()
+    crate::hash::sha256(bytemuck::cast_slice(&checksums.concat()))[..16].into()
 }
 
 #[cfg(test)]

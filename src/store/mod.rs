@@ -50,7 +50,12 @@ impl StoreSettings {
             ));
         }
         if let Some(bits) = self.mantissa_bits {
-            check_range("store.mantissa_bits", bits, 1..=precision.mantissa() - 1, "leave it out to keep every bit")?;
+            check_range(
+                "store.mantissa_bits",
+                bits,
+                1..=precision.mantissa_bits() - 1,
+                "leave it out to keep every bit",
+            )?;
         }
         check_range("store.restart_seconds", self.restart_seconds, 0.0..=1e9, "give seconds, such as 60")
     }

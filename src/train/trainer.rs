@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::objective::Objective;
 use super::samples::Sample;
-use crate::catalog::{FOREIGN, TrainingRow};
+use crate::catalog::{TrainingRow, WRONG_OWNER};
 use crate::error::{At, Error, Result};
 use crate::field::Device;
 use crate::model::{LossKind, MODEL_FORMAT, ModelCard, ModelFolder, ModelTables};
@@ -67,7 +67,7 @@ impl Trainer {
         let mut history = trainer.tables.best_history();
         let usable = |saved: Option<StateFile<CheckpointHeader>>| match &saved {
             Some(StateFile { header, .. }) if header.model.is_some() && header.model != trainer.progress.model => {
-                Err(FOREIGN).at(&path)
+                Err(WRONG_OWNER).at(&path)
             }
             Some(StateFile { header, .. }) if history.len() < header.steps => {
                 Err("its training table is lost").at(&path)

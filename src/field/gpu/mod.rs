@@ -12,7 +12,7 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 
 use super::Complex;
-use super::grid::signed;
+use super::grid::signed_wavenumber;
 use super::real::{Precision, Real};
 use super::totals::PassTotals;
 use crate::error::{Error, Result};
@@ -124,7 +124,7 @@ impl GpuField {
     }
 
     /// Allocates an uninitialised field of this `side` on the same device, for a pass to fill.
-    pub(crate) fn beside(&self, side: usize) -> Self {
+    pub(crate) fn empty_with_side(&self, side: usize) -> Self {
         Self::wrap(&self.client, self.client.empty(2 * side.pow(3) * self.precision.bytes()), side, self.precision)
     }
 
@@ -163,7 +163,8 @@ impl GpuField {
             taylor_terms: if self.precision == Precision::F32 { 7 } else { 12 },
         };
         let twiddles = (0..side).map(|k| Complex::cis(-TAU * k as f64 / side as f64));
-        let gains = (0..side).map(|index| gain.map_or(Complex::ONE, |gain| (gain.along)(signed(index, side))));
+        let gains =
+            (0..side).map(|index| gain.map_or(Complex::ONE, |gain| (gain.along)(signed_wavenumber(index, side))));
         let scalars = [gain.map_or(1.0, |gain| gain.scale), kick / TAU, PI];
         let table: Vec<T> = twiddles.chain(gains).flat_map(|z| [z.re, z.im]).chain(scalars).map(T::of).collect();
         let table = client.create_from_slice(bytemuck::cast_slice(&table));

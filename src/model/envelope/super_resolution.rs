@@ -45,7 +45,7 @@ impl EnvelopeTask for SuperResolution {
         let alias_difference: Vec<_> =
             izip!(&density, fft.inverse_real(implied)).map(|(density, delta)| density - 1.0 - delta).collect();
         let phase = unwrapped_phase(&samples, cosmology);
-        let beta = cosmology.carrier(a) as f32;
+        let beta = cosmology.phase_per_potential(a) as f32;
         let envelope_phase: Vec<_> = izip!(&phase, samples.potential()).map(|(phase, v)| phase + beta * v).collect();
         let log_density: Vec<_> = density.iter().map(|density| density.max(1e-3).ln()).collect();
         // A finite difference of high order along each axis keeps what lies near Nyquist, and is local.

@@ -104,7 +104,10 @@ fn runs_to_score(
     }
     let all = dataset.manifest()?.runs();
     Ok(
-        match model.card.own_runs(&all).filter(|model_runs| options.dataset.is_none() || model_runs.len() == all.len())
+        match model
+            .card
+            .select_model_runs(&all)
+            .filter(|model_runs| options.dataset.is_none() || model_runs.len() == all.len())
         {
             Some(model_runs) => (dataset, model_runs, String::new()),
             None => (dataset, all, crate::paths::relative(&path, output).display().to_string()),
@@ -125,7 +128,7 @@ fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
         return Err(Error::input("that dataset lacks `psi` or `potential`", "give one that stores both"));
     }
     model.card.train.check_grid(case.grid().side)?;
-    if extrapolate { Ok(()) } else { model.check_setting(case.grid(), &case.cosmology(), case.start()) }
+    if extrapolate { Ok(()) } else { model.check_within_training_range(case.grid(), &case.cosmology(), case.start()) }
 }
 
 /// Drops the snapshots outside the scale factors that the model was trained on.
@@ -155,14 +158,14 @@ pub(crate) struct Evaluator<'a> {
 impl Evaluator<'_> {
     /// Scores the model on its own held-out snapshots at the end of a pipeline, unless `tables` already has those
     /// scores.
-    pub(crate) fn score_own_runs(&self, tables: &ModelTables) -> Result<MeanScores> {
+    pub(crate) fn score_held_out_runs(&self, tables: &ModelTables) -> Result<MeanScores> {
         let held_out = held_out_runs(&self.model.card, self.runs, self.outcomes);
-        let scores = if snapshot_count(&held_out) > 0 && !tables.has_own_evaluation() {
+        let scores = if snapshot_count(&held_out) > 0 && !tables.has_held_out_evaluation() {
             let rows = self.score(&held_out, "")?;
             tables.save_evaluation("", &rows)?;
             rows.scores
         } else {
-            tables.own_scores()?
+            tables.held_out_scores()?
         };
         Ok(MeanScores::new(&self.model.card, self.runs, self.outcomes, &scores))
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
-use crate::dataset::{Claimed, Dataset, RunOutcome};
+use crate::dataset::{ClaimTarget, Dataset, RunOutcome};
 use crate::error::{Error, Result};
 use crate::pipeline::context::Context;
 use crate::pipeline::job::Job;
@@ -88,8 +88,8 @@ async fn wait_for_run(
             let runs = runs.clone();
             move || {
                 let outcome = dataset.outcome_if_undamaged(&runs[position])?;
-                let is_active =
-                    outcome.is_none() && runs[position..].iter().any(|run| dataset.is_claimed(Claimed::Run(&run.id)));
+                let is_active = outcome.is_none()
+                    && runs[position..].iter().any(|run| dataset.is_claimed(ClaimTarget::Run(&run.id)));
                 Ok((outcome, is_active))
             }
         });

@@ -13,7 +13,7 @@ use super::job::Job;
 use super::simulate;
 use super::summary::Summary;
 use super::threads::{block_on, on_pool};
-use crate::dataset::{Claimed, Dataset, SnapshotReader};
+use crate::dataset::{ClaimTarget, Dataset, SnapshotReader};
 use crate::error::{Error, Result};
 use crate::model::{Model, ModelFolder, TrainSettings};
 use crate::storage::Claim;
@@ -56,7 +56,7 @@ pub(crate) fn run(context: &Context, train: &TrainSettings) -> Result<Summary> {
     let model = on_pool(|| Model::load(&folder, devices.trainer))?;
     let evaluator =
         Evaluator { model: &model, reader, runs: &job.runs, outcomes: &outcomes, monitor: &context.monitor };
-    let scores = evaluator.score_own_runs(&folder.tables(&card))?;
+    let scores = evaluator.score_held_out_runs(&folder.tables(&card))?;
     let summary = Summary::new(&job.runs, &outcomes, &job.dataset, Some(train));
     Ok(Summary { model: Some((folder.weights().path().into(), scores)), ..summary })
 }
@@ -73,5 +73,5 @@ pub(crate) fn evaluate(folder: &ModelFolder, options: &EvaluateOptions) -> Resul
 
 fn claim_model(output: &Dataset) -> Result<Box<dyn Claim>> {
     let busy = || Error::Failed(format!("another process is training or evaluating in {}", output.root));
-    output.try_claim(Claimed::Model)?.ok_or_else(busy)
+    output.try_claim(ClaimTarget::Model)?.ok_or_else(busy)
 }

@@ -70,7 +70,8 @@ impl InitialFlow {
         let phase = linear_phase(contrast.clone(), grid, setup.cosmology, setup.start);
         let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
         let wavenumbers = izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
-        let max_potential = largest_magnitude(&fft.inverse_real(phase)) / setup.cosmology.carrier(setup.start);
+        let max_potential =
+            largest_magnitude(&fft.inverse_real(phase)) / setup.cosmology.phase_per_potential(setup.start);
         Self::new(setup, wavenumbers.collect(), &fft.inverse_real(contrast), max_potential)
     }
 
@@ -102,14 +103,14 @@ impl InitialFlow {
     /// Returns a function of a that gives the growth since the start, the highest peak's δ, and the flow's wavenumber.
     /// It follows linear theory: δ ∝ D, V ∝ D, and the phase ∝ βV.
     fn linear_theory(&self, cosmology: &Cosmology) -> impl Fn(f64) -> (f64, f64, f64) {
-        let first_growth = cosmology.growth(self.a);
-        let first_carrier = cosmology.carrier(self.a);
+        let first_growth = cosmology.growth_factor(self.a);
+        let first_carrier = cosmology.phase_per_potential(self.a);
         move |a| {
-            let growth = cosmology.growth(a) / first_growth;
+            let growth = cosmology.growth_factor(a) / first_growth;
             (
                 growth,
                 self.max_contrast.min(1.0) * growth,
-                self.flow_wavenumber * growth * cosmology.carrier(a) / first_carrier,
+                self.flow_wavenumber * growth * cosmology.phase_per_potential(a) / first_carrier,
             )
         }
     }

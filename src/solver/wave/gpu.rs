@@ -20,15 +20,20 @@ pub(crate) struct GpuStepper {
 impl GpuStepper {
     pub(crate) fn new<T: Real>(device: &cubecl::Device, psi: &[Complex<T>], grid: Grid, clock: Arc<dyn Clock>) -> Self {
         let psi = GpuField::upload(&device.client(), psi, grid.side);
-        let mut stepper =
-            Self { grid, clock, potential: psi.beside(grid.side), psi, diagnostics: PotentialDiagnostics::default() };
+        let mut stepper = Self {
+            grid,
+            clock,
+            potential: psi.empty_with_side(grid.side),
+            psi,
+            diagnostics: PotentialDiagnostics::default(),
+        };
         stepper.solve_poisson();
         stepper
     }
 
     fn solve_poisson(&mut self) {
         let cells = self.grid.cells() as f64;
-        let scale = self.clock.poisson() / self.grid.fundamental().powi(2) / cells;
+        let scale = self.clock.poisson_coefficient() / self.grid.fundamental().powi(2) / cells;
         let contrast = self.potential.pass(Z, LinePass::FORWARD.loading(Load::Contrast, &self.psi));
         self.potential.pass(Y, LinePass::FORWARD);
         let solved = self.potential.pass(X, LinePass::filter(Gain { scale, power: -1, along: &|_| Complex::ONE }));
@@ -66,16 +71,16 @@ impl<T: Real> Stepper<T> for GpuStepper {
     fn grow(&mut self, side: usize) {
         let gain = Some(Gain { scale: 1.0 / self.grid.side as f64, power: 0, along: &|_| Complex::ONE });
         self.psi.pass(X, LinePass { gain, ..LinePass::FORWARD });
-        let finer = self.psi.beside(side);
+        let finer = self.psi.empty_with_side(side);
         finer.pass(X, LinePass::INVERSE.loading(Load::Resized(self.grid.side, true), &self.psi));
         self.grid = self.grid.with_side(side);
         self.psi = finer;
-        self.potential = self.psi.beside(side);
+        self.potential = self.psi.empty_with_side(side);
         Stepper::<T>::solve_potential(self);
     }
 
     fn copy_psi(&mut self, kick: f64) -> (Vec<Complex<T>>, f64) {
-        let copy = self.psi.beside(self.grid.side);
+        let copy = self.psi.empty_with_side(self.grid.side);
         copy.pass(Z, LinePass::NONE.loading(Load::Copied, &self.psi));
         let largest = copy.pass(Z, self.with_kick(kick, LinePass::NONE)).read().max;
         (copy.download(), largest)

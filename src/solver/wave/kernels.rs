@@ -3,7 +3,7 @@
 use bytemuck::cast_slice_mut;
 
 use crate::field::simd::*;
-use crate::field::{Complex, FreeDrift, PassTotals, Real, is_edge, signed};
+use crate::field::{Complex, FreeDrift, PassTotals, Real, is_edge, signed_wavenumber};
 
 /// The drift along one axis, as the change that it makes: exp(−i·phase·k²) − 1.
 ///
@@ -26,7 +26,7 @@ impl<T: Real> DriftKernel<T> {
             re: vec![T::zero(); 2 * side],
             im: vec![T::zero(); 2 * side],
             varying: (0..2 * side).map(|i| (i >= 2).into()).collect(),
-            edge: (0..2 * side).map(|i| is_edge(signed(i / 2, side), side).into()).collect(),
+            edge: (0..2 * side).map(|i| is_edge(signed_wavenumber(i / 2, side), side).into()).collect(),
         }
     }
 
@@ -34,7 +34,7 @@ impl<T: Real> DriftKernel<T> {
     pub(crate) fn set(&mut self, drift: FreeDrift, scale: Complex<f64>) {
         let side = self.re.len() / 2;
         for i in 0..side {
-            let change = (scale * drift.factor(signed(i, side)) - 1.0) / side as f64;
+            let change = (scale * drift.factor(signed_wavenumber(i, side)) - 1.0) / side as f64;
             self.re[2 * i..][..2].fill(T::of(change.re));
             self.im[2 * i..][..2].copy_from_slice(&[T::of(-change.im), T::of(change.im)]);
         }
@@ -91,7 +91,7 @@ impl<T: Real> PoissonKernel<T> {
     /// `strength` is (3/2) Ωm H₀² over the squared fundamental.
     pub(crate) fn new(side: usize, strength: f64) -> Self {
         Self {
-            squares: (0..2 * side).map(|i| T::of(signed(i / 2, side).pow(2) as f64)).collect(),
+            squares: (0..2 * side).map(|i| T::of(signed_wavenumber(i / 2, side).pow(2) as f64)).collect(),
             scale: -strength / side.pow(3) as f64,
         }
     }

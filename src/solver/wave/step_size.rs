@@ -60,7 +60,7 @@ impl StepControl {
             MAX_KICK_TURNS * TAU * hbar_over_m / (a * conditions.max_potential),
             MAX_DRIFT_TURNS * 4.0 * spacing * spacing / (PI * hbar_over_m),
             self.clock.tau_to_expand(conditions.time, MAX_DLNA),
-            dynamical_times / (a * self.clock.poisson() * conditions.max_density).sqrt(),
+            dynamical_times / (a * self.clock.poisson_coefficient() * conditions.max_density).sqrt(),
         ];
         let longest = limits.into_iter().fold(f64::INFINITY, f64::min) / self.accuracy;
         let steps = |length: f64| (dtau_left / length).ceil().max(1.0);

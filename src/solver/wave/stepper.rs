@@ -80,7 +80,7 @@ impl<T: Real> CpuStepper<T> {
             grid,
             fft: Fft3::new(grid.side),
             drift: DriftKernel::new(grid.side),
-            poisson: PoissonKernel::new(grid.side, clock.poisson() / grid.fundamental().powi(2)),
+            poisson: PoissonKernel::new(grid.side, clock.poisson_coefficient() / grid.fundamental().powi(2)),
             psi,
             drifts,
             potential: Modes::real(grid.side),
@@ -166,7 +166,7 @@ impl<T: Real> Stepper<T> for CpuStepper<T> {
         let kicked = self.fft.planes(planes, |fft, real, (field, (psi, potential))| {
             fft.inverse_real(potential, real);
             field.copy_from_slice(psi);
-            let largest = simd::rotate(field, real, strength);
+            let largest = simd::rotate_phase(field, real, strength);
             if self.drifts % 2 == 1 {
                 fft.transpose(field);
             }

@@ -149,7 +149,7 @@ impl Clock for StaticClock {
         1.0
     }
 
-    fn poisson(&self) -> f64 {
+    fn poisson_coefficient(&self) -> f64 {
         4.0 * PI * self.mean_density
     }
 

@@ -35,7 +35,9 @@ impl SnapshotReader {
             ));
         }
         let initial = dataset.initial_conditions(&run.case)?;
-        let mut simulation = Simulation::new(run.clone(), &initial, None, device)?.only(indices).forcing(usize::MAX);
+        let mut simulation = Simulation::new(run.clone(), &initial, None, device)?
+            .with_snapshots(indices)
+            .with_forced_snapshots(usize::MAX);
         let simulated = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
         Ok(Box::new(simulated.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
     }
