@@ -9,7 +9,7 @@
 //!
 //! A [`Pipeline`] is a validated pipeline file. It gives the [`Snapshot`]s of one run in memory, or it runs as
 //! a whole into an output folder. A [`Dataset`] is such a folder's runs, and a [`Model`] is the network that was
-//! trained there. The command line does nothing that these four do not.
+//! trained there. The command line is built on these four.
 //!
 //! ```
 //! use psistream::{Dataset, PipelineBuilder};
@@ -29,12 +29,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Every call blocks, and computes on rayon's global pool, so none may be made from inside that pool. Logs go to
-//! [`tracing`], with a span for each stage and each run.
+//! Every call blocks, and computes on rayon's global pool. Running a pipeline or writing a report from one of rayon's
+//! own threads is refused. Logs go to [`tracing`], with a span for each stage and each run.
 //!
 //! # The modules
 //!
-//! A module imports only from rows below its own, and no two files import each other. The tests check both.
+//! A module imports only from rows below its own, and no files import each other in a circle, except that a file
+//! may use the items of its own `mod.rs`. The tests check both.
 //!
 //! | modules | job |
 //! |---|---|

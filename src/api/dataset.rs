@@ -26,7 +26,7 @@ use crate::storage::Location;
 ///         assert!(snapshot.array("psi").is_some_and(|psi| psi.is_complex()));
 ///     }
 /// }
-/// assert_eq!(dataset.verify()?.sound_snapshots, 4);
+/// assert_eq!(dataset.verify()?.valid_snapshots, 4);
 /// assert!(dataset.snapshot("seed-0003", 0.5).is_err());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

@@ -109,7 +109,7 @@ impl Pipeline {
     pub fn simulate(&self, run_id: &str) -> Result<Snapshots> {
         let run = find_run(&self.plan.runs, run_id, "the pipeline")?.clone();
         let device = self.plan.devices.solver;
-        device.check(run.case.grid().side, run.case.settings.simulation.precision)?;
+        run.case.check_device(device)?;
         memory::check("this run", memory::BASE_BYTES + config::run_memory(&run.case), "use a smaller grid, or f32")?;
         let simulation =
             on_pool(|| Simulation::new(run.clone(), &self.plan.initial_conditions(&run.case), None, device));

@@ -26,12 +26,13 @@ fn snapshots_in_memory_are_the_stored_ones_whatever_the_settings() {
 }
 
 #[test]
-fn a_stopped_pipeline_goes_on_and_may_be_run_from_an_async_caller() {
+fn a_pipeline_can_be_stopped_and_can_run_from_an_async_caller_but_not_from_rayon() {
     let folder = tempfile::tempdir().unwrap();
     let pipeline = PipelineBuilder::from_toml(TWO_RUNS).build().unwrap();
     let stopped = RunOptions::default();
     stopped.monitor.stop();
     assert!(matches!(pipeline.run_with(&folder, &stopped), Err(Error::Stopped)));
+    assert!(is_refusal(rayon::scope(|_| pipeline.run(&folder)), "rayon thread"));
 
     let options = RunOptions::default();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

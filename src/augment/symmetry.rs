@@ -120,7 +120,7 @@ mod tests {
             .iter()
             .zip(&b.arrays)
             .flat_map(|(a, b)| a.values.as_slice::<f32>().iter().zip(b.values.as_slice::<f32>()));
-        pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
+        pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
     }
 
     /// Asserts that `operation` commutes with many symmetries, each of which changes the field.

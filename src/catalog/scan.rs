@@ -22,6 +22,8 @@ use super::TableFile;
 
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
+/// Up to this many files are read by one thread, so the rows of a small dataset come in the order of its runs.
+const FILES_PER_THREAD: usize = 64;
 
 /// A whole table, or one partition of a scan: the files that one thread reads, and the columns that it selects.
 #[derive(Debug)]
@@ -63,7 +65,7 @@ impl TableProvider for TableScan {
             |file: &&TableFile| file.run_id.as_deref().is_none_or(|id| allowed.iter().all(|ids| ids.contains(id)));
         let files = self.files.iter().filter(may_match).collect_vec();
         let count = files.len();
-        let threads = session.config().target_partitions().min(count).max(1);
+        let threads = session.config().target_partitions().min(count.div_ceil(FILES_PER_THREAD)).max(1);
         let partition = |thread: usize| -> Arc<dyn PartitionStream> {
             let files =
                 files[thread * count / threads..(thread + 1) * count / threads].iter().copied().cloned().collect();

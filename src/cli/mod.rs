@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
 use crate::{
-    BUNDLED_PIPELINES, Dataset, Devices, Error, JobShard, Monitor, Result, RunOptions, write_bundled_pipeline,
+    BUNDLED_PIPELINES, Dataset, Devices, Error, JobShard, Monitor, Result, RunOptions, Snapshot, write_bundled_pipeline,
 };
 use arguments::{Arguments, PipelineArguments, Verb};
 use progress::ProgressDisplay;
@@ -95,6 +95,7 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
             print(script)
         }
         Verb::Export { folder, run, a, out } => {
+            Snapshot::check_npz_path(&out)?;
             let snapshot = Dataset::open(folder)?.snapshot(&run, a)?;
             snapshot.save_npz(&out)?;
             print(format!("Wrote {run} at a = {} to {}\n", snapshot.time(), out.display()))

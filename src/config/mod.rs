@@ -244,6 +244,7 @@ impl PipelineFile {
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
+        case.check_stored_fields()?;
         let (start, file_seed) = match &initial.file {
             Some(file) => {
                 let labels = check_wavefunction(file, &case, &seeds)?;

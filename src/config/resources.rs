@@ -33,7 +33,7 @@ pub(crate) fn run_memory(case: &Case) -> f64 {
     let CaseSettings { simulation, initial, store, .. } = &case.settings;
     let extra_reals = store.fields.iter().map(|field| field.spec().extra_reals);
     let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-    let solver_reals = case.solver().reals_per_cell(&case.solver_setup());
+    let solver_reals = case.solver().peak_reals_per_cell(&case.solver_setup());
     let reals = (solver_reals + extra_reals.sum::<usize>()).max(if is_particles { 12 } else { 0 });
     (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
 }
@@ -68,9 +68,7 @@ pub(crate) fn disk_usage(case: &Case, snapshots: usize) -> (f64, u64) {
 
 /// Refuses a job that the devices, this machine's memory or the output's disk cannot hold.
 pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcome>], output: &Dataset) -> Result<()> {
-    for CaseSettings { simulation, .. } in plan.manifest.cases.iter().map(|entry| &entry.case.settings) {
-        plan.devices.solver.check(simulation.grid, simulation.precision)?;
-    }
+    plan.manifest.cases.iter().try_for_each(|entry| entry.case.check_device(plan.devices.solver))?;
     if let Some(run) = runs.first().filter(|_| plan.train.is_some()) {
         plan.devices.trainer.check(run.case.settings.simulation.grid, Precision::F32)?;
     }

@@ -23,7 +23,7 @@ impl Dataset {
     pub(crate) fn snapshot_at(&self, run: &Run, time: f64) -> Result<SnapshotRow> {
         let rows = self.snapshots(run)?.into_iter();
         let nearest = rows.sorted_by(|x, y| (x.a - time).abs().total_cmp(&(y.a - time).abs())).collect_vec();
-        nearest.first().filter(|row| (row.a / time - 1.0).abs() < 1e-5).cloned().ok_or_else(|| {
+        nearest.first().filter(|row| (row.a - time).abs() <= 1e-5 * row.a).cloned().ok_or_else(|| {
             let fix = match nearest.iter().take(3).map(|row| row.a).join(", ") {
                 none if none.is_empty() => "give a run that has snapshots".into(),
                 some => format!("give one that it has; the nearest are {some}"),
@@ -46,7 +46,7 @@ impl Dataset {
 
     /// Reads ψ and V in single precision, as the networks take them.
     pub(crate) fn read_wave(&self, run: &Run, row: &SnapshotRow) -> Result<Snapshot> {
-        if !run.case.settings.store.has_wavefunction() {
+        if !run.case.settings.store.has_psi_and_potential() {
             return Err(Error::input(format!("{} lacks `psi` or `potential`", run.id), "give a run that stores both"));
         }
         Ok(run.case.wave_for_networks(self.read(run, row)?))

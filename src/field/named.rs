@@ -142,6 +142,11 @@ impl Field {
         &FIELDS[self.0]
     }
 
+    /// Whether the field is among `given`, or can be derived from them.
+    pub(crate) fn follows_from(self, given: &[Self]) -> bool {
+        given.contains(&self) || (self.spec().derive.is_some() && given.contains(&Self::PSI))
+    }
+
     fn names() -> Vec<&'static str> {
         FIELDS.iter().map(|field| field.name).collect()
     }

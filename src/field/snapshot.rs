@@ -1,5 +1,7 @@
 //! A snapshot: one time, and a set of named arrays on one grid.
 
+use itertools::Itertools;
+
 use super::Complex;
 use super::grid::Grid;
 use super::named::{ArraySpec, Field, Wave};
@@ -45,14 +47,15 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// A snapshot of `fields`, from the numbers of each of their arrays in turn.
+    pub(crate) fn new(grid: Grid, time: f64, fields: &[Field], values: impl IntoIterator<Item = Values>) -> Self {
+        let specs = fields.iter().flat_map(|field| field.spec().arrays);
+        Self { grid, time, arrays: specs.zip_eq(values).map(|(spec, values)| Array { spec, values }).collect() }
+    }
+
     /// A snapshot of ψ, with ⟨|ψ|²⟩ = 1, and of V in (km/s)², with mean zero.
     pub(crate) fn wave<T: Real>(grid: Grid, time: f64, psi: Vec<Complex<T>>, potential: Vec<T>) -> Self {
-        let arrays = Field::WAVE.into_iter().zip([Values::of_complex(psi), Values::of(potential)]);
-        Self {
-            grid,
-            time,
-            arrays: arrays.map(|(field, values)| Array { spec: &field.spec().arrays[0], values }).collect(),
-        }
+        Self::new(grid, time, &Field::WAVE, [Values::of_complex(psi), Values::of(potential)])
     }
 
     /// The bytes of ψ and V in single precision, as the networks take them.
@@ -74,7 +77,7 @@ impl Snapshot {
 
     /// The numbers of a field that has one array. Panics if the snapshot lacks the field.
     pub(crate) fn values(&self, field: Field) -> &Values {
-        &self.array(field.spec().name).expect("the field was checked for").values
+        &self.array(field.spec().arrays[0].name).expect("the field was checked for").values
     }
 
     /// Borrows ψ. Panics unless the snapshot has it in single precision.
@@ -89,7 +92,7 @@ impl Snapshot {
 
     /// Returns the numbers of a field that has one array, and drops the other arrays.
     pub(crate) fn into_values(self, field: Field) -> Option<Values> {
-        self.arrays.into_iter().find(|array| array.spec.name == field.spec().name).map(|array| array.values)
+        self.arrays.into_iter().find(|array| array.spec.name == field.spec().arrays[0].name).map(|array| array.values)
     }
 
     /// Keeps only `fields`, in that order. Any that the snapshot lacks are derived from ψ.

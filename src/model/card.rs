@@ -1,7 +1,7 @@
 //! The model card, `model.json`, which holds all that is needed to use the weights, and says what they were trained on.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use super::split::{Split, SplitPart};
 use crate::dataset::RunOutcome;
 use crate::initial::InitialSettings;
 use crate::simulation::{Case, Run};
+use crate::storage::Location;
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub(crate) const MODEL_FORMAT: u32 = 2;
@@ -151,8 +152,8 @@ impl ModelCard {
     }
 
     /// The path of the dataset that the model was trained on, if the model is in the output folder `output`.
-    pub(crate) fn dataset(&self, output: &Path) -> PathBuf {
-        self.train.dataset.as_ref().map_or_else(|| output.into(), |path| output.join(path))
+    pub(crate) fn dataset(&self, output: &Location) -> Location {
+        self.train.dataset.as_ref().map_or_else(|| output.clone(), |path| output.join(path))
     }
 
     fn seeds(&self) -> HashSet<u64> {

@@ -243,7 +243,7 @@ impl TrainSettings {
         self.check_grid(side)?;
         let problem = format!("expected at most the grid's side, {side}");
         require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
-        require(store.has_wavefunction(), "store.fields", "training needs `psi` and `potential`", "store both")?;
+        require(store.has_psi_and_potential(), "store.fields", "training needs `psi` and `potential`", "store both")?;
         let readers = [
             ("train.dataset", self.dataset.is_some()),
             ("train.crop", self.crop.is_some()),

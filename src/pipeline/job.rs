@@ -48,7 +48,7 @@ impl Job {
     pub(crate) fn of_planned_runs(context: &Context, shard: Option<JobShard>) -> Result<Self> {
         let manifest = context.output.manifest_with(&context.plan.manifest)?;
         let runs = share_of_runs(&manifest, context.plan, shard);
-        Ok(Self { shard, ..Self::checked(context, context.output.clone(), runs, true)? })
+        Ok(Self { shard, ..Self::new(context.output.clone(), runs, true)? })
     }
 
     /// The job of training on the `runs` of a dataset, which may still be being written.
@@ -62,19 +62,20 @@ impl Job {
                 "give a new folder with `--out`, or the dataset's own; nothing was changed",
             ));
         }
-        Self::checked(context, dataset, runs, output_has_runs)
+        Self::new(dataset, runs, output_has_runs)
     }
 
-    fn checked(context: &Context, dataset: Dataset, runs: Vec<Run>, output_has_runs: bool) -> Result<Self> {
+    fn new(dataset: Dataset, runs: Vec<Run>, output_has_runs: bool) -> Result<Self> {
         let outcomes = dataset.outcomes(&runs)?;
-        config::check_fits(context.plan, &runs, &outcomes, &context.output)?;
+
         Ok(Self { dataset, runs, outcomes, output_has_runs, shard: None })
     }
 
-    /// Creates the output folder, or adds the job to it.
+    /// Checks that the job fits this machine, and then creates the output folder or adds the job to it.
     pub(crate) fn create_folder(mut self, context: &Context) -> Result<Self> {
         let _span = tracing::info_span!("prepare").entered();
         let Context { plan, output, .. } = context;
+        config::check_fits(plan, &self.runs, &self.outcomes, output)?;
         let simulates = !plan.runs.is_empty();
         // A model that is trained in its dataset's folder must not replace that dataset's pipeline record.
         let record =

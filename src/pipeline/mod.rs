@@ -58,7 +58,8 @@ pub(crate) fn run(plan: &Plan, output: Dataset, shard: Option<JobShard>, monitor
 
 fn simulate_only(context: &Context, shard: Option<JobShard>) -> Result<Summary> {
     let job = Job::of_planned_runs(context, shard)?.create_folder(context)?;
-    let outcomes = threads::block_on(async || context.result(context.guard(simulate::all(context, &job, None)).await))?;
+    let outcomes =
+        threads::block_on(async || context.result(context.guard(simulate::finish_runs(context, &job, None)).await))?;
     Ok(Summary::new(&job.runs, &outcomes, &job.dataset, None))
 }
 
@@ -93,6 +94,7 @@ mod tests {
             report(&dataset, None, &Monitor::default()).unwrap();
             let verification = verify(&dataset).unwrap();
             assert_eq!((verification.valid_snapshots, verification.findings), (5, Vec::new()));
+            assert!(dataset.root.join("report.html").exists());
             ["runs/seed-0003.zarr/psi/c.0.0.0.0", "model/weights.safetensors", "model-1/weights.safetensors"]
                 .map(|file| dataset.root.join(file).read().unwrap())
         };

@@ -70,7 +70,7 @@ struct Stages<'a> {
 }
 
 /// Finishes every run that has no outcome yet, and sends the snapshots and the end of each run to `updates`.
-pub(crate) async fn all(
+pub(crate) async fn finish_runs(
     context: &Context<'_>,
     job: &Job,
     updates: Option<mpsc::Sender<RunUpdate>>,
@@ -205,7 +205,7 @@ impl Stages<'_> {
                     let is_stopping = self.context.monitor.is_stopping();
                     if is_stopping || last_saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
                         let permit = self.reserve(run).await;
-                        let restart = simulation.compute(|simulation| Ok(simulation.restart_point())).await?;
+                        let restart = simulation.compute(Simulation::restart_point).await?;
                         send(SolverOutput::Restart(restart, permit)).await?;
                         last_saved = Instant::now();
                     }

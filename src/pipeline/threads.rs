@@ -1,4 +1,5 @@
-//! Where the stages' work runs: computation on the rayon pool, and file operations on tokio's blocking threads.
+//! Where the stages' work runs: computation and the reads that feed it on the rayon pool, and writes and other waits
+//! for the disk on tokio's blocking threads.
 //! The work stays inside the tracing span of the stage that asked for it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,6 +11,13 @@ use crate::error::{Error, Result};
 
 /// Runs the stages to their end. They get a thread of their own, since the caller's may belong to another runtime.
 pub(crate) fn block_on<T: Send>(stages: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
+    // A pool whose threads all waited here would have none left for the stages' work.
+    if rayon::current_thread_index().is_some() {
+        return Err(Error::input(
+            "this call cannot be made from a rayon thread",
+            "make it from a thread of your own; it uses all the cores itself",
+        ));
+    }
     let run = in_current_span(|| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::failed)?;
         runtime.block_on(stages())
@@ -18,9 +26,9 @@ pub(crate) fn block_on<T: Send>(stages: impl AsyncFnOnce() -> Result<T> + Send) 
 }
 
 /// Does `work` on the rayon pool, and waits for it. It is for callers that are not stages.
-pub(crate) fn on_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let work = in_current_span(work);
-    rayon::scope(|_| work())
+pub(crate) fn on_pool<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let work = AssertUnwindSafe(in_current_span(work));
+    rayon::scope(|_| catch_unwind(work)).map_err(|_| Error::bug())?
 }
 
 /// Does `work` on the rayon pool.

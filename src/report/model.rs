@@ -11,7 +11,6 @@ use crate::evaluate::MeanScores;
 use crate::field::{Device, Snapshot};
 use crate::model::{EvaluationRows, Model, ModelFolder, PredictionRequest, Task};
 use crate::simulation::Run;
-use crate::storage::Location;
 
 pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     let tables = folder.current_tables()?;
@@ -62,9 +61,8 @@ pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
 /// The dataset that the `evaluation` table calls `name`, and its runs. There are no runs if the dataset is gone or
 /// has been remade, since a model may be passed on without it.
 fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Dataset, Vec<Run>)> {
-    let output = folder.output.root.path();
-    let dataset =
-        Dataset::new(Location::new(if name.is_empty() { model.card.dataset(output) } else { output.join(name) }));
+    let output = &folder.output.root;
+    let dataset = Dataset::new(if name.is_empty() { model.card.dataset(output) } else { output.join(name) });
     let runs = dataset.try_manifest()?.map(|manifest| manifest.runs()).unwrap_or_default();
     let runs = if name.is_empty() { model.card.select_model_runs(&runs).unwrap_or_default() } else { runs };
     Ok((dataset, runs))

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::analysis::wave_snapshot;
 use crate::cosmology::{Clock, Cosmology, Spectrum};
 use crate::error::{Error, Result};
-use crate::field::{Field, Grid, Snapshot};
+use crate::field::{Device, Field, Grid, Snapshot};
 use crate::initial::{InitialSettings, InitialSpectrum, Realization};
 use crate::solver::{FORECAST_SIDE, ListOr, SimulationSettings, SolverFactory, SolverSetup};
 use crate::store::StoreSettings;
@@ -108,7 +108,7 @@ impl Case {
         }
     }
 
-    /// The one place that says which clock a run has.
+    /// The clock that the solver, the diagnostics and the store of its runs use.
     pub(crate) fn clock(&self) -> Arc<dyn Clock> {
         Arc::new(self.settings.cosmology)
     }
@@ -124,6 +124,10 @@ impl Case {
 
     pub(crate) fn solver(&self) -> &'static dyn SolverFactory {
         self.settings.simulation.solver.factory()
+    }
+
+    pub(crate) fn check_device(&self, device: Device) -> Result<()> {
+        self.solver().check_device(&self.settings.simulation, device)
     }
 
     pub(crate) fn solver_setup(&self) -> SolverSetup<'_> {
@@ -203,6 +207,16 @@ impl Case {
     pub(crate) fn snapshot_bytes(&self) -> usize {
         let CaseSettings { simulation, store, .. } = &self.settings;
         simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
+    }
+
+    /// Refuses to store a field that the solver neither gives nor lets the store derive.
+    pub(crate) fn check_stored_fields(&self) -> Result<()> {
+        let given = self.solver().fields();
+        let Some(field) = self.settings.store.fields.iter().find(|field| !field.follows_from(given)) else {
+            return Ok(());
+        };
+        let fix = format!("store only what it gives: {}", given.iter().map(|field| field.spec().name).join(", "));
+        Err(Error::setting("store.fields", format!("this solver has no `{}`", field.spec().name), fix))
     }
 
     /// Refuses settings that no pipeline could have given, as in a manifest that was edited.

@@ -137,7 +137,7 @@ impl Simulation {
         let began = Instant::now();
         while self.next_action() == NextAction::Step {
             let times = &self.run.case.times;
-            self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())]);
+            self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())])?;
             let status = self.solver.status();
             tracing::trace!(time = status.time, steps = status.steps, "took a step");
             self.check_finite(status.is_finite)?;
@@ -154,7 +154,7 @@ impl Simulation {
         assert_eq!(self.next_action(), NextAction::TakeSnapshot);
         let began = Instant::now();
         let index = self.wanted.pop_front().expect("a snapshot is wanted");
-        let (snapshot, diagnostics) = self.solver.snapshot();
+        let (snapshot, diagnostics) = self.solver.snapshot()?;
         let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
         self.seconds += began.elapsed().as_secs_f64();
         self.check_finite(diagnostics.is_finite())?;
@@ -180,8 +180,8 @@ impl Simulation {
         }
     }
 
-    pub(crate) fn restart_point(&mut self) -> RestartPoint {
-        RestartPoint { solver: self.solver.save(), progress: self.progress() }
+    pub(crate) fn restart_point(&mut self) -> Result<RestartPoint> {
+        Ok(RestartPoint { solver: self.solver.save()?, progress: self.progress() })
     }
 
     fn check_finite(&self, is_finite: bool) -> Result<()> {
@@ -213,7 +213,7 @@ mod tests {
     struct MockSolver(SolverStatus);
 
     impl Solver for MockSolver {
-        fn step_towards(&mut self, target: f64) {
+        fn step_towards(&mut self, target: f64) -> Result<()> {
             let time = target.min(self.0.time + 0.125);
             self.0 = SolverStatus {
                 time,
@@ -222,20 +222,21 @@ mod tests {
                 unresolved: time > 0.6,
                 is_finite: true,
             };
+            Ok(())
         }
 
         fn status(&self) -> SolverStatus {
             self.0
         }
 
-        fn snapshot(&mut self) -> (Snapshot, Diagnostics) {
+        fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)> {
             let grid = Grid::new(4, 1.0);
             let psi = vec![Complex::<f32>::ONE; grid.cells()];
             let resolution = Resolution::measure(&psi, grid);
-            measure_wave(psi, grid, self.0.time, &Cosmology::default(), resolution, None)
+            Ok(measure_wave(psi, grid, self.0.time, &Cosmology::default(), resolution, None))
         }
 
-        fn save(&mut self) -> SavedSolver {
+        fn save(&mut self) -> Result<SavedSolver> {
             unreachable!("no test saves it")
         }
     }

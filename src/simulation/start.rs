@@ -3,7 +3,7 @@
 use super::case::Run;
 use crate::analysis::wave_snapshot;
 use crate::error::Result;
-use crate::field::{Grid, Modes, Snapshot, Values};
+use crate::field::{Grid, Modes, Precision, Snapshot, Values};
 use crate::initial::{InitialConditions, InitialSettings};
 use crate::solver::{Forecast, InitialState};
 
@@ -19,9 +19,9 @@ impl RunStart<'_> {
 }
 
 impl InitialState for RunStart<'_> {
-    fn wavefunction(&self) -> Result<Values> {
+    fn wavefunction(&self, precision: Precision) -> Result<Values> {
         let Run { case, realization, .. } = self.run;
-        let precision = case.settings.simulation.precision;
+
         match self.initial {
             InitialConditions::Wavefunction(read) => read(case.grid(), precision),
             InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
@@ -54,7 +54,7 @@ impl Run {
 
     /// The initial ψ and V, in single precision, as the networks take them.
     pub(crate) fn initial_wave(&self, initial: &InitialConditions) -> Result<Snapshot> {
-        let psi = RunStart { run: self, initial }.wavefunction()?.into_complex::<f32>();
+        let psi = RunStart { run: self, initial }.wavefunction(Precision::F32)?.into_complex::<f32>();
         Ok(wave_snapshot(psi, self.case.grid(), self.case.start(), &*self.case.clock()))
     }
 }
@@ -93,7 +93,7 @@ mod tests {
             while simulation.next_action() == NextAction::Step {
                 let before = simulation.progress().steps;
                 simulation.step_until(|| true).unwrap();
-                let values = simulation.restart_point().solver.arrays[0].bytes().len();
+                let values = simulation.restart_point().unwrap().solver.arrays[0].bytes().len();
                 work += (simulation.progress().steps - before) as f64 * values as f64;
                 history.push((simulation.time(), work));
             }

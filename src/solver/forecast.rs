@@ -2,6 +2,9 @@
 
 use crate::cosmology::interpolate;
 
+/// Flows come from the longest modes, so a grid of this side is enough to forecast them.
+pub(crate) const FORECAST_SIDE: usize = 24;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Forecast {
     pub steps: u64,

@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::Diagnostics;
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::Result;
-use crate::field::{Device, Grid, Modes, Snapshot, Values};
-pub(crate) use forecast::Forecast;
+use crate::field::{Device, Field, Grid, Modes, Precision, Snapshot, Values};
+pub(crate) use forecast::{FORECAST_SIDE, Forecast};
 pub use settings::MAX_GRID;
 pub(crate) use settings::{ListOr, SimulationSettings};
-pub(crate) use wave::{FORECAST_SIDE, leapfrog_step};
+pub(crate) use wave::leapfrog_step;
 
 /// The list of solvers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,15 +38,15 @@ impl SolverKind {
 /// One run in progress. Only [`Self::step_towards`] affects later steps: taking a snapshot or saving does not.
 pub(crate) trait Solver: Send {
     /// Takes one step, of a size that the solver chooses. The last one lands exactly on `target`.
-    fn step_towards(&mut self, target: f64);
+    fn step_towards(&mut self, target: f64) -> Result<()>;
 
     fn status(&self) -> SolverStatus;
 
     /// The present state, on the full grid.
-    fn snapshot(&mut self) -> (Snapshot, Diagnostics);
+    fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)>;
 
     /// Saves everything that [`SolverFactory::resume`] needs to take exactly the same steps.
-    fn save(&mut self) -> SavedSolver;
+    fn save(&mut self) -> Result<SavedSolver>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,8 +91,8 @@ pub(crate) struct SolverSetup<'a> {
 
 /// A run's initial conditions, in the forms that solvers ask for.
 pub(crate) trait InitialState {
-    /// ψ on the full grid, in the run's precision.
-    fn wavefunction(&self) -> Result<Values>;
+    /// ψ on the full grid.
+    fn wavefunction(&self, precision: Precision) -> Result<Values>;
 
     /// The modes of the linear δ that fit on `grid`. A start that was not drawn from a spectrum has none.
     fn linear_contrast(&self, grid: Grid) -> Option<Modes<f32>>;
@@ -100,7 +100,13 @@ pub(crate) trait InitialState {
 
 /// Starts the runs of one kind of solver, and estimates their cost.
 pub(crate) trait SolverFactory {
-    /// Starts a run. The `device` must have passed [`Device::check`].
+    /// The fields in the solver's snapshots. If ψ is among them, every field that is derived from it can be stored too.
+    fn fields(&self) -> &'static [Field];
+
+    /// Refuses a device on which the solver cannot make this run.
+    fn check_device(&self, settings: &SimulationSettings, device: Device) -> Result<()>;
+
+    /// Starts a run. The `device` must have passed [`Self::check_device`].
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>>;
 
     /// Resumes a run. It fails if `saved` is not what this kind of solver saves.
@@ -112,5 +118,5 @@ pub(crate) trait SolverFactory {
     fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize;
 
     /// A run's peak memory, in real numbers for each cell of the full grid.
-    fn reals_per_cell(&self, setup: &SolverSetup) -> usize;
+    fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize;
 }

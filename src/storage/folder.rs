@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
-use super::{Claim, ClaimKind, Location, OpenFile, Storage, Transaction, Writing};
+use super::{Claim, ClaimKind, Location, OpenFile, StagedWrite, Storage, Transaction, Writing};
 use crate::error::{Error, Result};
 
 /// A large file is synced each time this many bytes have been written, since the disk would otherwise lie idle until
@@ -122,7 +122,7 @@ struct StagedFile {
 }
 
 impl Transaction for RenameTransaction {
-    fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn Write + Send>> {
+    fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn StagedWrite>> {
         let folder = parent(target.path());
         // A new folder is an entry in its parent, so the first ancestor that already exists must be synced too.
         let new_folders = folder.ancestors().take_while(|folder| !folder.exists()).count();
@@ -202,6 +202,12 @@ impl Write for StagedWriter {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl StagedWrite for StagedWriter {
+    fn sync(&mut self) -> io::Result<()> {
         self.file.sync_data()
     }
 }

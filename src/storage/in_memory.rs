@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Claim, ClaimKind, Location, OpenFile, Storage, Transaction};
+use super::{Claim, ClaimKind, Location, OpenFile, StagedWrite, Storage, Transaction};
 use crate::error::Result;
 
 type Files = Arc<Mutex<BTreeMap<PathBuf, Arc<[u8]>>>>;
@@ -110,7 +110,7 @@ struct InMemoryTransaction {
 struct SharedBuffer(Arc<Mutex<Vec<u8>>>);
 
 impl Transaction for InMemoryTransaction {
-    fn stage(&mut self, file: &Location, _: usize) -> Result<Box<dyn Write + Send>> {
+    fn stage(&mut self, file: &Location, _: usize) -> Result<Box<dyn StagedWrite>> {
         let buffer = SharedBuffer::default();
         self.buffers.push((file.path().into(), buffer.clone()));
         Ok(Box::new(buffer))
@@ -119,6 +119,12 @@ impl Transaction for InMemoryTransaction {
     fn finish(self: Box<Self>) -> Result<()> {
         let staged = self.buffers.into_iter().map(|(path, buffer)| (path, buffer.0.lock().unwrap().as_slice().into()));
         self.files.lock().unwrap().extend(staged);
+        Ok(())
+    }
+}
+
+impl StagedWrite for SharedBuffer {
+    fn sync(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

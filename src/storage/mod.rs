@@ -60,8 +60,8 @@ pub(crate) trait OpenFile: Read + Send + Sync {
 /// Replaces a set of files by new versions. After a crash or a full disk, each file is whole, and either old or new.
 /// Dropping a transaction that has not finished changes no file.
 pub(crate) trait Transaction: Send {
-    /// Returns a writer for a file of about `size` bytes. Flushing it does the slow part of [`Self::finish`] early.
-    fn stage(&mut self, file: &Location, size: usize) -> Result<Box<dyn Write + Send>>;
+    /// Returns a writer for a file of about `size` bytes.
+    fn stage(&mut self, file: &Location, size: usize) -> Result<Box<dyn StagedWrite>>;
 
     /// Makes the files durable. They appear in the order in which they were staged.
     fn finish(self: Box<Self>) -> Result<()>;
@@ -69,6 +69,12 @@ pub(crate) trait Transaction: Send {
     fn write(&mut self, file: &Location, bytes: &[u8]) -> Result<()> {
         self.stage(file, bytes.len())?.write_all(bytes).writing(file)
     }
+}
+
+/// A writer for one file of a [`Transaction`].
+pub(crate) trait StagedWrite: Write + Send {
+    /// Does this file's part of [`Transaction::finish`] early, so that several files can wait for the disk at once.
+    fn sync(&mut self) -> io::Result<()>;
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -41,7 +41,11 @@ impl ZarrGroup<'_> {
                 let (location, shard) = self.shard(spec, index);
                 let mut file = transaction.stage(&location, values.bytes().len())?;
                 // Each array has its own thread, so that one is copied while another waits for the disk.
-                writers.push(scope.spawn(move || shard.write(values.bytes(), &mut file).writing(&location)));
+                writers.push(scope.spawn(move || {
+                    let checksums = shard.write(values.bytes(), &mut file).writing(&location)?;
+                    file.sync().writing(&location)?;
+                    Ok(checksums)
+                }));
             }
             let joined = writers.into_iter().map(|writer| writer.join().expect("writing a shard does not panic"));
             joined.collect::<Result<Vec<_>>>()

@@ -80,7 +80,7 @@ impl StoreSettings {
     }
 
     /// Whether both ψ and V are stored, as training needs.
-    pub(crate) fn has_wavefunction(&self) -> bool {
+    pub(crate) fn has_psi_and_potential(&self) -> bool {
         self.fields.starts_with(&Field::WAVE)
     }
 

@@ -66,7 +66,7 @@ impl Shard {
         }
         append_crc32c(&mut index);
         file.write_all(&index)?;
-        file.flush()?;
+
         Ok(checksums)
     }
 

@@ -65,7 +65,7 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     let extrapolate = extrapolate || name.is_empty();
     for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
         check_case(&model, case, extrapolate)?;
-        devices.solver.check(case.grid().side, case.settings.simulation.precision)?;
+        case.check_device(devices.solver)?;
     }
     let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
     if !extrapolate {
@@ -95,24 +95,19 @@ fn runs_to_score(
     folder: &ModelFolder,
     options: &EvaluateOptions,
 ) -> Result<(Dataset, Vec<Run>, String)> {
-    let output = folder.output.root.path();
-    let path = options.dataset.clone().unwrap_or_else(|| model.card.dataset(output));
-    let dataset = Dataset::new(Location::new(&path));
+    let output = &folder.output.root;
+    let dataset = Dataset::new(options.dataset.as_ref().map_or_else(|| model.card.dataset(output), Location::new));
     if options.dataset.is_none() && !dataset.has_manifest() {
         let problem = format!("the model's dataset is no longer at {}", dataset.root);
         return Err(Error::input(problem, "give its folder, or another, with `--dataset`"));
     }
     let all = dataset.manifest()?.runs();
-    Ok(
-        match model
-            .card
-            .select_model_runs(&all)
-            .filter(|model_runs| options.dataset.is_none() || model_runs.len() == all.len())
-        {
-            Some(model_runs) => (dataset, model_runs, String::new()),
-            None => (dataset, all, crate::paths::relative(&path, output).display().to_string()),
-        },
-    )
+    let model_runs = model.card.select_model_runs(&all);
+    if let Some(runs) = model_runs.filter(|runs| options.dataset.is_none() || runs.len() == all.len()) {
+        return Ok((dataset, runs, String::new()));
+    }
+    let name = crate::paths::relative(dataset.root.path(), output.path()).display().to_string();
+    Ok((dataset, all, name))
 }
 
 fn finished_outcomes(dataset: &Dataset, runs: &[Run]) -> Result<Vec<RunOutcome>> {
@@ -124,7 +119,7 @@ fn finished_outcomes(dataset: &Dataset, runs: &[Run]) -> Result<Vec<RunOutcome>>
 }
 
 fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
-    if !case.settings.store.has_wavefunction() {
+    if !case.settings.store.has_psi_and_potential() {
         return Err(Error::input("that dataset lacks `psi` or `potential`", "give one that stores both"));
     }
     model.card.train.check_grid(case.grid().side)?;
@@ -195,7 +190,6 @@ impl Evaluator<'_> {
         let read = |index| self.reader.snapshot(run, index).map(Arc::new);
         let mut rows = EvaluationRows::default();
         for (&index, truth) in indices.iter().zip(self.reader.snapshots(run, indices.into())?) {
-            self.monitor.check_not_stopping()?;
             let neighbours = match supervised.iter().tuple_windows().find(|&(_, &after)| after > index) {
                 Some((&before, &after)) => Some([read(before)?, read(after)?]),
                 None => None,
@@ -209,6 +203,7 @@ impl Evaluator<'_> {
             };
             rows.extend(held_out.score(self.model, dataset_name));
             stage.advance();
+            self.monitor.check_not_stopping()?;
         }
         Ok(rows)
     }

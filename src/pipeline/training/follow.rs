@@ -42,7 +42,7 @@ pub(crate) fn job(context: &Context, path: &Path, wait_seconds: f64) -> Result<J
 }
 
 /// Waits for each run in turn to end, and tells the loader. Returns the runs' outcomes.
-pub(crate) async fn all(
+pub(crate) async fn announce_runs(
     context: &Context<'_>,
     job: &Job,
     wait_seconds: f64,

@@ -39,8 +39,8 @@ pub(crate) fn run(context: &Context, train: &TrainSettings) -> Result<Summary> {
         let (to_loader, updates) = mpsc::channel(1);
         let runs = async {
             match train.dataset {
-                Some(_) => follow::all(context, &job, train.wait_seconds, to_loader).await,
-                None => simulate::all(context, &job, Some(to_loader)).await,
+                Some(_) => follow::announce_runs(context, &job, train.wait_seconds, to_loader).await,
+                None => simulate::finish_runs(context, &job, Some(to_loader)).await,
             }
         };
         let loader = BatchLoader::new(context, train, &job.runs, &reader, &schedule, updates);

@@ -11,8 +11,8 @@ use crate::analysis::linear::linear_phase;
 use crate::analysis::{DensityStatistics, contrast};
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::Result;
-use crate::field::{Complex, Fft3, Grid, Modes};
-use crate::solver::forecast::Forecast;
+use crate::field::{Complex, Fft3, Grid, Modes, Precision};
+use crate::solver::forecast::{FORECAST_SIDE, Forecast};
 use crate::solver::{InitialState, SolverSetup};
 
 /// The work of starting a run, in steps on the full grid.
@@ -22,9 +22,6 @@ const SNAPSHOT_WORK: f64 = 2.5;
 /// The advised side is chosen for a time this many times later than the last snapshot, since a forecast may be off by a
 /// tenth.
 const ADVICE_MARGIN: f64 = 1.12;
-
-/// Flows come from the longest modes, so a grid of this side is enough to forecast them.
-pub(crate) const FORECAST_SIDE: usize = 24;
 
 /// What the forecast needs to know of a run's initial conditions.
 pub(crate) struct InitialFlow {
@@ -61,7 +58,7 @@ impl InitialFlow {
         let grid = setup.settings.full_grid().with_side(FORECAST_SIDE);
         match initial.linear_contrast(grid) {
             Some(contrast) => Ok(Self::of_linear_contrast(setup, contrast, grid)),
-            None => Ok(Self::of_wavefunction(setup, &initial.wavefunction()?.into_complex())),
+            None => Ok(Self::of_wavefunction(setup, &initial.wavefunction(Precision::F32)?.into_complex())),
         }
     }
 

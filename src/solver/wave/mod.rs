@@ -24,9 +24,9 @@ use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, Solver
 use crate::analysis::{self, Diagnostics, ModeProfile, NoiseFloor, Resolution, SolverHistory};
 use crate::cosmology::Clock;
 use crate::error::{Error, Result};
-use crate::field::{Complex, Device, Fft3, Nyquist, Real, Snapshot, Values};
+use crate::field::{Complex, Device, Fft3, Field, Nyquist, Real, Snapshot, Values};
 use error_monitor::ErrorMonitor;
-pub(crate) use forecast::FORECAST_SIDE;
+
 use forecast::{InitialFlow, side_to_resolve};
 use splitting::{LEAPFROG, Splitting};
 use step_size::{StepConditions, StepControl};
@@ -247,7 +247,7 @@ impl<T: Real> WaveSolver<T> {
 }
 
 impl<T: Real> Solver for WaveSolver<T> {
-    fn step_towards(&mut self, target: f64) {
+    fn step_towards(&mut self, target: f64) -> Result<()> {
         let WaveState { time, side, max_potential, steps, .. } = self.state;
         let dtau_left = self.control.clock.tau(time, target);
         let (splitting, step_count) = match self.fixed_steps {
@@ -267,6 +267,7 @@ impl<T: Real> Solver for WaveSolver<T> {
             self.state.time = target;
         }
         self.check_resolution(reaches_edge, step_count == 1.0);
+        Ok(())
     }
 
     fn status(&self) -> SolverStatus {
@@ -274,7 +275,7 @@ impl<T: Real> Solver for WaveSolver<T> {
         SolverStatus { time, steps, resolved_until, unresolved, is_finite: (mass + energy).is_finite() }
     }
 
-    fn snapshot(&mut self) -> (Snapshot, Diagnostics) {
+    fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)> {
         let full = self.control.full;
         let WaveState { time, side, steps, pending_kick, energy, renormalised, noise, .. } = self.state;
         let (psi, resolution) = self.checked_field.take().unwrap_or_else(|| {
@@ -284,30 +285,32 @@ impl<T: Real> Solver for WaveSolver<T> {
             let resolution = Resolution::of(&psi, modes, full.with_side(side));
             (finer.map_or(psi, |modes| Fft3::new(full.side).inverse(modes)), resolution)
         });
-        analysis::measure_wave(
-            psi,
-            full,
-            time,
-            &*self.control.clock,
-            resolution,
-            Some(SolverHistory { energy, renormalised, steps, noise }),
-        )
+        let history = SolverHistory { energy, renormalised, steps, noise };
+        Ok(analysis::measure_wave(psi, full, time, &*self.control.clock, resolution, Some(history)))
     }
 
-    fn save(&mut self) -> SavedSolver {
+    fn save(&mut self) -> Result<SavedSolver> {
         let serde_json::Value::Object(variables) = serde_json::json!(self.state) else {
             unreachable!("it is a struct")
         };
         let psi = Values::of_complex(self.stepper.copy_psi(0.0).0);
-        SavedSolver { state: SavedState { time: self.state.time, variables }, arrays: vec![psi] }
+        Ok(SavedSolver { state: SavedState { time: self.state.time, variables }, arrays: vec![psi] })
     }
 }
 
 pub(crate) struct WaveFactory;
 
 impl SolverFactory for WaveFactory {
+    fn fields(&self) -> &'static [Field] {
+        &Field::WAVE
+    }
+
+    fn check_device(&self, settings: &SimulationSettings, device: Device) -> Result<()> {
+        device.check(settings.grid, settings.precision)
+    }
+
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>> {
-        let psi = initial.wavefunction()?;
+        let psi = initial.wavefunction(setup.settings.precision)?;
         with_precision!(setup.settings.precision, T => {
             let solver = WaveSolver::<T>::new(psi.into_complex(), setup.start, setup.clock.clone(), setup.settings);
             Ok(Box::new(solver.on_device(device)))
@@ -331,7 +334,7 @@ impl SolverFactory for WaveFactory {
 
     /// The solver holds ψ and V̂. A snapshot, or an estimate of the grid's error, needs somewhat more than as much
     /// again. An estimate may be made while an earlier snapshot is still being written.
-    fn reals_per_cell(&self, setup: &SolverSetup) -> usize {
+    fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize {
         if setup.times.len() > 1 { 10 } else { 8 }
     }
 }

@@ -31,9 +31,9 @@ fn settings(side: usize) -> SimulationSettings {
 
 fn run_to(solver: &mut dyn Solver, time: f64) -> (Snapshot, Diagnostics) {
     while solver.status().time < time {
-        solver.step_towards(time);
+        solver.step_towards(time).unwrap();
     }
-    solver.snapshot()
+    solver.snapshot().unwrap()
 }
 
 fn clock() -> Arc<dyn Clock> {
@@ -54,7 +54,7 @@ fn each_splitting_converges_at_its_order() {
         let mut solver = solver::<f64>(&SimulationSettings { grow_grid: false, ..settings(16) });
         let dtau = Cosmology::default().tau(START, 0.045) / steps as f64;
         (0..steps).for_each(|_| _ = solver.step(splitting, dtau));
-        psi(&solver.snapshot().0)
+        psi(&solver.snapshot().unwrap().0)
     };
     let truth = after(&FOURTH_ORDER, 600);
     for (splitting, order, steps) in [(&LEAPFROG, 2.0, [40, 80, 160]), (&FOURTH_ORDER, 4.0, [24, 48, 96])] {
@@ -192,7 +192,7 @@ fn on_a_static_clock_the_soliton_is_stationary_and_turns_at_its_frequency() {
         assert!((diagnostics.max_density * mean - 1.0).abs() < 0.01, "{time}: {}", diagnostics.max_density * mean);
         assert!(diagnostics.energy_error.unwrap() < 1e-3 && !solver.status().unresolved, "{time}: {:?}", solver.state);
     }
-    let centre = psi(&solver.snapshot().0)[grid.cell([48; 3])];
+    let centre = psi(&solver.snapshot().unwrap().0)[grid.cell([48; 3])];
     // A periodic box raises the potential by Madelung's 2.837·M/L.
     let frequency = centre.arg() / 1.5 + 2.837 * mass / grid.box_size;
     assert!((frequency - 2.454).abs() < 0.01, "{frequency}");
@@ -256,15 +256,15 @@ fn restarts_snapshots_and_thread_counts_change_no_bit() {
         let work = || {
             let mut solver = solver::<f32>(&settings(48));
             while solver.state.time < 0.07 {
-                solver.step_towards(0.07);
+                solver.step_towards(0.07).unwrap();
                 if interrupted {
-                    solver.snapshot();
-                    let SavedSolver { state, arrays } = solver.save();
+                    solver.snapshot().unwrap();
+                    let SavedSolver { state, arrays } = solver.save().unwrap();
                     let state = serde_json::from_str(&serde_json::to_string(&state).unwrap()).unwrap();
                     solver = WaveSolver::resume(SavedSolver { state, arrays }, clock(), &settings(48)).unwrap();
                 }
             }
-            solver.snapshot().0
+            solver.snapshot().unwrap().0
         };
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
     };
@@ -297,7 +297,7 @@ fn stepping_allocates_nothing() {
     rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
         let mut solver = solver::<f32>(&SimulationSettings { grow_grid: false, ..settings(32) });
         let before = ALLOCATIONS.get();
-        (0..3).for_each(|_| solver.step_towards(0.05));
+        (0..3).for_each(|_| solver.step_towards(0.05).unwrap());
         assert!(before > 0 && ALLOCATIONS.get() == before);
     });
 }
