@@ -43,6 +43,14 @@ def test_pyarrow_pandas_duckdb_and_query_agree(job):
     assert header == "a,peak" and [tuple(map(float, line.split(","))) for line in lines] == database.sql(sql).fetchall()
 
 
+def test_a_small_dataset_lists_its_rows_in_the_order_of_its_runs(job):
+    job.write(simulation={"seeds": list(range(40)), "scale_factors": {"from": 0.02, "to": 0.03, "count": 6}}).run()
+    for _ in range(5):
+        done = psistream("--threads", 4, "query", job.out, "SELECT run_id FROM spectra", "--format", "csv")
+        ids = done.stdout.split()[1:]
+        assert len(ids) > 3000 and ids == sorted(ids)
+
+
 def test_a_filter_on_run_id_gives_the_same_rows_and_opens_no_other_run(job):
     job.write(simulation={"seeds": [0, 1, 2, 3, 4, 5]}).run()
     job.beside("learner").write(base={}, train={**TRAINING["train"], "dataset": "job"}).run()

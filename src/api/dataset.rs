@@ -94,6 +94,7 @@ impl Dataset {
     /// Writes `report.html`, and returns its path.
     ///
     /// It goes into `out`, or else into the folder itself or, if that is read-only, into `<its name>-report` here.
+    /// If `monitor` stops the call, it returns at once, and the page may still be written afterwards.
     pub fn report(&self, out: Option<&Path>, monitor: &Monitor) -> Result<PathBuf> {
         out.into_iter().try_for_each(paths::check_local)?;
         pipeline::report(&self.folder, out, monitor)

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A [`Job`] is checked and its folder is made, the stages run together, and then the model is evaluated. Only the
-//! stages are futures, and they only wait: [`threads`] does their computation and their file operations.
+//! stages are futures, and they only wait: [`threads`] does their computation and their writes.
 //! A stage that fails records its cause in the [`Context`], which asks the others to stop.
 
 mod advice;
