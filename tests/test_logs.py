@@ -38,6 +38,8 @@ def test_more_is_logged_only_when_asked_for(job, monkeypatch):
     monkeypatch.setenv("RUST_LOG", "psistream::dataset=debug")
     chosen = log("chosen")
     assert "committed" in chosen and "took a snapshot" not in chosen and "simulate: 2/2" in chosen
+    monkeypatch.setenv("RUST_LOG", "psistream=debgu")
+    assert "`psistream=debgu` in RUST_LOG is ignored" in job.beside("mistyped").logs()[0]["fields"]["message"]
     monkeypatch.setenv("RUST_LOG", "off")
     assert log("quiet") == ""
     assert "fix: use 36" in job.refusal("--set", "simulation.grid=33")

@@ -136,8 +136,8 @@ def test_every_downsampling_and_factor_improves_on_its_prior(job, downsample, fa
     train = {"downsample": downsample, "factor": factor, "channels": 8, "steps": 150}
     job.write(simulation={"seeds": list(range(200, 215)), "scale_factors": [0.04]}, train=train).run()
     means = job.table("evaluation").groupby("method").mean(numeric_only=True)
-    # At a factor of 2 the prior is at the level of rounding already.
-    assert means.density_error["model"] < (1.05 if factor == 2 else 1) * means.density_error["prior"]
+    # At a factor of 2 the prior is at the level of rounding already, so the model need only do no harm.
+    assert means.density_error["model"] < (1.05 if factor == 2 else 0.99) * means.density_error["prior"]
     assert means.density_error["prior"] < 0.3 * means.density_error["fourier"]
     assert means.psi_error["model"] < 0.5 * means.psi_error["fourier"] and means.mass_error["model"] < 1e-6
 
@@ -150,13 +150,17 @@ def test_a_physics_loss_starts_late_and_lowers_the_held_out_residual(job, networ
     train = {"task": task, "network": network, "channels": 4, "batch": 1, "steps": 120, "learning_rate": 0.003}
     train |= {"split": "time", "holdout": 0.5, "augment": False}
     residuals = []
+    losses = []
     for extra in ({}, {"physics": physics, "physics_start": 20, "physics_weight": 2.0}):
         job.write(simulation=simulation, train=train | extra).run()
         residuals.append(job.table("evaluation").query("method == 'model'")[f"{physics}_residual"].mean())
+        losses.append(job.table("training").data_loss)
+    assert losses[0][:20].equals(losses[1][:20])
     history = job.table("training")
     assert list(history.physics_loss.notna()) == [False] * 20 + [True] * 100
     assert history.validation_physics_loss.count() == history.validation_loss.count() > 5
-    assert residuals[1] < residuals[0]
+    # The envelope network's prior for evolution nearly solves the equations, so it has less to gain.
+    assert residuals[1] < (0.95 if (network, task) == ("envelope", "evolution") else 0.5) * residuals[0]
 
 
 def test_hold_out_by_time_scores_no_snapshot_that_was_seen(job):

@@ -64,7 +64,7 @@ impl Dataset {
         Ok(self.folder.snapshots(self.run(run_id)?)?.iter().map(|row| row.a).collect())
     }
 
-    /// Reads the snapshot at `time`, and checks every byte of it.
+    /// Reads the snapshot at `time`, to one part in 10⁵, and checks every byte of it.
     pub fn snapshot(&self, run_id: &str, time: f64) -> Result<Snapshot> {
         let run = self.run(run_id)?;
         let row = self.folder.snapshot_at(run, time)?;

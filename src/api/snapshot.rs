@@ -35,7 +35,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// A snapshot of your own ψ and V, in a box of `box_mpc_h` at the scale factor `a`.
     ///
-    /// Both are indexed `[x, y, z]`, with z the fastest. V is in (km/s)².
+    /// Both are indexed `[x, y, z]`, with z the fastest. The mean of |ψ|² is 1, and V is in (km/s)².
     pub fn from_wave(psi: Vec<Complex<f32>>, potential: Vec<f32>, box_mpc_h: f64, a: f64) -> Result<Self> {
         let side = (psi.len() as f64).cbrt().round() as usize;
         if side.pow(3) != psi.len() || potential.len() != psi.len() || side < 4 || !Grid::is_valid_side(side) {

@@ -14,10 +14,11 @@ use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{FieldRef, Schema};
 use bytes::Bytes;
 use itertools::Itertools;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::ParquetStatisticsPolicy::SkipAll;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -185,7 +186,8 @@ impl TableFile {
         if state == Checksum::Invalid {
             return Err(checksum::MISMATCH).at(location);
         }
-        let builder = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).at(location)?;
+        let options = ArrowReaderOptions::new().with_encoding_stats_policy(SkipAll).with_size_stats_policy(SkipAll);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes.clone(), options).at(location)?;
         let entries = builder.metadata().file_metadata().key_value_metadata();
         let footer = |key: &str| entries?.iter().find(|entry| entry.key == key)?.value.as_deref();
         let matches_data_checksum = |(len, checksum): (&str, &str)| {

@@ -22,7 +22,7 @@ use super::TableFile;
 
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
-/// Up to this many files are read by one thread, so the rows of a small dataset come in the order of its runs.
+/// Up to this many files are read by one thread, so a plain `SELECT` lists a small dataset in the order of its runs.
 const FILES_PER_THREAD: usize = 64;
 
 /// A whole table, or one partition of a scan: the files that one thread reads, and the columns that it selects.

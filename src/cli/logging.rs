@@ -5,7 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{Directive, LevelFilter};
 use tracing_subscriber::fmt::format::{FmtSpan, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
@@ -25,6 +25,9 @@ pub(crate) enum LogFormat {
 pub(crate) fn start(verbose: u8, format: LogFormat) -> ProgressDisplay {
     let display = ProgressDisplay::new(format == LogFormat::Text);
     let from_user = std::env::var("RUST_LOG").unwrap_or_default();
+    let (understood, mistyped): (Vec<_>, Vec<_>) =
+        from_user.split(',').filter(|part| !part.is_empty()).partition(|part| part.parse::<Directive>().is_ok());
+    let from_user = understood.join(",");
     let from_flag = ["", "psistream=debug", "psistream=trace"][verbose.min(2) as usize];
     // If two directives name the same target, the later one wins.
     let directives = format!("{},{from_user},{from_flag},{EXIT_TARGET}=error", LevelFilter::INFO);
@@ -36,9 +39,14 @@ pub(crate) fn start(verbose: u8, format: LogFormat) -> ProgressDisplay {
     // A span that closes logs how long it was busy and idle.
     let span_events = if verbose > 0 { FmtSpan::CLOSE } else { FmtSpan::NONE };
     match format {
-        LogFormat::Json => logger.json().with_current_span(false).with_span_events(span_events).init(),
+        LogFormat::Json => logger.json().with_span_events(span_events).init(),
         LogFormat::Text if verbose > 0 || !from_user.is_empty() => logger.with_span_events(span_events).init(),
         LogFormat::Text => logger.event_format(MessageOnly).init(),
+    }
+    for part in mistyped {
+        tracing::warn!(
+            "`{part}` in RUST_LOG is ignored; write a level, or a module and a level, as in psistream=debug"
+        );
     }
     display
 }

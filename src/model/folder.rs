@@ -138,7 +138,7 @@ impl ModelFolder {
         let card = match self.try_card() {
             Ok(Some(card)) => card,
             Ok(None) if self.weights().exists() => {
-                return vec![Error::file(&self.card_file(), "it is missing").with_fix(CARD_FIX)];
+                return vec![Error::file(self.card_file(), "it is missing").with_fix(CARD_FIX)];
             }
             Ok(None) => return Vec::new(),
             Err(error) => return vec![error],
@@ -187,7 +187,7 @@ impl ModelFolder {
     /// Changes the card on disk, and returns it.
     pub(crate) fn update_card(&self, change: impl FnOnce(&mut ModelCard)) -> Result<ModelCard> {
         self.output.check_not_moved()?;
-        let mut card = self.try_card()?.ok_or("it is missing").at(&self.card_file())?;
+        let mut card = self.try_card()?.ok_or("it is missing").at(self.card_file())?;
         change(&mut card);
         self.save_card(&card).map(|()| card)
     }

@@ -99,7 +99,7 @@ pub(crate) async fn finish_runs(
         (position, context.guard(stages.finish_run(position, &runs[position], earlier_outcomes[position])).await)
     };
     let positions = stream::iter(0..runs.len()).take_while(|_| std::future::ready(!context.monitor.is_stopping()));
-    let mut ends = positions.map(|position| finish(position)).buffer_unordered(solvers + WRITING_RUNS);
+    let mut ends = positions.map(finish).buffer_unordered(solvers + WRITING_RUNS);
     let mut outcomes = earlier_outcomes.clone();
     while let Some((position, outcome)) = ends.next().await {
         outcomes[position] = outcome;

@@ -117,9 +117,9 @@ impl Location {
 
     /// The file's contents, or `None` if there is no such file.
     pub(crate) fn read(&self) -> Result<Option<Vec<u8>>> {
-        let Some(mut file) = self.open()? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).at(self)?;
+        let Some(file) = self.open()? else { return Ok(None) };
+        let mut bytes = vec![0; file.size().at(self)? as usize];
+        file.read_exact_at(&mut bytes, 0).at(self)?;
         Ok(Some(bytes))
     }
 
