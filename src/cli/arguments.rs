@@ -1,5 +1,8 @@
 //! The command line's verbs and their flags.
 
+// The comments here are the text of `--help`, and not Markdown.
+#![allow(rustdoc::broken_intra_doc_links, rustdoc::invalid_html_tags)]
+
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};

@@ -49,7 +49,7 @@ pub(crate) trait Tiling {
     const SCHEME: Scheme;
 }
 
-/// y[o] = Σ w[k]·x[STRIDE·o + k − 1], or its transpose. A single tap has no offset.
+/// `y[o] = Σ w[k]·x[STRIDE·o + k − 1]`, or its transpose. A single tap has no offset.
 pub(crate) struct Taps<const TAPS: usize, const STRIDE: usize, const TRANSPOSED: bool>;
 
 impl<const TAPS: usize, const STRIDE: usize, const TRANSPOSED: bool> Tiling for Taps<TAPS, STRIDE, TRANSPOSED> {
