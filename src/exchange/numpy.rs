@@ -6,7 +6,7 @@ use std::path::Path;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{AutoSerialize, DType, NpyFile, NpyHeader, Order, TypeChar, TypeRead, WriterBuilder};
 use rayon::prelude::*;
 use zip::write::{SimpleFileOptions, StreamWriter};
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -18,6 +18,8 @@ use crate::storage::{Location, Writing};
 
 /// The longest header that is accepted. NumPy has the same limit by default.
 const MAX_HEADER_BYTES: u32 = 10_000;
+/// Values are read in blocks of this many, since a call to the reader for each costs more than decoding it.
+const BLOCK_VALUES: usize = 8192;
 
 /// The value of a zero-dimensional array. Integers are kept apart, since a float would lose digits of a seed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -183,12 +185,16 @@ fn read_array<T: Real>(path: &Path, name: &str, grid: Grid) -> Result<Vec<Comple
 }
 
 fn for_each_value<V: npyz::Deserialize>(array: NpyFile<impl Read>, mut visit: impl FnMut(V)) -> io::Result<()> {
-    let header = array.header().clone();
+    let decoder = V::reader(&array.dtype()).map_err(invalid)?;
+    let value_bytes = array.dtype().num_bytes().ok_or_else(|| invalid("its values have no fixed size"))?;
+    let count = array.len() as usize;
     let mut source = array.into_inner();
-    NpyFile::with_header(header, &mut source)
-        .data::<V>()
-        .map_err(invalid)?
-        .try_for_each(|value| value.map(&mut visit))?;
+    let mut block = Vec::new();
+    for first in (0..count).step_by(BLOCK_VALUES) {
+        block.resize(value_bytes * BLOCK_VALUES.min(count - first), 0);
+        source.read_exact(&mut block)?;
+        block.chunks_exact(value_bytes).try_for_each(|bytes| decoder.read_one(bytes).map(&mut visit))?;
+    }
     // The zip reader checks an entry's checksum only when it is read past its end.
     source.read(&mut [0]).map(drop)
 }
