@@ -24,8 +24,6 @@ def test_each_stage_and_each_run_has_a_span_on_whichever_thread_it_works(job):
     assert spans("validated") == {("train",)}
     closed = {event["span"]["name"] for event in events if "time.busy" in event["fields"]}
     assert closed == {"prepare", "run", "simulate", "store", "load", "train", "evaluate", "report"}
-    reader = job.beside("reader").write(base={}, train={**TRAINING["train"], "dataset": "job"})
-    assert "follow" in {event["span"]["name"] for event in reader.logs("-v") if "time.busy" in event["fields"]}
 
 
 def test_more_is_logged_only_when_asked_for(job, monkeypatch):

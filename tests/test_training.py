@@ -83,6 +83,7 @@ def test_an_abandoned_dataset_is_named_and_not_waited_for_forever(job):
     job.write(simulation=TRAINING["simulation"]).run("--shard", "0/2")
     learner = job.beside("learner").write(base={}, train={**TRAINING["train"], "dataset": "job", "wait_seconds": 0.3})
     assert "seed-0001" in learner.run(code=1).stderr
+    assert 'follow{id="seed-0001"}' in learner.run("-v", code=1).stderr
 
 
 def test_other_settings_train_a_new_model_and_keep_the_old_one(job):
