@@ -35,10 +35,11 @@ class Finished:
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.out / "catalog" / name)
 
-    def psi(self, a: float) -> np.ndarray:
+    def psi(self, a: float, grid: int | None = None) -> np.ndarray:
         file = self.out / "snapshot.npz"
         file.unlink(missing_ok=True)
-        timed("export", self.out, "--run", self.table("runs").run_id[0], "--a", a, "--out", file)
+        flags = ["--grid", grid] if grid else []
+        timed("export", self.out, "--run", self.table("runs").run_id[0], "--a", a, "--out", file, *flags)
         return np.load(file)["psi"]
 
 

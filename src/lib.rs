@@ -99,14 +99,16 @@ mod store;
 #[cfg(feature = "train")]
 mod train;
 
-pub use api::{Dataset, Pipeline, PipelineBuilder, RunOptions, Snapshot, Snapshots};
+pub use api::{Dataset, Pipeline, PipelineBuilder, Region, RunOptions, Snapshot, Snapshots};
 #[cfg(feature = "train")]
 pub use api::{InterpolationOptions, Model};
 pub use augment::DownsampleMethod;
 pub use catalog::{ColumnDescription, TableDescription, tables};
 pub use cli::command_line;
-pub use config::{BUNDLED_PIPELINES, BundledPipeline, CaseScales, Cost, RunCost, TotalCost, write_bundled_pipeline};
-pub use dataset::Verification;
+pub use config::{
+    BUNDLED_PIPELINES, BundledPipeline, CaseScales, Cost, RunCost, SolverAdvice, TotalCost, write_bundled_pipeline,
+};
+pub use dataset::{SnapshotChoice, Verification};
 pub use error::{Error, Result};
 pub use evaluate::{MeanScores, MethodMeans};
 pub use field::{Array, Complex, Device, Devices, Values};

@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet
 import xarray
 
@@ -105,6 +106,12 @@ class Job:
     def open(self, run_id="seed-0000"):
         return xarray.open_zarr(self.out / "runs" / f"{run_id}.zarr")
 
+    def export(self, *flags, run_id="seed-0000"):
+        file = self.folder / "exported.npz"
+        file.unlink(missing_ok=True)
+        psistream("export", self.out, "--run", run_id, "--out", file, *flags)
+        return dict(np.load(file))
+
     def shard(self, run_id="seed-0000", snapshot=0, field="psi"):
         return self.out / "runs" / f"{run_id}.zarr" / field / f"c.{snapshot}.0.0.0"
 
@@ -113,7 +120,12 @@ class Job:
 
     def contents(self):
         """All that the job made, apart from timings."""
-        files = [path for folder in ("runs", "restart") for path in (self.out / folder).rglob("*") if path.is_file()]
+        files = [
+            path
+            for folder in ("runs", "restart", "last_resolved")
+            for path in (self.out / folder).rglob("*")
+            if path.is_file()
+        ]
         files += self.out.glob("model/*.s*")
         found = {str(path.relative_to(self.out)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
         for table in (self.out / "catalog").iterdir():

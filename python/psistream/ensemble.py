@@ -22,7 +22,8 @@ def open_ensemble(
     """The finished runs, with dimensions `(run, time, x, y, z)` and no missing value.
 
     `time` ends where the first run became unresolved. Those runs have the most power, so a mean over
-    the survivors would be biased. A sweep needs its `case`, unless all its cases share their coordinates.
+    the survivors would be biased. A sweep needs its `case`, unless all its cases share their coordinates
+    and fields.
     """
     chosen, rows = select(folder, part, case, holdout, validation)
     counts = rows.run_id.value_counts().reindex(chosen.run_id, fill_value=0)
@@ -35,8 +36,10 @@ def open_ensemble(
         members.append(xr.open_zarr(group, chunks=None).isel(time=times))
         for field, time in product(members[-1].data_vars, times):
             group.check(str(field), time)
-    if not all(member.coords.equals(members[0].coords) for member in members):
-        raise ValueError(f"the runs differ in grid, box or times; give one `case` of {sorted(set(chosen.case_name))}")
+    first = members[0]
+    if not all(member.coords.equals(first.coords) and set(member) == set(first) for member in members):
+        cases = sorted(set(chosen.case_name))
+        raise ValueError(f"the runs differ in grid, box, times or fields; give one `case` of {cases}")
     # One task for each snapshot, and not for each of its small chunks.
     members = [member.chunk(time=1) for member in members]
     ensemble = xr.concat(members, "run", coords="minimal", compat="override", combine_attrs="drop_conflicts")

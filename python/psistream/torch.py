@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 import zarr
 from torch.utils.data import Dataset
@@ -14,15 +16,26 @@ from .files import Folder, data_folder, store
 from .split import Part
 
 
+def default_fields(row: pd.Series) -> list[str]:
+    settings = json.loads(row.settings)
+    if settings["simulation"].get("solver", "wave") == "wave":
+        return ["psi", "potential"]
+    arrays = {"velocity": ["velocity_x", "velocity_y", "velocity_z"]}
+    return [name for field in settings["store"]["fields"] for name in arrays.get(field, [field])]
+
+
 class Snapshots(Dataset[dict[str, torch.Tensor]]):
-    """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`."""
+    """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`.
+
+    By default those are `psi` and `potential` or, for the carrier solver, every stored array.
+    """
 
     def __init__(
         self,
         folder: Folder,
         part: Part | None = "training",
         *,
-        fields: Sequence[str] = ("psi", "potential"),
+        fields: Sequence[str] | None = None,
         case: str | None = None,
         holdout: float | None = None,
         validation: float | None = None,
@@ -39,7 +52,8 @@ class Snapshots(Dataset[dict[str, torch.Tensor]]):
             "a": torch.tensor(row.a, dtype=torch.float64),
             "seed": torch.tensor(int(row.seed), dtype=torch.uint64),
         }
-        for name in self.fields:
-            array = zarr.open_array(store(self.folder, row.run_id), path=name, mode="r")
+        group = store(self.folder, row.run_id)
+        for name in default_fields(row) if self.fields is None else self.fields:
+            array = zarr.open_array(group, path=name, mode="r")
             sample[name] = torch.from_numpy(np.asarray(array[int(row.snapshot)]))
         return sample

@@ -67,11 +67,25 @@ pub(crate) fn measure_wave<T: Real>(
     grid: Grid,
     time: f64,
     clock: &dyn Clock,
-    Resolution { profile, grid_error }: Resolution,
+    resolution: Resolution,
     history: Option<SolverHistory>,
 ) -> (Snapshot, Diagnostics) {
-    let (density, potential) = DensityStatistics::with_potential(&psi, grid, clock);
-    let kinetic = profile.kinetic_energy(grid, clock);
+    let kinetic = resolution.profile.kinetic_energy(grid, clock);
+    let (potential, diagnostics) = measure(&psi, kinetic, grid, time, clock, resolution, history);
+    (Snapshot::wave(grid, time, psi, potential), diagnostics)
+}
+
+/// Returns V and the diagnostics of a wave with this `envelope`, which may be ψ itself, and this `kinetic` energy.
+pub(crate) fn measure<T: Real>(
+    envelope: &[Complex<T>],
+    kinetic: f64,
+    grid: Grid,
+    time: f64,
+    clock: &dyn Clock,
+    Resolution { profile, grid_error }: Resolution,
+    history: Option<SolverHistory>,
+) -> (Vec<T>, Diagnostics) {
+    let (density, potential) = DensityStatistics::with_potential(envelope, grid, clock);
     let binding = clock.scale_factor(time) * density.energy;
     // A uniform field has no binding energy to compare with.
     let energy_error = |history: SolverHistory| ((kinetic + binding - history.energy) / binding).abs();
@@ -86,5 +100,5 @@ pub(crate) fn measure_wave<T: Real>(
         is_converged: noise.converged(&density.spectrum, grid.box_size, steps),
         spectrum: density.spectrum,
     };
-    (Snapshot::wave(grid, time, psi, potential), diagnostics)
+    (potential, diagnostics)
 }

@@ -3,6 +3,7 @@
 mod density;
 mod diagnostics;
 pub(crate) mod linear;
+mod linear_power;
 mod mode_profile;
 mod noise;
 pub(crate) mod phase;
@@ -10,8 +11,9 @@ mod resolution;
 mod scores;
 
 pub(crate) use density::{DensityStatistics, contrast, normalise, range, variance, wave_snapshot};
-pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure_wave};
+pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure, measure_wave};
+pub(crate) use linear_power::LinearPower;
 pub(crate) use mode_profile::ModeProfile;
 pub(crate) use noise::NoiseFloor;
-pub(crate) use resolution::MAX_GRID_ERROR;
+pub(crate) use resolution::{ErrorField, MAX_GRID_ERROR, Margins};
 pub(crate) use scores::{Scorer, density_pdf};

@@ -10,10 +10,10 @@ pub(crate) struct ModeProfile(Vec<[f64; 2]>);
 impl ModeProfile {
     pub(crate) fn of<T: Real>(psi: &Modes<T>) -> Self {
         let side = psi.side();
-        Self(psi.histogram(side / 2 + 1, |cubes, kx, kz, _, row| {
+        Self(psi.histogram(side / 2 + 1, |cubes, kx, kz, weight, row| {
             for (y, &z) in row.iter().enumerate() {
                 let ky = signed_wavenumber(y, side);
-                let mass = widen(z).norm_sqr();
+                let mass = weight * widen(z).norm_sqr();
                 let cube = &mut cubes[kx.abs().max(kz.abs()).max(ky.abs()) as usize];
                 cube[0] += mass;
                 cube[1] += mass * (kx * kx + ky * ky + kz * kz) as f64;
@@ -23,8 +23,12 @@ impl ModeProfile {
 
     /// The share of the mass in modes whose largest wavenumber is `selected`.
     pub(crate) fn share(&self, selected: impl Fn(i64) -> bool) -> f64 {
-        let part: f64 = (0..).zip(&self.0).map(|(mode, cube)| if selected(mode) { cube[0] } else { 0.0 }).sum();
-        part / self.0.iter().map(|cube| cube[0]).sum::<f64>()
+        self.sum(selected) / self.sum(|_| true)
+    }
+
+    /// The sum of |ψ̂|² over the modes whose largest wavenumber is `selected`.
+    pub(crate) fn sum(&self, selected: impl Fn(i64) -> bool) -> f64 {
+        (0..).zip(&self.0).map(|(mode, cube)| if selected(mode) { cube[0] } else { 0.0 }).sum()
     }
 
     /// The share of the mass beyond 3/4 of Nyquist on a grid of this `side`.

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::density::Shell;
+use crate::field::Real;
 
 /// A shell is right to 10% if its variance is above the sum of two floors. The first floor is this many times the share
 /// of the field that a smaller grid may have dropped.
@@ -40,6 +41,22 @@ impl Default for NoiseFloor {
 }
 
 impl NoiseFloor {
+    /// The floor of initial conditions that no solver has touched.
+    pub(crate) const NONE: Self = Self { truncation: 0.0, rounding: 0.0, cells: 1.0 };
+
+    /// The floor of a first state in the precision `T`, with this `variance` of δ, on a grid of this `side`.
+    pub(crate) fn of_rounding<T: Real>(variance: f64, side: usize) -> Self {
+        Self { truncation: 0.0, rounding: (T::EPSILON.powi(2) / variance).min(1.0), cells: side.pow(3) as f64 }
+    }
+
+    /// Raises the floor to that of an `earlier` part of the run.
+    pub(crate) fn at_least(self, earlier: Self) -> Self {
+        Self {
+            truncation: self.truncation.max(earlier.truncation),
+            rounding: self.rounding.max(earlier.rounding),
+            ..self
+        }
+    }
     /// For each shell, whether its power is right to 10% after this number of `steps`.
     pub(crate) fn converged(&self, spectrum: &[Shell], box_size: f64, steps: u64) -> Vec<bool> {
         let variance = |shell: &Shell| shell.power * shell.modes as f64 / box_size.powi(3);

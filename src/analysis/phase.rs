@@ -8,8 +8,13 @@ use std::f32::consts::TAU;
 use itertools::izip;
 use rayon::prelude::*;
 
+use super::density::wave_snapshot;
+use super::mode_profile::ModeProfile;
 use crate::cosmology::{Clock, Cosmology};
-use crate::field::{Complex, Fft3, Snapshot, simd};
+use crate::field::{Complex, Fft3, Grid, Snapshot, simd};
+
+/// Below this edge mass, ψ turns by less than π from node to node, and unwraps with no guess.
+const MAX_RESOLVED_EDGE_MASS: f64 = 1e-4;
 
 /// The phase that the density implies. In linear theory it is −βV. Beyond that, δ is replaced by the inflow (3/2)(ρ^⅔ −
 /// 1) of spherical collapse (Bernardeau 1992).
@@ -24,15 +29,35 @@ pub(crate) fn phase_from_density(density: &[f32], snapshot: &Snapshot, cosmology
 
 /// Returns arg ψ of a point-sampled field, with whole turns added to make it smooth.
 pub(crate) fn unwrapped_phase(snapshot: &Snapshot, cosmology: &Cosmology) -> Vec<f32> {
-    let grid = snapshot.grid;
-    let mut fft = Fft3::new(snapshot.grid.side);
-    let mut phase =
-        phase_from_density(&snapshot.psi().iter().map(Complex::norm_sqr).collect::<Vec<_>>(), snapshot, cosmology);
+    let density: Vec<_> = snapshot.psi().iter().map(Complex::norm_sqr).collect();
     let angles: Vec<_> = snapshot.psi().iter().map(|z| z.arg()).collect();
-    let subtract_from_angles =
-        |phase: &[f32]| izip!(&angles, phase).map(|(angle, phase)| angle - phase).collect::<Vec<_>>();
-    // Find the field whose differences best fit the wrapped differences of the residual (Ghiglia & Romero 1994).
-    let residuals = subtract_from_angles(&phase);
+    let phase = fit_phase(&angles, phase_from_density(&density, snapshot, cosmology), snapshot.grid);
+    // The fit lacks the global phase, and is inexact around vortices, so what remains is added back.
+    let residuals: Vec<_> = izip!(angles, &phase).map(|(angle, phase)| angle - phase).collect();
+    let mean =
+        residuals.iter().map(|residual| f64::from(wrap(residual - residuals[0]))).sum::<f64>() / residuals.len() as f64;
+    let global = wrap(residuals[0] + mean as f32);
+    izip!(phase, residuals).map(|(phase, residual)| phase + global + wrap(residual - global)).collect()
+}
+
+/// A smooth phase that leaves ψ a smooth envelope, if its flow is one stream. The nodes need not resolve ψ, as long as
+/// the flow is then near to that of the growing mode.
+pub(crate) fn smooth_phase(psi: Vec<Complex<f32>>, grid: Grid, a: f64, cosmology: &Cosmology) -> Vec<f32> {
+    let angles: Vec<_> = psi.par_iter().map(|z| z.arg()).collect();
+    let guess = if ModeProfile::of(&Fft3::new(grid.side).forward(&psi)).edge_mass(grid.side) < MAX_RESOLVED_EDGE_MASS {
+        vec![0.0; grid.cells()]
+    } else {
+        let density: Vec<_> = psi.iter().map(Complex::norm_sqr).collect();
+        phase_from_density(&density, &wave_snapshot(psi, grid, a, cosmology), cosmology)
+    };
+    fit_phase(&angles, guess, grid)
+}
+
+/// Corrects a guess of the `phase` by the field whose differences best fit the wrapped differences of what the guess
+/// leaves of `angles` (Ghiglia & Romero 1994).
+fn fit_phase(angles: &[f32], mut phase: Vec<f32>, grid: Grid) -> Vec<f32> {
+    let mut fft = Fft3::new(grid.side);
+    let residuals: Vec<_> = izip!(angles, &phase).map(|(angle, phase)| angle - phase).collect();
     let mut divergence = vec![0.0; grid.cells()];
     for stride in [1, grid.side, grid.side * grid.side] {
         for (residuals, divergence) in
@@ -52,12 +77,7 @@ pub(crate) fn unwrapped_phase(snapshot: &Snapshot, cosmology: &Cosmology) -> Vec
         _ => mode.iter().map(|k| second_difference[k.unsigned_abs() as usize]).sum::<f64>().recip(),
     });
     izip!(&mut phase, fft.inverse_real(fitted)).for_each(|(phase, fitted)| *phase += fitted);
-    // The fit lacks the global phase, and is inexact around vortices, so what remains is added back.
-    let residuals = subtract_from_angles(&phase);
-    let mean =
-        residuals.iter().map(|residual| f64::from(wrap(residual - residuals[0]))).sum::<f64>() / residuals.len() as f64;
-    let global = wrap(residuals[0] + mean as f32);
-    izip!(phase, residuals).map(|(phase, residual)| phase + global + wrap(residual - global)).collect()
+    phase
 }
 
 /// ψ = √(1 + δ)·exp(iθ).
@@ -81,7 +101,6 @@ fn wrap(angle: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::field::Grid;
 
     #[test]
     fn a_phase_of_many_turns_comes_back_whole() {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::snapshot::Snapshot;
-use crate::dataset::{self, Verification};
+use crate::dataset::{self, SnapshotChoice, Verification};
 use crate::error::Result;
 use crate::paths;
 use crate::pipeline::{self, Monitor, Summary};
@@ -64,10 +64,10 @@ impl Dataset {
         Ok(self.folder.snapshots(self.run(run_id)?)?.iter().map(|row| row.a).collect())
     }
 
-    /// Reads the snapshot at `time`, to one part in 10⁵, and checks every byte of it.
-    pub fn snapshot(&self, run_id: &str, time: f64) -> Result<Snapshot> {
+    /// Reads one snapshot, and checks every byte of it. A plain number chooses it by its scale factor.
+    pub fn snapshot(&self, run_id: &str, choice: impl Into<SnapshotChoice>) -> Result<Snapshot> {
         let run = self.run(run_id)?;
-        let row = self.folder.snapshot_at(run, time)?;
+        let row = self.folder.find_snapshot(run, choice.into())?;
         Ok(Snapshot::of_run(self.folder.read(run, &row)?, run, self.folder.is_resolved(run, row.snapshot as usize)?))
     }
 

@@ -12,4 +12,4 @@ pub use dataset::Dataset;
 #[cfg(feature = "train")]
 pub use model::{InterpolationOptions, Model};
 pub use pipeline::{Pipeline, PipelineBuilder, RunOptions, Snapshots};
-pub use snapshot::Snapshot;
+pub use snapshot::{Region, Snapshot};

@@ -111,8 +111,8 @@ impl Pipeline {
         let device = self.plan.devices.solver;
         run.case.check_device(device)?;
         memory::check("this run", memory::BASE_BYTES + config::run_memory(&run.case), "use a smaller grid, or f32")?;
-        let simulation =
-            on_pool(|| Simulation::new(run.clone(), &self.plan.initial_conditions(&run.case), None, device));
+        let initial = self.plan.initial_conditions(&run.case);
+        let simulation = on_pool(|| Simulation::new(run.clone(), &initial, self.plan.origin(&run)?, device));
         let simulation = simulation.map_err(|error| self.plan.locate(error))?;
         Ok(Snapshots { remaining: run.case.times.len(), run, simulation })
     }

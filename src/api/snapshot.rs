@@ -5,9 +5,11 @@ use std::path::Path;
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
 use crate::exchange::{Labels, numpy};
-use crate::field::{self, Array, Complex, Grid, Values};
+use crate::field::{self, Array, Complex, Grid, Lattice, Values};
+use crate::memory;
+use crate::pipeline::on_pool;
 use crate::simulation::Run;
-use crate::solver::SimulationSettings;
+use crate::solver::{MAX_GRID, SimulationSettings};
 
 /// The named arrays of a periodic box at one time.
 ///
@@ -30,6 +32,15 @@ use crate::solver::SimulationSettings;
 pub struct Snapshot {
     pub(super) fields: field::Snapshot,
     pub(super) labels: Labels,
+}
+
+/// A cube in the periodic box, which may wrap around its edges. Lengths are in comoving Mpc/h.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Region {
+    /// The position of its first node.
+    pub corner: [f64; 3],
+    /// The length of its side.
+    pub size: f64,
 }
 
 impl Snapshot {
@@ -72,7 +83,7 @@ impl Snapshot {
         self.fields.grid.side
     }
 
-    /// The length of the box, in comoving Mpc/h.
+    /// The length of the box, or of the part of it that the snapshot holds, in comoving Mpc/h.
     pub fn box_size(&self) -> f64 {
         self.fields.grid.box_size
     }
@@ -108,6 +119,30 @@ impl Snapshot {
         };
         let fields = Downsampling { method, fine, coarse }.apply(&self.fields.clone().into_f32());
         Ok(Self { fields, labels: self.labels.clone() })
+    }
+
+    /// ψ and V on a grid of any `side`, over the whole box or a `region` of it.
+    ///
+    /// These are exact values at the new nodes, whether or not the new grid resolves ψ. V is left out if the snapshot
+    /// lacks it.
+    pub fn wave_on_grid(&self, side: usize, region: Option<Region>) -> Result<Self> {
+        if !self.fields.has_wavefunction() || self.labels.region.is_some() {
+            let problem = "the snapshot does not have `psi`, or `envelope` and `carrier_phase`, over the whole box";
+            return Err(Error::input(problem, "simulate with the default `store.fields`"));
+        }
+        let Region { corner, size } = region.unwrap_or(Region { corner: [0.0; 3], size: self.box_size() });
+        check_range("grid", side, 1..=MAX_GRID, "give the nodes on one side, such as 256")?;
+        let box_size = self.box_size();
+        check_range("size", size, 1e-9 * box_size..=box_size, "give the side of a part of the box, in Mpc/h")?;
+        let fix = "give a point in the box, in Mpc/h";
+        corner.iter().try_for_each(|&position| check_range("corner", position, -box_size..=box_size, fix))?;
+        let lattice = Lattice { corner, grid: Grid::new(side, size) };
+        let held: usize = self.arrays().iter().map(|array| array.values.bytes().len()).sum();
+        let needed = memory::BASE_BYTES + held as f64 + lattice.sample_bytes(&self.fields);
+        memory::check(&format!("a grid of {side}"), needed, "use a smaller grid, over a part of the box")?;
+        let mut labels = self.labels.clone();
+        labels.region = (size < box_size).then_some((corner, size));
+        Ok(Self { fields: on_pool(|| Ok(lattice.sample(&self.fields)))?, labels })
     }
 
     /// Writes its arrays and its labels to a new `.npz` file.

@@ -71,7 +71,7 @@ impl Symmetry {
     fn transform<T: Real>(&self, arrays: &[Array], index: usize, offsets: &[Vec<usize>; 3]) -> Values {
         let Array { spec, values } = &arrays[index];
         match spec.kind {
-            ArrayKind::Scalar => Values::of(gather(values.as_slice::<T>(), offsets, |value| value)),
+            ArrayKind::Scalar | ArrayKind::Phase => Values::of(gather(values.as_slice::<T>(), offsets, |value| value)),
             ArrayKind::Wavefunction => {
                 let phase: Complex<T> = complex(Complex::cis(self.phase));
                 Values::of_complex(gather(values.as_complex::<T>(), offsets, |psi| psi * phase))
@@ -148,6 +148,7 @@ mod tests {
 
     #[test]
     fn every_field_behaves_under_a_symmetry_as_its_kind_says() {
-        assert_commutes(|wave| wave.clone().select(&Field::all().collect::<Vec<_>>(), 1.0, 1.0));
+        let fields: Vec<_> = Field::all().filter(|field| field.follows_from(&Field::WAVE)).collect();
+        assert_commutes(|wave| wave.clone().select(&fields, 1.0, 1.0));
     }
 }

@@ -155,7 +155,8 @@ impl TableFile {
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_dictionary_enabled(R::TABLE == SpectrumRow::TABLE)
-            .set_column_dictionary_enabled("power".into(), false);
+            .set_column_dictionary_enabled("power".into(), false)
+            .set_column_dictionary_enabled("linear_power".into(), false);
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let mut writer =
             ArrowWriter::try_new_with_options(Vec::new(), Schema::new(fields.clone()).into(), options).at(location)?;

@@ -45,7 +45,7 @@ pub(crate) struct RunRow {
     pub resolved_until: f64,
     pub grid: i64,
     pub box_mpc_h: f64,
-    /// Kick–drift pairs, on whichever grid. A fourth-order step has six.
+    /// On whichever grid. The wave solver counts kick–drift pairs, and a fourth-order step has six.
     pub steps: i64,
     /// Wall time of the initial conditions, the steps and the diagnostics, in which other runs may share the threads.
     pub solver_seconds: f64,
@@ -62,6 +62,14 @@ pub(crate) struct RunRow {
     pub input_sha256: Option<String>,
     pub psistream_version: String,
     pub format_version: i64,
+    /// wave or carrier. Null for imported runs, and in format 1, which has only the wave solver.
+    pub solver: Option<String>,
+    /// The folder of `initial.dataset`, relative to this one.
+    pub parent: Option<String>,
+    /// The scale factor of the stored state that the solver last started from; null for the initial conditions.
+    pub continued_from: Option<f64>,
+    /// The scale factor of the state that an unresolved run keeps in `last_resolved/`; null if it keeps none.
+    pub last_resolved: Option<f64>,
 }
 
 /// One committed snapshot.
@@ -75,7 +83,7 @@ pub(crate) struct SnapshotRow {
     pub mass_error: f64,
     /// The Layzer–Irvine error over |aW|; null for imported or uniform fields.
     pub energy_error: Option<f64>,
-    /// The share of the mass beyond 3/4 of Nyquist.
+    /// The share of the mass beyond 3/4 of Nyquist: of ψ or, for the carrier solver, of its envelope.
     pub edge_mass: f64,
     /// An upper estimate of the grid's error in the density. Above 0.01 the run is unresolved. Null in format 1.
     pub grid_error: Option<f64>,
@@ -100,6 +108,8 @@ pub(crate) struct SpectrumRow {
     pub power: Option<f64>,
     /// Modes in the shell, with k and −k both counted.
     pub modes: i64,
+    /// What linear theory with quantum pressure expects of `power`, as a mean over all seeds. Null for runs from files, and in format 1.
+    pub linear_power: Option<f64>,
 }
 
 /// One optimiser step.

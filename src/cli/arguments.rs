@@ -7,8 +7,10 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
+use itertools::Itertools;
+
 use super::logging::LogFormat;
-use crate::{Device, Devices, DownsampleMethod, JobShard, PipelineBuilder};
+use crate::{Device, Devices, DownsampleMethod, JobShard, PipelineBuilder, SnapshotChoice};
 
 /// Fuzzy dark matter simulations, streamed into Zarr datasets and neural networks.
 #[derive(Parser)]
@@ -107,18 +109,8 @@ pub(crate) enum Verb {
         out: Option<PathBuf>,
     },
     /// Write one snapshot to an .npz file
-    #[command(after_help = examples(&["export out/quickstart --run seed-0000 --a 0.06 --out snapshot.npz"]))]
-    Export {
-        folder: PathBuf,
-        /// A run_id of the runs table
-        #[arg(long, value_name = "RUN_ID")]
-        run: String,
-        /// The snapshot's scale factor
-        #[arg(long)]
-        a: f64,
-        #[arg(long, value_name = "FILE.npz")]
-        out: PathBuf,
-    },
+    #[command(after_help = examples(&["export out/quickstart --run seed-0000 --a 0.06 --out snapshot.npz", "export out/large-box --run seed-0000 --snapshot 2 --grid 256 --corner 4,4,4 --size 0.5 --out part.npz"]))]
+    Export(ExportArguments),
     /// Make a dataset from another code's .npy or .npz wavefunctions
     #[command(after_help = examples(&["import manifest.toml --out out/imported"]))]
     Import {
@@ -151,6 +143,47 @@ impl PipelineArguments {
     }
 }
 
+#[derive(Args)]
+pub(crate) struct ExportArguments {
+    pub folder: PathBuf,
+    /// A run_id of the runs table
+    #[arg(long, value_name = "RUN_ID")]
+    pub run: String,
+    #[command(flatten)]
+    pub snapshot: SnapshotFlags,
+    /// Write psi and the potential on N³ nodes, in place of the stored fields
+    #[arg(long, value_name = "N")]
+    pub grid: Option<usize>,
+    /// With --grid and --size: the first node of a part of the box, in Mpc/h
+    #[arg(long, value_name = "X,Y,Z", value_parser = point, allow_hyphen_values = true, requires_all = ["grid", "size"])]
+    pub corner: Option<[f64; 3]>,
+    /// The side of that part, in Mpc/h
+    #[arg(long, value_name = "LENGTH", requires = "corner")]
+    pub size: Option<f64>,
+    #[arg(long, value_name = "FILE.npz")]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct SnapshotFlags {
+    /// The snapshot's scale factor, to four decimals or more
+    #[arg(long)]
+    a: Option<f64>,
+    /// Or its redshift, to two decimals or more
+    #[arg(long)]
+    z: Option<f64>,
+    /// Or its index, counted from 0
+    #[arg(long, value_name = "N")]
+    snapshot: Option<usize>,
+}
+
+impl From<SnapshotFlags> for SnapshotChoice {
+    fn from(SnapshotFlags { a, z, snapshot }: SnapshotFlags) -> Self {
+        a.map(Self::Time).or(z.map(Self::Redshift)).or(snapshot.map(Self::Index)).expect("one flag is required")
+    }
+}
+
 #[cfg(feature = "train")]
 #[derive(Args)]
 pub(crate) struct PredictArguments {
@@ -161,6 +194,9 @@ pub(crate) struct PredictArguments {
     /// The scale factor of the answer [default: the input's, for super-resolution]
     #[arg(long)]
     pub a: Option<f64>,
+    /// Or its redshift
+    #[arg(long, conflicts_with = "a")]
+    pub z: Option<f64>,
     #[arg(long, value_name = "OUTPUT.npz")]
     pub out: PathBuf,
     /// The run, if the input is a dataset
@@ -224,6 +260,13 @@ fn examples(commands: &[&str]) -> String {
 fn shard(text: &str) -> Result<JobShard, String> {
     let parse = |(index, count): (&str, &str)| JobShard::new(index.parse().ok()?, count.parse().ok()?).ok();
     text.split_once('/').and_then(parse).ok_or_else(|| "expected I/N with I from 0 to N − 1, such as 0/4".into())
+}
+
+fn point(text: &str) -> Result<[f64; 3], String> {
+    let positions: Option<Vec<_>> = text.split(',').map(|position| position.trim().parse().ok()).collect();
+    positions
+        .and_then(|positions| positions.into_iter().collect_array())
+        .ok_or_else(|| "expected three numbers, such as 4,4,0.5".into())
 }
 
 fn label(text: &str) -> Result<(String, f64), String> {

@@ -19,9 +19,10 @@ use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
 use crate::{
-    BUNDLED_PIPELINES, Dataset, Devices, Error, JobShard, Monitor, Result, RunOptions, Snapshot, write_bundled_pipeline,
+    Array, BUNDLED_PIPELINES, Dataset, Devices, Error, JobShard, Monitor, Region, Result, RunOptions, Snapshot,
+    write_bundled_pipeline,
 };
-use arguments::{Arguments, PipelineArguments, Verb};
+use arguments::{Arguments, ExportArguments, PipelineArguments, Verb};
 use progress::ProgressDisplay;
 
 #[derive(Clone, Copy)]
@@ -94,12 +95,7 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
             clap_complete::generate(shell, &mut Arguments::command(), "psistream", &mut script);
             print(script)
         }
-        Verb::Export { folder, run, a, out } => {
-            Snapshot::check_npz_path(&out)?;
-            let snapshot = Dataset::open(folder)?.snapshot(&run, a)?;
-            snapshot.save_npz(&out)?;
-            print(format!("Wrote {run} at a = {} to {}\n", snapshot.time(), out.display()))
-        }
+        Verb::Export(arguments) => export(arguments),
         Verb::Import { manifest, out } => {
             let began = Instant::now();
             print(text::summary(&Dataset::import(manifest, out)?, began.elapsed()))
@@ -130,6 +126,17 @@ fn run(
         return Ok(Exit::Unresolved);
     }
     Ok(Exit::Done)
+}
+
+fn export(ExportArguments { folder, run, snapshot, grid, corner, size, out }: ExportArguments) -> Result<Exit> {
+    Snapshot::check_npz_path(&out)?;
+    let mut snapshot = Dataset::open(folder)?.snapshot(&run, snapshot)?;
+    if let Some(side) = grid {
+        snapshot = snapshot.wave_on_grid(side, corner.zip(size).map(|(corner, size)| Region { corner, size }))?;
+    }
+    snapshot.save_npz(&out)?;
+    let names = snapshot.arrays().iter().map(Array::name).join(", ");
+    print(format!("Wrote {run} at a = {} to {}: {names} on {}³\n", snapshot.time(), out.display(), snapshot.side()))
 }
 
 fn report(folder: &Path, out: Option<&Path>, monitor: &Monitor) -> Result<Exit> {

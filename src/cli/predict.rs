@@ -7,8 +7,9 @@ use crate::{Device, Error, InterpolationOptions, Model, PredictOptions, Result, 
 pub(crate) fn run(arguments: PredictArguments) -> Result<Exit> {
     Snapshot::check_npz_path(&arguments.out)?;
     let model = model(&arguments)?;
-    let PredictArguments { input, run, a, set, extrapolate, out, .. } = arguments;
-    let options = PredictOptions { a, labels: set.into_iter().collect(), extrapolate };
+    let PredictArguments { input, run, a, z, set, extrapolate, out, .. } = arguments;
+    let options =
+        PredictOptions { a: a.or(z.map(|z| 1.0 / (1.0 + z))), labels: set.into_iter().collect(), extrapolate };
     let prediction = model.predict_path(input, run.as_deref(), &options)?;
     prediction.save_npz(&out)?;
     let method = if model.is_trained() { "the model" } else { "the untrained prior, since there is no model" };

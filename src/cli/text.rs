@@ -6,8 +6,8 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use crate::{
-    CaseScales, Cost, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, Summary, UnresolvedRun,
-    Verification,
+    CaseScales, Cost, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, SolverAdvice, Summary,
+    UnresolvedRun, Verification,
 };
 #[cfg(feature = "train")]
 use crate::{Evaluation, Timing};
@@ -44,6 +44,12 @@ fn grid_needed(side: usize) -> String {
     } else {
         format!("no grid up to the limit of {MAX_GRID} will do")
     }
+}
+
+/// Quotes `text`, unless a shell would leave it as it is.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._+-=/".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
@@ -125,28 +131,41 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
     lines.join("\n") + "\n"
 }
 
-pub(crate) fn unresolved(Summary { unresolved, advice, .. }: &Summary) -> String {
-    let fix = |RerunAdvice { case, seeds, grid, resolved_until, is_from_file }: &RerunAdvice| {
+pub(crate) fn unresolved(Summary { folder, unresolved, advice, .. }: &Summary) -> String {
+    let fix = |advice: &RerunAdvice| {
+        let RerunAdvice { case, seeds, grid, resolved_until, is_from_file, fits, alternative, can_continue } = advice;
         let name = case.as_ref().filter(|name| !name.is_empty());
         let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
         let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
         let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
-        if *grid > MAX_GRID {
-            return format!(
-                "  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}",
-                grid_needed(*grid)
-            );
+        let command = |solver: Option<&str>, grid: usize| {
+            let flags = [
+                name.map(|name| format!("--case {name}")),
+                solver.map(|solver| format!("--set simulation.solver={solver}")),
+                Some(format!("--set simulation.grid={grid}")),
+                (case.is_some() && seeds.len() <= 200)
+                    .then(|| format!("--set simulation.seeds=[{}]", seeds.iter().join(","))),
+            ];
+            flags.iter().flatten().join(" ")
+        };
+        let alternative = alternative.as_ref().map(|advice| command(Some(advice.solver), advice.grid));
+        let mut lines = vec![match &alternative {
+            Some(flags) if !fits => format!("  fix: run into a new --out with {flags}{or_earlier}"),
+            _ if *grid > MAX_GRID => {
+                return format!(
+                    "  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}",
+                    grid_needed(*grid)
+                );
+            }
+            _ if *is_from_file => format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}"),
+            _ => format!("  fix: run into a new --out with {}{or_earlier}", command(None, *grid)),
+        }];
+        lines.extend(alternative.filter(|_| *fits).map(|flags| format!("    or, in far less memory, with {flags}")));
+        if *can_continue {
+            let setting = shell_word(&format!("initial.dataset={}", folder.display()));
+            lines.push(format!("    on that grid, --set {setting} goes on from the last resolved states"));
         }
-        if *is_from_file {
-            return format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}");
-        }
-        let flags = [
-            name.map(|name| format!("--case {name}")),
-            Some(format!("--set simulation.grid={grid}")),
-            (case.is_some() && seeds.len() <= 200)
-                .then(|| format!("--set simulation.seeds=[{}]", seeds.iter().join(","))),
-        ];
-        format!("  fix: run into a new --out with {}{or_earlier}", flags.iter().flatten().join(" "))
+        lines.join("\n")
     };
     format!(
         "{} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
@@ -228,6 +247,12 @@ pub(crate) fn cost(cost: &Cost) -> String {
             count(unresolved, "run"),
             grid_needed(total.grid_needed)
         ));
+    }
+    if total.memory_bytes > total.memory_limit_bytes {
+        lines.push(format!("This does not fit in the {} of memory here", size(total.memory_limit_bytes)));
+    }
+    if let Some(SolverAdvice { solver, grid }) = &total.alternative {
+        lines.push(format!("With solver = \"{solver}\", a grid of {grid} should do, in far less memory"));
     }
     lines.join("\n") + "\n"
 }

@@ -7,14 +7,15 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::Plan;
+use super::alternative::{SolverAdvice, alternative_solver, fits_in_memory};
 use super::resources::{disk_usage, job_memory, run_memory};
 use crate::cosmology::half_mode_wavenumber;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::initial::Method;
-use crate::memory::BASE_BYTES;
+use crate::memory::{self, BASE_BYTES};
 use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
-use crate::solver::Forecast;
+use crate::solver::{FORECAST_SIDE, Forecast};
 use crate::storage::Location;
 
 /// The disk's speed, in durable bytes a second and in seconds for each file. Both are assumed, since a plan writes
@@ -63,7 +64,7 @@ pub struct RunCost {
     pub run_id: String,
     /// Its seed.
     pub seed: u64,
-    /// The number of its kick–drift pairs.
+    /// The number of its steps, as the `runs` table counts them.
     pub steps: u64,
     /// Its wall time, with every thread to itself.
     pub seconds: f64,
@@ -100,6 +101,10 @@ pub struct TotalCost {
     pub files: u64,
     /// A grid side that should resolve every run to its last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid_needed: usize,
+    /// The memory that a process may use here.
+    pub memory_limit_bytes: u64,
+    /// Where runs become unresolved or do not fit in memory, another solver that should do in far less.
+    pub alternative: Option<SolverAdvice>,
 }
 
 impl Cost {
@@ -111,17 +116,25 @@ impl Cost {
         let speeds = solvers.map(speed).collect::<Result<BTreeMap<_, _>>>()?;
         let mut runs = Vec::new();
         let mut grid_needed = 0;
+        let mut short_cases = Vec::new();
         for members in plan.manifest.cases.iter().map(|entry| &by_case[&entry.case.name]) {
             let case = &members[0].case;
             let initial = plan.initial_conditions(case);
-            let count = (MAX_FORECASTS * 200 / case.times.len().max(200) / by_case.len()).clamp(1, members.len());
+            let forecast_work = (case.times.len() / 200)
+                .max((case.solver().forecast_side(&case.solver_setup()) / FORECAST_SIDE).pow(2));
+            let count = (MAX_FORECASTS / forecast_work / by_case.len()).clamp(1, members.len());
             let forecasts =
                 members[..count].par_iter().map(|run| run.forecast(&initial)).collect::<Result<Vec<_>>>()?;
             let cost = |(index, run): (usize, &&Run)| {
-                RunCost::new(run, &forecasts[index % count], speeds[&solver_of(case)], index < count)
+                let start = plan.origin(run)?.states.last().map(|state| state.time);
+                Ok(RunCost::new(run, &forecasts[index % count], start, speeds[&solver_of(case)], index < count))
             };
-            runs.extend(members.iter().enumerate().map(cost));
-            grid_needed = forecasts.iter().map(|forecast| forecast.side_needed).fold(grid_needed, usize::max);
+            runs.extend(members.iter().enumerate().map(cost).collect::<Result<Vec<_>>>()?);
+            let side = forecasts.iter().map(|forecast| forecast.side_needed).fold(0, usize::max);
+            grid_needed = grid_needed.max(side);
+            if plan.train.is_none() && (side > case.grid().side || !fits_in_memory(case, side)) {
+                short_cases.push((side, members, initial));
+            }
         }
 
         let training_manifest = plan
@@ -139,6 +152,7 @@ impl Cost {
             .map(|(train, run)| train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side));
         #[cfg(not(feature = "train"))]
         let training_seconds = None;
+        let hardest = short_cases.into_iter().max_by_key(|&(side, ..)| side);
         let total = TotalCost {
             runs: runs.len(),
             threads: rayon::current_num_threads(),
@@ -148,18 +162,22 @@ impl Cost {
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
             files: runs.iter().map(|run| run.files).sum(),
             grid_needed,
+            memory_limit_bytes: memory::limit(),
+            alternative: hardest.and_then(|(side, members, initial)| alternative_solver(members, &initial, side)),
         };
         Ok(Self { cases: plan.manifest.cases.iter().map(|entry| CaseScales::new(&entry.case)).collect(), runs, total })
     }
 }
 
 impl RunCost {
-    fn new(run: &Run, forecast: &Forecast, cell_seconds: f64, from_own_seed: bool) -> Self {
+    /// `start` is the time of the stored state that the run goes on from, if there is one.
+    fn new(run: &Run, forecast: &Forecast, start: Option<f64>, cell_seconds: f64, from_own_seed: bool) -> Self {
         let case = &run.case;
         let grid = run.case.grid();
         let (bytes, files) = disk_usage(case, forecast.snapshots);
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
-        let work = forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 };
+        let share_left = start.map_or(1.0, |time| 1.0 - forecast.fraction_done(time));
+        let work = share_left * (forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 });
         // A grid that outgrows the caches costs more for each cell.
         let computing = work * grid.cells() as f64 * cell_seconds * (grid.side as f64 / 64.0).powf(0.3).clamp(1.0, 1.8);
         let writing = bytes / DISK_RATE + files as f64 * FILE_SECONDS;

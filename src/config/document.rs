@@ -16,6 +16,9 @@ use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
 
 const MAX_BYTES: u64 = 64 << 20;
+/// A table, a key in it, and the other key that `--set` of the first takes the place of.
+const ALTERNATIVES: [[&str; 3]; 2] =
+    [["simulation", "redshifts", "scale_factors"], ["simulation", "scale_factors", "redshifts"]];
 
 /// A value for a dotted key, from `--set`, a sweep or a case.
 #[derive(Clone)]
@@ -90,6 +93,11 @@ impl Document {
             let mut value = value.trim().parse().unwrap_or_else(|_| value.into());
             let here = std::env::current_dir().at(Path::new("."))?;
             map_paths_under(key.trim_end_matches('"'), &mut value, &|path| absolute_path(path, &here))?;
+            if let Some(&[table, _, other]) =
+                ALTERNATIVES.iter().find(|[table, name, _]| key == format!("{table}.{name}"))
+            {
+                document.table.get_mut(table).and_then(Value::as_table_mut).and_then(|table| table.remove(other));
+            }
             set(&mut document.table, key, value);
             document.overridden.push(key.into());
         }
@@ -101,8 +109,10 @@ impl Document {
         self.overridden.iter().any(|set| set == key)
     }
 
+    /// Whether the document gives that dotted key.
     pub(crate) fn has(&self, key: &str) -> bool {
-        self.table.contains_key(key)
+        let mut names = key.split('.');
+        names.next().and_then(|name| names.try_fold(self.table.get(name)?, Value::get)).is_some()
     }
 
     /// Deserialises the document as a `T`, with `settings` in place of its own values.

@@ -142,6 +142,7 @@ impl ImportSettings {
             input_sha256: Some(crate::hash::sha256(hashes.as_bytes())),
             ..Case::new(settings, scale_factors)
         };
+        case.check_stored_fields()?;
         Ok(CaseRuns {
             case: case.with_id(),
             runs: vec![RunKey {

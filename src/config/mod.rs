@@ -1,5 +1,6 @@
 //! Turns a pipeline file into a validated [`Plan`], before anything is allocated.
 
+mod alternative;
 mod bundled;
 mod cost;
 mod document;
@@ -12,19 +13,23 @@ mod sweep;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cosmology::{Cosmology, Spectrum};
-use crate::dataset::{CaseRuns, Manifest, copy_path};
+use crate::dataset::{CaseRuns, Manifest, Parents, copy_path};
 use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
 use crate::field::Devices;
 use crate::initial::{InitialConditions, InitialSettings};
 use crate::model::TrainSettings;
-use crate::simulation::{Case, CaseSettings, Run};
+use crate::simulation::{Case, CaseSettings, Origin, Run};
 use crate::solver::SimulationSettings;
+use crate::storage::Location;
 use crate::store::StoreSettings;
+pub use alternative::SolverAdvice;
+pub(crate) use alternative::{alternative_solver, fits_in_memory};
 pub use bundled::{BUNDLED_PIPELINES, BundledPipeline, write_bundled_pipeline};
 pub use cost::{CaseScales, Cost, RunCost, TotalCost};
 use document::Document;
@@ -86,6 +91,8 @@ pub(crate) struct Plan {
     pub runs: Vec<Run>,
     /// What each case starts from, keyed by the case's name.
     starts: HashMap<String, CaseStart>,
+    /// The datasets that `initial.dataset` names. Their paths are absolute here.
+    parents: Parents,
     /// The path of each input file, keyed by the path of its copy in the output folder.
     pub inputs: BTreeMap<PathBuf, PathBuf>,
     pub train: Option<TrainSettings>,
@@ -122,6 +129,9 @@ impl Plan {
         for variant in &variants {
             let mut pipeline: PipelineFile =
                 document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
+            if let Some(simulation) = pipeline.simulation.as_ref().filter(|_| !document.has("store.fields")) {
+                pipeline.store.fields = simulation.solver.factory().fields().into();
+            }
             if let Some((entry, start)) =
                 pipeline.resolve_case(variant, &mut inputs).map_err(|error| variant.locate(error))?
             {
@@ -139,6 +149,8 @@ impl Plan {
         let manifest = Manifest::new(entries);
         manifest.check()?;
         let runs = manifest.runs();
+        let parents = Parents::default();
+        parents.check(&Location::new("/"), &runs).map_err(|error| error.in_setting("initial.dataset"))?;
         pipeline.check_source_of_runs(&document)?;
         if let Some(train) = &mut pipeline.train {
             if !cfg!(feature = "train") {
@@ -154,6 +166,12 @@ impl Plan {
         pipeline.psistream_version = Some(crate::VERSION.into());
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
+        if let Some(toml::Value::Table(store)) = record.get_mut("store")
+            && !manifest.cases.iter().map(|entry| &entry.case.settings.store.fields).all_equal()
+        {
+            // Each case stores the fields of its own solver.
+            store.remove("fields");
+        }
         if !cases.is_empty() {
             record.remove("sweep");
             record.insert("case".into(), variants.iter().map(Variant::to_case).collect::<Vec<_>>().into());
@@ -164,6 +182,7 @@ impl Plan {
             manifest,
             runs,
             starts,
+            parents,
             inputs,
             train,
             has_report: report.is_some(),
@@ -180,6 +199,24 @@ impl Plan {
             CaseStart::Spectrum(spectrum) => InitialConditions::Spectrum(case.tabulate(spectrum)),
             CaseStart::File(path) => numpy::initial_conditions(path.clone()),
         }
+    }
+
+    /// The states in `initial.dataset`, if that is set, that `run` is made from.
+    pub(crate) fn origin(&self, run: &Run) -> Result<Origin> {
+        self.parents.origin(&Location::new("/"), run)
+    }
+
+    /// Adds to the remedy of a job that does not fit the solver and the grid that should, if there are any.
+    fn with_alternative(&self, error: Error) -> Error {
+        let Error::Input { problem, fix } = error else { return error };
+        let largest = self.runs.iter().map(|run| &run.case).max_by_key(|case| case.grid().side);
+        let alternative = largest.filter(|_| self.train.is_none()).and_then(|case| {
+            let runs = self.runs.iter().filter(|run| run.case.name == case.name).collect_vec();
+            alternative_solver(&runs, &self.initial_conditions(case), case.grid().side)
+        });
+        let advice =
+            |SolverAdvice { solver, grid }| format!("`solver = \"{solver}\"` with `grid = {grid}` should do; or ");
+        Error::input(problem, alternative.map(advice).unwrap_or_default() + &fix)
     }
 
     /// The pipeline file with every setting resolved, as it is saved in `output`. It names the copies of its inputs
@@ -244,6 +281,9 @@ impl PipelineFile {
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
+        if case.swept.iter().any(|key| key == "simulation.solver") {
+            case.swept.push("store.fields".into());
+        }
         case.check_stored_fields()?;
         let (start, file_seed) = match &initial.file {
             Some(file) => {
@@ -291,7 +331,8 @@ fn check_wavefunction(file: &Path, case: &Case, seeds: &[u64]) -> Result<Labels>
         return Err(Error::setting("simulation.seeds", problem, "remove `seeds`, or `initial.file`"));
     }
     let side = numpy::inspect(file).map_err(|error| error.in_setting(KEY))?.side;
-    if side != simulation.grid {
+    // With a parent, the file is the one that its coarser grid started from.
+    if side > simulation.grid || (side < simulation.grid && case.parent().is_none()) {
         let problem = format!("{} holds {side}³ values, but `simulation.grid` is {}", file.display(), simulation.grid);
         return Err(Error::setting(KEY, problem, format!("set `grid = {side}`, or give another file")));
     }

@@ -79,7 +79,8 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
         .map(|(run, _)| run.clone())
         .collect_vec();
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
-    crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)?;
+    crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)
+        .map_err(|error| plan.with_alternative(error))?;
     let free = output.root.free_bytes()? as f64;
     let total_bytes = |run: &Run| disk_usage(&run.case, run.case.times.len()).0;
     if to_do.iter().map(total_bytes).sum::<f64>() > free {

@@ -58,8 +58,18 @@ impl Dataset {
         }
         self.update_spectrum_revisions(&mut manifest);
         manifest.extend(planned).map_err(|lines| {
-            Error::input(format!("{folder} holds runs with other settings:{lines}"), USE_ANOTHER_FOLDER)
+            let hint = if lines.contains("scale_factors") { "keep its times and add only later ones, or " } else { "" };
+            Error::input(
+                format!("{folder} holds runs with other settings:{lines}"),
+                format!("{hint}{USE_ANOTHER_FOLDER}"),
+            )
         })?;
+        for entry in &mut manifest.cases {
+            let parent = entry.case.settings.initial.as_mut().and_then(|initial| initial.dataset.as_mut());
+            if let Some(path) = parent.filter(|path| path.is_absolute()) {
+                *path = crate::paths::relative(path, folder.path());
+            }
+        }
         manifest.check()?;
         Ok(manifest)
     }

@@ -15,6 +15,8 @@ use crate::storage::checksum;
 use crate::storage::checksum::Checksum;
 
 const FILE: &str = "dataset.json";
+/// The key of the times in [`Case::physics`].
+const TIMES: &str = "simulation.scale_factors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -119,7 +121,7 @@ impl Manifest {
         }
     }
 
-    /// Adds the seeds and cases of `planned`. Any other difference is an error that names the setting.
+    /// Adds the seeds, cases and later snapshots of `planned`. Any other difference is an error that names the setting.
     pub(crate) fn extend(&mut self, planned: &Self) -> Result<(), String> {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
@@ -128,18 +130,20 @@ impl Manifest {
             let swept = &entry.case.swept;
             if let Some(&index) = known.get(name) {
                 let existing = &mut self.cases[index];
-                check_same_physics(existing.case.physics(), entry.case.physics(), &[])?;
+                let adds_times = entry.case.times.starts_with(&existing.case.times);
+                let free = if adds_times { &[TIMES][..] } else { &[] };
+                check_same_physics(existing.case.physics(), entry.case.physics(), free)?;
                 existing.check_seeds(entry)?;
+                existing.case.times = entry.case.times.clone();
                 existing.case.settings = entry.case.settings.clone();
                 existing.runs =
                     existing.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
             } else {
                 if let Some(first) = self.cases.first() {
-                    check_same_physics(
-                        first.case.physics(),
-                        entry.case.physics(),
-                        &[&first.case.swept[..], swept].concat(),
-                    )?;
+                    let share_times = first.case.times.iter().zip(&entry.case.times).all(|(a, b)| a == b);
+                    let swept = first.case.swept.iter().chain(swept).map(String::as_str);
+                    let free = swept.chain(share_times.then_some(TIMES)).collect_vec();
+                    check_same_physics(first.case.physics(), entry.case.physics(), &free)?;
                 }
                 if self.cases.iter().any(|existing| existing.case.spectrum_revision != entry.case.spectrum_revision) {
                     return Err(format!("\n  an earlier version read their table in another way than {name:?} would"));
@@ -171,17 +175,17 @@ impl CaseRuns {
     }
 }
 
-/// Fails with a line for each setting that differs, apart from the `swept` ones.
-fn check_same_physics(
+/// Fails with a line for each setting that differs, apart from the `free` ones.
+pub(super) fn check_same_physics(
     existing: BTreeMap<String, Value>,
     planned: BTreeMap<String, Value>,
-    swept: &[String],
+    free: &[&str],
 ) -> Result<(), String> {
     let overlaps = |a: &str, b: &str| a.split('.').zip(b.split('.')).all(|(a, b)| a == b);
     let show = |value: Option<&Value>| value.map_or("unset".into(), |value| format!("{:.120}", value.to_string()));
     let differences =
         existing.keys().merge(planned.keys()).dedup().filter(|&key| existing.get(key) != planned.get(key));
-    let differences = differences.filter(|key| !swept.iter().any(|swept| overlaps(swept, key)));
+    let differences = differences.filter(|key| !free.iter().any(|free| overlaps(free, key)));
     let lines = differences
         .map(|key| format!("\n  {key} is {} there, and {} here", show(existing.get(key)), show(planned.get(key))))
         .join("");

@@ -10,7 +10,7 @@ use super::manifest::{CaseRuns, Manifest};
 use super::{Dataset, FORMAT_VERSION};
 use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow, WRONG_OWNER};
 use crate::error::{At, Result};
-use crate::simulation::{Case, Run, SPECTRUM_REVISION};
+use crate::simulation::{Case, RestartPoint, Run, SPECTRUM_REVISION};
 
 impl Dataset {
     /// Checks that a run of format 1 belongs to its case. The case has no id, so only the settings in the run's row
@@ -69,7 +69,8 @@ impl Dataset {
         self.rewrite::<SpectrumRow>(old, new)?;
         self.rewrite::<SnapshotRow>(old, new)?;
         self.rewrite::<RunRow>(old, new)?;
-        self.load_restart(old).map_or(Ok(()), |restart| self.save_restart(new, &restart))
+        let file = self.restart_file(old);
+        RestartPoint::load_if_sound(&file, old).map_or(Ok(()), |restart| restart.save(&file, new))
     }
 
     fn rewrite<R: Row + Serialize>(&self, old: &Run, new: &Run) -> Result<()> {
@@ -81,8 +82,11 @@ impl Dataset {
 }
 
 impl Case {
-    /// Whether the case's settings give these scale factors.
+    /// Whether the case's settings give these scale factors, or the first of them, since later ones may be being added.
     fn has_scale_factors(&self, scale_factors: &[f64]) -> bool {
-        self.settings.simulation.scale_factors(self.start()).is_ok_and(|from_settings| from_settings == scale_factors)
+        self.settings
+            .simulation
+            .scale_factors(self.start())
+            .is_ok_and(|from_settings| scale_factors.starts_with(&from_settings))
     }
 }

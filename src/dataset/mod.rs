@@ -5,6 +5,7 @@
 //! only after its shards are durable.
 
 mod claims;
+mod continuation;
 mod create;
 mod inputs;
 mod manifest;
@@ -26,10 +27,12 @@ use crate::simulation::Run;
 use crate::storage::{Claim, Location};
 use crate::store::ZarrGroup;
 pub(crate) use claims::ClaimTarget;
+pub(crate) use continuation::Parents;
 pub(crate) use create::{Additions, PIPELINE_RECORD};
 pub(crate) use inputs::copy_path;
 pub(crate) use manifest::{CaseRuns, Manifest, is_plain_name};
 pub(crate) use snapshot_reader::SnapshotReader;
+pub use snapshots::SnapshotChoice;
 pub use verify::Verification;
 pub(crate) use verify::verify;
 pub(crate) use writer::RunWriter;
@@ -45,6 +48,7 @@ pub(crate) struct Dataset {
     writers_claim: Arc<OnceLock<Box<dyn Claim>>>,
     /// Lets only one thread at a time write a case's initial spectrum.
     spectrum_lock: Arc<Mutex<()>>,
+    parents: Arc<Parents>,
 }
 
 /// How far a run has come.
@@ -76,7 +80,13 @@ impl Row for OutcomeColumns {
 impl Dataset {
     /// Makes a handle to the folder at `root`, without reading or writing anything.
     pub(crate) fn new(root: Location) -> Self {
-        Self { catalog: Catalog::of(&root), root, writers_claim: Arc::default(), spectrum_lock: Arc::default() }
+        Self {
+            catalog: Catalog::of(&root),
+            root,
+            writers_claim: Arc::default(),
+            spectrum_lock: Arc::default(),
+            parents: Arc::default(),
+        }
     }
 
     /// Fails if the folder that this process is writing has been moved or removed, since another may have taken its
@@ -131,7 +141,9 @@ impl Dataset {
     pub(crate) fn outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
         self.check_settings_of_format_1(run).map_err(|error| self.damaged(error))?;
         let Some(outcome) = self.recorded_outcome(run)? else { return Ok(None) };
-        let may_go_on = run.case.settings.simulation.allow_unresolved && outcome.snapshots < run.case.times.len();
+        // A complete run lacks snapshots if later ones have been added to its case.
+        let may_go_on = outcome.snapshots < run.case.times.len()
+            && (outcome.status == Status::Complete || run.case.settings.simulation.allow_unresolved);
         Ok((outcome.status != Status::Partial && !may_go_on).then_some(outcome))
     }
 

@@ -1,5 +1,5 @@
-//! Saves and loads restart points. They hold the solver's own state, so that a resumed run takes exactly the same
-//! steps.
+//! Saves and loads a solver's own state, from which a run takes exactly the same steps: its restart point, and the last
+//! resolved state of a run that became unresolved.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,35 +20,37 @@ impl Dataset {
         self.root.join("restart").join(format!("{}.state", run.id))
     }
 
-    pub(crate) fn save_restart(&self, run: &Run, restart: &RestartPoint) -> Result<()> {
-        let header = RestartHeader(FORMAT_VERSION, restart.solver.state.clone(), restart.progress, run.case.id.clone());
-        StateFile::write(
-            &self.restart_file(run),
-            &header,
-            &restart.solver.arrays.iter().map(Values::bytes).collect::<Vec<_>>(),
-        )
-    }
-
-    /// Loads the run's restart point. One that is damaged or belongs to another case is ignored, since losing it only
-    /// costs time.
-    pub(crate) fn load_restart(&self, run: &Run) -> Option<RestartPoint> {
-        let file = self.restart_file(run);
-        let check_owner = |saved: Option<StateFile<RestartHeader>>| match saved {
-            Some(StateFile { header: RestartHeader(.., case), .. }) if run.case.id.is_some() && case != run.case.id => {
-                Err(WRONG_OWNER).at(&file)
-            }
-            saved => Ok(saved),
-        };
-        let StateFile { header: RestartHeader(_, state, progress, _), parts } = StateFile::read(&file)
-            .and_then(check_owner)
-            .inspect_err(|error| tracing::warn!("{error}; the run starts again"))
-            .ok()??;
-        let arrays =
-            parts.iter().map(|part| Values::from_bytes(run.case.settings.simulation.precision, part)).collect();
-        Some(RestartPoint { solver: SavedSolver { state, arrays }, progress })
+    pub(crate) fn last_resolved_file(&self, run: &Run) -> Location {
+        self.root.join("last_resolved").join(format!("{}.state", run.id))
     }
 
     pub(crate) fn remove_restart(&self, run: &Run) -> Result<()> {
         self.restart_file(run).remove()
+    }
+}
+
+impl RestartPoint {
+    pub(crate) fn save(&self, file: &Location, run: &Run) -> Result<()> {
+        let header = RestartHeader(FORMAT_VERSION, self.solver.state.clone(), self.progress, run.case.id.clone());
+        StateFile::write(file, &header, &self.solver.arrays.iter().map(Values::bytes).collect::<Vec<_>>())
+    }
+
+    /// Reads a state of `run`, or returns `None` if there is no such file.
+    pub(crate) fn load(file: &Location, run: &Run) -> Result<Option<Self>> {
+        let Some(StateFile { header: RestartHeader(_, state, progress, case), parts }) = StateFile::read(file)? else {
+            return Ok(None);
+        };
+        if run.case.id.is_some() && case != run.case.id {
+            return Err(WRONG_OWNER).at(file);
+        }
+        let precision = run.case.settings.simulation.precision;
+        let arrays = parts.into_iter().map(|part| Values::from_bytes(precision, &part)).collect();
+        Ok(Some(Self { solver: SavedSolver { state, arrays }, progress }))
+    }
+
+    /// Loads a state to resume from. One that is damaged or belongs to another case is ignored, since losing it only
+    /// costs time.
+    pub(crate) fn load_if_sound(file: &Location, run: &Run) -> Option<Self> {
+        Self::load(file, run).inspect_err(|error| tracing::warn!("{error}; the run starts again")).ok()?
     }
 }

@@ -35,7 +35,7 @@ impl SnapshotReader {
             ));
         }
         let initial = dataset.initial_conditions(&run.case)?;
-        let mut simulation = Simulation::new(run.clone(), &initial, None, device)?
+        let mut simulation = Simulation::new(run.clone(), &initial, dataset.origin_in_parent(&run)?, device)?
             .with_snapshots(indices)
             .with_forced_snapshots(usize::MAX);
         let simulated = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());

@@ -10,6 +10,30 @@ use crate::field::{Field, Snapshot, Values};
 use crate::simulation::{Run, find_run};
 use crate::store::StoreSettings;
 
+/// One of a run's snapshots. A time or a redshift may be rounded or cut short, as long as it fits only one snapshot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SnapshotChoice {
+    /// By its scale factor, to four decimals or more.
+    Time(f64),
+    /// By its redshift, to two decimals or more.
+    Redshift(f64),
+    /// By its index along the time axis, from 0.
+    Index(usize),
+}
+
+impl From<f64> for SnapshotChoice {
+    fn from(time: f64) -> Self {
+        Self::Time(time)
+    }
+}
+
+/// Whether `typed` is `value`, rounded or cut to as many decimals as it has, and to at least `min_decimals`.
+fn abbreviates(typed: f64, value: f64, min_decimals: usize) -> bool {
+    let decimals = typed.to_string().split_once('.').map_or(0, |(_, decimals)| decimals.len()).max(min_decimals);
+    let excess = (value - typed) * 10f64.powi(decimals as i32);
+    (-0.5001..0.9999).contains(&excess)
+}
+
 impl Dataset {
     pub(crate) fn run(&self, id: &str) -> Result<Run> {
         find_run(&self.manifest()?.runs(), id, &self.root).cloned()
@@ -21,15 +45,33 @@ impl Dataset {
     }
 
     pub(crate) fn snapshot_at(&self, run: &Run, time: f64) -> Result<SnapshotRow> {
-        let rows = self.snapshots(run)?.into_iter();
-        let nearest = rows.sorted_by(|x, y| (x.a - time).abs().total_cmp(&(y.a - time).abs())).collect_vec();
-        nearest.first().filter(|row| (row.a - time).abs() <= 1e-5 * row.a).cloned().ok_or_else(|| {
-            let fix = match nearest.iter().take(3).map(|row| row.a).join(", ") {
-                none if none.is_empty() => "give a run that has snapshots".into(),
-                some => format!("give one that it has; the nearest are {some}"),
-            };
-            Error::input(format!("{} has no snapshot at {} = {time}", run.id, run.case.clock().axes().time.name), fix)
-        })
+        self.find_snapshot(run, SnapshotChoice::Time(time))
+    }
+
+    pub(crate) fn find_snapshot(&self, run: &Run, choice: SnapshotChoice) -> Result<SnapshotRow> {
+        let rows = self.snapshots(run)?;
+        let (name, typed, decimals, value): (_, _, _, fn(&SnapshotRow) -> f64) = match choice {
+            SnapshotChoice::Time(time) => (run.case.clock().axes().time.name, time, 4, |row| row.a),
+            SnapshotChoice::Redshift(z) => ("z", z, 2, |row| 1.0 / row.a - 1.0),
+            SnapshotChoice::Index(index) => ("index", index as f64, 0, |row| row.snapshot as f64),
+        };
+        let distance = |row: &SnapshotRow| (value(row) - typed).abs();
+        let nearest = rows.iter().sorted_by(|x, y| distance(x).total_cmp(&distance(y))).collect_vec();
+        let exact = nearest.first().filter(|row| distance(row) <= 1e-12 * typed);
+        let matching = nearest.iter().filter(|row| abbreviates(typed, value(row), decimals)).collect_vec();
+        // A value in single precision has more digits than are right.
+        let close = nearest.first().filter(|row| matching.is_empty() && distance(row) < 1e-5 * typed);
+        if let Some(&row) = exact.or(matching.iter().copied().exactly_one().ok()).or(close) {
+            return Ok(row.clone());
+        }
+        let shown = |row: &&SnapshotRow| (value(row) * 1e10).round() / 1e10;
+        let listed = nearest.iter().take(3).map(shown).join(", ");
+        let (count, fix) = match (rows.len(), matching.len()) {
+            (0, _) => ("no snapshot", "give a run that has snapshots".into()),
+            (_, 0) => ("no snapshot", format!("give one that it has; the nearest are {listed}")),
+            _ => ("several snapshots", format!("give more digits; the nearest are {listed}")),
+        };
+        Err(Error::input(format!("{} has {count} at {name} = {typed}", run.id), fix))
     }
 
     /// Reads the snapshot of `row`. Every byte is checked, and Zarr's fill values are never returned.
@@ -52,10 +94,10 @@ impl Dataset {
         Ok(run.case.wave_for_networks(self.read(run, row)?))
     }
 
-    /// Reads the density, or returns `None` if neither it nor ψ is stored.
+    /// Reads the density, or returns `None` if it does not follow from what is stored.
     pub(crate) fn read_density(&self, run: &Run, row: &SnapshotRow) -> Result<Option<Vec<f32>>> {
         let store = &run.case.settings.store;
-        if !store.keep_snapshots || ![Field::PSI, Field::DENSITY].iter().any(|field| store.fields.contains(field)) {
+        if !store.keep_snapshots || !Field::DENSITY.follows_from(&store.fields) {
             return Ok(None);
         }
         let only_density = StoreSettings { fields: vec![Field::DENSITY], ..StoreSettings::default() };

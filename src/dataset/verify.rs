@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Dataset;
 use super::claims::ClaimTarget;
 use super::manifest::Manifest;
-use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
+use crate::catalog::{RunRow, SnapshotRow, SpectrumRow};
 use crate::error::{At, Error, Result};
 use crate::memory;
 use crate::simulation::Run;
@@ -72,7 +72,10 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         (true, Vec::new())
     });
     if group.settings.keep_snapshots && !rows.is_empty() {
-        if let Err(error) = group.check_metadata(run.expected_attributes(&group.attributes())) {
+        let attributes = group.attributes();
+        let created_times = run.created_times(&attributes).filter(|&count| count >= rows.len());
+        let created_times = created_times.unwrap_or(run.case.times.len());
+        if let Err(error) = group.check_metadata(run.expected_attributes(&attributes), created_times) {
             report("metadata", error);
             damage.metadata = true;
         }
@@ -101,7 +104,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     verification
 }
 
-/// Checks that the run's tables agree, and returns whether it is finished, and its snapshot rows. The tables are read
+/// Checks that the run's tables agree with each other and with its last resolved state, and returns whether it is finished, and its snapshot rows. The tables are read
 /// in the reverse of the order in which they are written, so that a run in progress never seems to lack rows.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;
@@ -125,5 +128,8 @@ fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRo
     if rows.iter().any(|row| shell_counts.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
         return Err("rows are missing").at(&spectra.location);
     }
-    Ok((run_row.is_some_and(|run_row| run_row.status != Status::Partial.name()), rows))
+    if let Some(time) = run_row.and_then(|run_row| run_row.last_resolved) {
+        dataset.last_resolved(run, time)?;
+    }
+    Ok((dataset.outcome(run)?.is_some(), rows))
 }

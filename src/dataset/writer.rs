@@ -11,11 +11,16 @@ use super::verify::Damage;
 use super::{Dataset, FORMAT_VERSION, RunOutcome};
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::error::Result;
-use crate::simulation::{MeasuredSnapshot, RestartPoint, Run, SolverProgress};
+use crate::simulation::{CaseSettings, MeasuredSnapshot, Origin, RestartPoint, Run, SolverProgress};
 use crate::storage::Claim;
 
-/// The `k`, `power` and `modes` of a row of `spectra`.
-type ShellRow = (f64, Option<f64>, i64);
+/// A row of `spectra`, without its run and snapshot.
+struct ShellRow {
+    k: f64,
+    power: Option<f64>,
+    modes: i64,
+    linear_power: Option<f64>,
+}
 
 impl Run {
     /// The attributes of the run's Zarr group. `checksum` ties the settings and the versions to the case, and reveals
@@ -43,6 +48,13 @@ impl Run {
         }
         expected
     }
+
+    /// The length of the time axis that the run's group was created with, by the settings in its `found` attributes.
+    /// Later times may have been added to the case since, and a run that stopped unresolved never takes them.
+    pub(crate) fn created_times(&self, found: &Value) -> Option<usize> {
+        let settings: CaseSettings = serde_json::from_str(found["settings"].as_str()?).ok()?;
+        Some(settings.simulation.scale_factors(self.case.start()).ok()?.len().min(self.case.times.len()))
+    }
 }
 
 pub(crate) struct RunWriter {
@@ -69,26 +81,35 @@ impl RunWriter {
         let damage = Damage::load(dataset, run)?;
         let mut rows = BTreeMap::new();
         let mut finished_row = None;
+        let mut progress = SolverProgress::default();
         if !damage.catalog {
             let mut shells = dataset.rows::<SpectrumRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
             for row in dataset.snapshots(run)? {
                 let shells = shells.remove(&row.snapshot).unwrap_or_default();
-                let shells = shells.iter().map(|row| (row.k, row.power, row.modes));
+                let shells = shells.into_iter().map(|SpectrumRow { k, power, modes, linear_power, .. }| ShellRow {
+                    k,
+                    power,
+                    modes,
+                    linear_power,
+                });
                 rows.insert(row.snapshot as usize, (row, shells.collect()));
             }
+            let row = dataset.rows::<RunRow>(run)?.pop();
+            progress.seconds = row.as_ref().map_or(0.0, |row| row.solver_seconds);
             if dataset.outcome(run)?.is_some() {
-                finished_row = dataset.rows(run)?.pop();
+                finished_row = row;
             }
         }
+        let has_all_times = || run.created_times(&dataset.group(run).attributes()) == Some(run.case.times.len());
         Ok(Some(Self {
             dataset: dataset.clone(),
             run: run.clone(),
             _claim: claim,
-            has_group: !rows.is_empty() && !damage.metadata,
+            has_group: !rows.is_empty() && !damage.metadata && (finished_row.is_some() || has_all_times()),
             rows,
             finished_row,
             damage,
-            progress: SolverProgress::default(),
+            progress,
             next_commit: None,
             commit_interval: Duration::from_millis(200),
         }))
@@ -115,10 +136,22 @@ impl RunWriter {
         self.rows.len()
     }
 
-    /// The restart point, if there is one that is no later than the first missing snapshot.
-    pub(crate) fn restart(&self) -> Option<RestartPoint> {
-        let first = self.missing().first().map_or(f64::INFINITY, |&index| self.run.case.times[index]);
-        self.dataset.load_restart(&self.run).filter(|restart| restart.solver.state.time <= first)
+    /// What the run goes on from. Every part of it is no later than the first missing snapshot.
+    ///
+    /// The second value is true if that is the run's own last snapshot. A restart point must then be saved before the
+    /// next commit, after which nothing else says where the solver started.
+    pub(crate) fn origin(&self) -> Result<(Origin, bool)> {
+        let Self { dataset, run, .. } = self;
+        let first = self.missing().first().map_or(f64::INFINITY, |&index| run.case.times[index]);
+        let load = |file| RestartPoint::load_if_sound(&file, run).filter(|saved| saved.solver.state.time <= first);
+        let restart = load(dataset.restart_file(run));
+        if let Some((last, _)) = self.rows.values().next_back().filter(|(last, _)| last.a < first && restart.is_none())
+            && let Some(origin) = dataset.origin_at_end(run, last)?
+        {
+            return Ok((origin, true));
+        }
+        let restart = restart.or_else(|| load(dataset.last_resolved_file(run)));
+        Ok((Origin { restart, seconds: self.progress.seconds, ..dataset.origin_in_parent(run)? }, false))
     }
 
     /// Writes the Zarr group's metadata, unless that is already done or no snapshots are stored.
@@ -134,7 +167,7 @@ impl RunWriter {
 
     /// Stores a snapshot. Its rows wait for [`Self::commit`].
     pub(crate) fn write_snapshot(&mut self, measured: &MeasuredSnapshot) -> Result<()> {
-        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, progress } = measured;
+        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, progress } = measured;
         self.create_group()?;
         let group = self.dataset.group(&self.run);
         let row = SnapshotRow {
@@ -152,7 +185,12 @@ impl RunWriter {
         };
         let shells = diagnostics.spectrum.iter().enumerate().map(|(position, shell)| {
             let is_accurate = diagnostics.is_converged[position] && !progress.unresolved;
-            (shell.k, is_accurate.then_some(shell.power), shell.modes as i64)
+            ShellRow {
+                k: shell.k,
+                power: is_accurate.then_some(shell.power),
+                modes: shell.modes as i64,
+                linear_power: linear_power.get(position).copied(),
+            }
         });
         self.rows.insert(index, (row, shells.collect()));
         self.damage.snapshots.retain(|&damaged| damaged != index);
@@ -170,7 +208,7 @@ impl RunWriter {
     pub(crate) fn commit(&mut self) -> Result<()> {
         let began = Instant::now();
         if self.next_commit.take().is_some() {
-            self.write_catalog(Status::Partial)?;
+            self.write_catalog()?;
             if self.dataset.damage_note(&self.run).exists() {
                 Damage { snapshots: self.damage.snapshots.clone(), ..Damage::default() }
                     .save(&self.dataset, &self.run)?;
@@ -183,9 +221,19 @@ impl RunWriter {
     pub(crate) fn save_restart(&mut self, restart: &RestartPoint) -> Result<()> {
         self.commit()?;
         self.dataset.check_not_moved()?;
-        self.dataset.save_restart(&self.run, restart)?;
+        restart.save(&self.dataset.restart_file(&self.run), &self.run)?;
         tracing::debug!(time = restart.solver.state.time, "saved a restart point");
         Ok(())
+    }
+
+    /// Keeps a state that may turn out to be the run's last resolved one. A finished run has its own already.
+    pub(crate) fn save_last_resolved(&mut self, state: &RestartPoint) -> Result<()> {
+        self.dataset.check_not_moved()?;
+        if self.finished_row.is_some() {
+            Ok(())
+        } else {
+            state.save(&self.dataset.last_resolved_file(&self.run), &self.run)
+        }
     }
 
     /// Commits the run as finished, and removes its restart point and damage note. `progress` is `None` if the solver
@@ -193,25 +241,36 @@ impl RunWriter {
     pub(crate) fn finish(&mut self, progress: Option<SolverProgress>) -> Result<RunOutcome> {
         self.create_group()?;
         self.progress = progress.unwrap_or(self.progress);
-        let row = self.write_catalog(if self.progress.unresolved { Status::Unresolved } else { Status::Complete })?;
+        if self.finished_row.is_none() {
+            let file = self.dataset.last_resolved_file(&self.run);
+            let kept = self.progress.unresolved.then(|| RestartPoint::load_if_sound(&file, &self.run)).flatten();
+            let last_resolved = kept.map(|kept| kept.solver.state.time);
+            if last_resolved.is_none() {
+                file.remove()?;
+            }
+            let status = if self.progress.unresolved { Status::Unresolved } else { Status::Complete };
+            self.finished_row = Some(RunRow { last_resolved, ..self.run_row(status) });
+        }
+        let row = self.write_catalog()?;
         self.dataset.remove_restart(&self.run)?;
         self.dataset.damage_note(&self.run).remove()?;
         let status = Status::named(&row.status).expect("a finished run has a status");
         Ok(RunOutcome { status, snapshots: self.rows.len(), resolved_until: row.resolved_until })
     }
 
-    fn write_catalog(&self, status: Status) -> Result<RunRow> {
+    fn write_catalog(&self) -> Result<RunRow> {
         let Self { dataset, run, .. } = self;
         dataset.check_not_moved()?;
-        let row = self.finished_row.clone().unwrap_or_else(|| self.run_row(status));
+        let row = self.finished_row.clone().unwrap_or_else(|| self.run_row(Status::Partial));
         let shells = self.rows.iter().flat_map(|(&index, (_, shells))| {
             let snapshot = index as i64;
-            shells.iter().map(move |&(k, power, modes)| SpectrumRow {
+            shells.iter().map(move |&ShellRow { k, power, modes, linear_power }| SpectrumRow {
                 run_id: run.id.clone(),
                 snapshot,
                 k,
                 power,
                 modes,
+                linear_power,
             })
         });
         dataset.table::<SpectrumRow>(run).write(shells)?;
@@ -247,6 +306,10 @@ impl RunWriter {
             input_sha256: case.input_sha256.clone(),
             psistream_version: crate::VERSION.into(),
             format_version: FORMAT_VERSION.into(),
+            solver: case.solver_name().map(String::from),
+            parent: case.parent().map(|path| path.display().to_string()),
+            continued_from: self.progress.inherited.time,
+            last_resolved: None,
         }
     }
 }

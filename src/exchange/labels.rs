@@ -11,6 +11,8 @@ use crate::cosmology::Cosmology;
 use crate::error::{Error, Result, check_range};
 use crate::solver::SimulationSettings;
 
+/// The labels of a part of the box: its corner, and its side.
+const REGION_NAMES: [&str; 4] = ["corner_x", "corner_y", "corner_z", "size_mpc_h"];
 const NAMES: [&str; 8] = ["a", "box_mpc_h", "omega_m", "omega_b", "h", "axion_mass_ev", "n_s", "sigma8"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,11 +22,17 @@ pub(crate) struct Labels {
     pub seed: Option<u64>,
     /// Whether the run had become unresolved before this snapshot was taken.
     pub is_unresolved: bool,
+    /// The corner and the side of the part of the box that the arrays cover, unless they cover all of it.
+    pub region: Option<([f64; 3], f64)>,
 }
 
 /// Whether two values differ by more than typing a few digits, or storing in single precision, would explain.
 fn differs(a: f64, b: f64) -> bool {
     (a - b).abs() > 1e-4 * a.abs().max(b.abs())
+}
+
+fn not_periodic(origin: impl Display) -> Error {
+    Error::input(format!("{origin} holds only a part of its box, which is not periodic"), "export the whole box")
 }
 
 impl Labels {
@@ -42,7 +50,9 @@ impl Labels {
     /// Reads the labels that the file has. A `redshift` is converted to `a`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut labels = Self::default();
-        for (name, scalar) in numpy::read_scalars(path, &[&NAMES[..], &["redshift", "seed", "resolved"]].concat())? {
+        for (name, scalar) in
+            numpy::read_scalars(path, &[&NAMES[..], &["redshift", "seed", "resolved", REGION_NAMES[3]]].concat())?
+        {
             match (name, scalar) {
                 ("redshift", _) => labels.add("a", 1.0 / (1.0 + scalar.real()), path.display())?,
                 ("resolved", _) => labels.is_unresolved = scalar.real() == 0.0,
@@ -52,6 +62,7 @@ impl Labels {
                     let problem = format!("`seed` in {} is {seed}", path.display());
                     return Err(Error::input(problem, "save it as a whole number, 0 or more"));
                 }
+                ("size_mpc_h", _) => return Err(not_periodic(path.display())),
                 _ => labels.values.push((name, scalar.real())),
             }
         }
@@ -97,6 +108,9 @@ impl Labels {
         let mut scalars = self.values.iter().map(|&(name, value)| (name, Scalar::Real(value))).collect_vec();
         scalars.extend(self.seed.map(|seed| ("seed", Scalar::Integer(seed))));
         scalars.extend(self.is_unresolved.then_some(("resolved", Scalar::Integer(0))));
+        if let Some(([x, y, z], size)) = self.region {
+            scalars.extend(REGION_NAMES.into_iter().zip([x, y, z, size].map(Scalar::Real)));
+        }
         scalars
     }
 
@@ -161,6 +175,9 @@ impl Labels {
     /// Returns the validated scale factor, box size and cosmology. Labels that only shape the spectrum may be
     /// missing.
     pub(crate) fn resolve(&self, origin: impl Display) -> Result<(f64, f64, Cosmology)> {
+        if self.region.is_some() {
+            return Err(not_periodic(origin));
+        }
         let needed = ["a", "box_mpc_h", "omega_m", "h", "axion_mass_ev"];
         let missing = needed.into_iter().filter(|name| self.get(name).is_none()).collect_vec();
         if !missing.is_empty() {

@@ -12,7 +12,9 @@ use zip::write::{SimpleFileOptions, StreamWriter};
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::error::{Error, Result};
-use crate::field::{Array, Complex, Grid, Precision, Real, Snapshot, Values, complex, sum_cells, widen};
+use crate::field::{
+    Array, Complex, Grid, Nyquist, Precision, Real, Snapshot, Values, complex, resample, sum_cells, widen,
+};
 use crate::initial::InitialConditions;
 use crate::storage::{Location, Writing};
 
@@ -86,12 +88,19 @@ pub(crate) fn read_scalars(path: &Path, names: &[&'static str]) -> Result<Vec<(&
     names.iter().copied().filter(|name| is_in_archive(name)).map(read).collect()
 }
 
-/// Initial conditions that are read from the file when a run starts.
+/// Initial conditions that are read from the file when a run starts. A coarser file is Fourier-interpolated.
 pub(crate) fn initial_conditions(path: PathBuf) -> InitialConditions {
-    let read = move |grid, precision| {
-        read_wavefunction(&path, grid, precision).map_err(|error| error.in_setting("initial.file"))
+    let read = move |grid: Grid, precision| {
+        let side = inspect(&path)?.side.min(grid.side);
+        let psi = read_wavefunction(&path, grid.with_side(side), precision)?;
+        Ok(with_precision!(precision, T => match side < grid.side {
+            true => Values::of_complex::<T>(resample(psi.as_complex(), side, grid.side, Nyquist::Keep)),
+            false => psi,
+        }))
     };
-    InitialConditions::Wavefunction(Arc::new(read))
+    InitialConditions::Wavefunction(Arc::new(move |grid, precision| {
+        read(grid, precision).map_err(|error: Error| error.in_setting("initial.file"))
+    }))
 }
 
 /// Reads ψ on `grid`, and rescales it to unit mean density.

@@ -8,16 +8,15 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 
 use super::modes::Modes;
-use super::plane::PlaneFft;
+use super::plane::{BAND_ROWS, PlaneFft};
 use super::real::Real;
 use super::totals::PassTotals;
 use super::transpose::{Strided, prefetch, transpose_strided};
-use super::{Complex, Direction};
+use super::{Complex, Direction, split};
 
 /// The number of columns that are gathered together into a block.
 const BLOCK_COLUMNS: usize = 32;
-/// The number of a block's lines that are transformed together.
-const GROUP_LINES: usize = 8;
+
 /// Up to this side a pass runs on one thread, because it is over before a second thread would wake.
 const MAX_SERIAL_SIDE: usize = 24;
 
@@ -32,11 +31,18 @@ pub(crate) enum ColumnTransform {
     Increment,
 }
 
+/// A field whose lines along `x` a column pass gathers.
+pub(crate) enum Columns<'a, T> {
+    Read(&'a Modes<T>),
+    /// The lines are written back after the visit.
+    Update(&'a mut Modes<T>),
+}
+
 /// One thread's plans and scratch space, on cache lines of their own.
 #[repr(align(128))]
 struct Worker<T> {
     fft: PlaneFft<T>,
-    /// A real plane in a plane pass, and the gathered lines in a column pass.
+    /// The scratch space of a pass, which includes the gathered lines of a column pass.
     buffer: Vec<Complex<T>>,
 }
 
@@ -50,14 +56,23 @@ pub(crate) struct Fft3<T> {
 }
 
 /// The planes of a column pass, shared between its threads.
-struct SharedPlanes<T>(Strided<T>);
+struct SharedPlanes<T> {
+    planes: Strided<T>,
+    is_updated: bool,
+}
 
 // SAFETY: each thread touches only the columns of the blocks that were handed to it.
 unsafe impl<T: Send> Sync for SharedPlanes<T> {}
 
-impl<T> SharedPlanes<T> {
+impl<T: Real> SharedPlanes<T> {
+    fn of(field: Columns<T>) -> Self {
+        match field {
+            Columns::Read(modes) => Self { planes: modes.strided(), is_updated: false },
+            Columns::Update(modes) => Self { planes: modes.strided_mut(), is_updated: true },
+        }
+    }
     fn columns_from(&self, first: usize) -> Strided<T> {
-        Strided { start: self.0.start.wrapping_add(first), stride: self.0.stride }
+        Strided { start: self.planes.start.wrapping_add(first), stride: self.planes.stride }
     }
 }
 
@@ -71,12 +86,13 @@ impl<T: Real> Fft3<T> {
         }
     }
 
-    /// Runs `work` on each item in parallel, and combines the totals in order. Rayon gives each thread a contiguous
-    /// share, so planes mostly stay in one core's cache.
-    fn run_pass<I: IndexedParallelIterator>(
+    /// Runs `work` on each item in parallel, with `scratch_len` complex numbers of scratch space, and combines the
+    /// totals in order. Rayon gives each thread a contiguous share, so planes mostly stay in one core's cache.
+    pub(crate) fn pass<I: IndexedParallelIterator>(
         &mut self,
         items: I,
-        work: impl Fn(&mut Worker<T>, I::Item) -> PassTotals + Sync,
+        scratch_len: usize,
+        work: impl Fn(&mut PlaneFft<T>, &mut [Complex<T>], I::Item) -> PassTotals + Sync,
     ) -> PassTotals {
         let side = self.side;
         let workers = &self.workers;
@@ -85,11 +101,12 @@ impl<T: Real> Fft3<T> {
         items.zip(&mut *pass_totals).with_min_len(min_items_per_thread).for_each(|(item, totals)| {
             let slot = &workers[rayon::current_thread_index().unwrap_or(0) % workers.len()];
             let mut slot = slot.lock().expect("a panic ends the pass");
-            let worker = slot.get_or_insert_with(|| Worker {
-                fft: PlaneFft::new(side),
-                buffer: bytemuck::zeroed_vec(side * BLOCK_COLUMNS.max(side / 2)),
-            });
-            *totals = work(worker, item);
+            let Worker { fft, buffer } =
+                slot.get_or_insert_with(|| Worker { fft: PlaneFft::new(side), buffer: Vec::new() });
+            if buffer.len() < scratch_len {
+                *buffer = bytemuck::zeroed_vec(scratch_len);
+            }
+            *totals = work(fft, &mut buffer[..scratch_len], item);
         });
         pass_totals.iter().fold(PassTotals::default(), PassTotals::merge)
     }
@@ -100,9 +117,52 @@ impl<T: Real> Fft3<T> {
         planes: I,
         visit: impl Fn(&mut PlaneFft<T>, &mut [T], I::Item) -> R + Sync,
     ) -> PassTotals {
-        let len = self.side * self.side / 2;
-        self.run_pass(planes, |Worker { fft, buffer }, plane| {
-            visit(fft, bytemuck::cast_slice_mut(&mut buffer[..len]), plane).into()
+        self.pass(planes, self.side * self.side / 2, |fft, scratch, plane| {
+            visit(fft, bytemuck::cast_slice_mut(scratch), plane).into()
+        })
+    }
+
+    /// Gathers the lines along `x` of several `fields` of one shape. `visit` gets the same few lines of each field,
+    /// with the index `kz·side + ky` of the first line.
+    pub(crate) fn column_groups<const N: usize>(
+        &mut self,
+        fields: [Columns<T>; N],
+        visit: impl Fn(&mut PlaneFft<T>, usize, [&mut [Complex<T>]; N]) -> PassTotals + Sync,
+    ) -> PassTotals {
+        let side = self.side;
+        let shapes = fields.each_ref().map(|field| match field {
+            Columns::Read(modes) => (modes.side(), modes.plane_len()),
+            Columns::Update(modes) => (modes.side(), modes.plane_len()),
+        });
+        let columns = shapes[0].1;
+        assert_eq!(shapes, [(side, columns); N]);
+        let fields = fields.map(SharedPlanes::of);
+        let blocks = (0..columns).into_par_iter().step_by(BLOCK_COLUMNS);
+        self.pass(blocks, N * BLOCK_COLUMNS * side, |fft, scratch, first| {
+            let width = BLOCK_COLUMNS.min(columns - first);
+            let mut blocks: [_; N] = split(scratch, [width * side; N]);
+            let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: side };
+            for (field, lines) in fields.iter().zip(&mut blocks) {
+                // SAFETY: the field has `side` planes with these `width` columns, which no other thread writes.
+                unsafe { transpose_strided(field.columns_from(first), gathered(lines), side, width) };
+            }
+            let mut totals = PassTotals::default();
+            let mut rows_to_prefetch = 0..side;
+            for line in (0..width).step_by(BAND_ROWS) {
+                // The next block's rows are too far apart for the hardware prefetcher to predict.
+                for x in rows_to_prefetch.by_ref().take(side.div_ceil(BLOCK_COLUMNS / BAND_ROWS)) {
+                    for field in &fields {
+                        prefetch(field.columns_from(first).at(x, BLOCK_COLUMNS), BLOCK_COLUMNS);
+                    }
+                }
+                let group = blocks.each_mut().map(|lines| &mut lines[line * side..width.min(line + BAND_ROWS) * side]);
+                totals = totals.merge(&visit(fft, first + line, group));
+            }
+            for (field, lines) in fields.iter().zip(&mut blocks).filter(|(field, _)| field.is_updated) {
+                // SAFETY: the field is borrowed mutably, and these columns are ours alone.
+                unsafe { transpose_strided(gathered(lines), field.columns_from(first), width, side) };
+            }
+            totals
         })
     }
 
@@ -114,51 +174,38 @@ impl<T: Real> Fft3<T> {
         transform: ColumnTransform,
         visit: impl Fn(usize, &mut [Complex<T>]) -> R + Sync,
     ) -> PassTotals {
-        let side = self.side;
-        let columns = modes.plane_len();
-        assert_eq!(modes.side(), side);
-        let shared = SharedPlanes(modes.strided());
-        self.run_pass((0..columns).into_par_iter().step_by(BLOCK_COLUMNS), |Worker { fft, buffer }, first| {
-            let width = BLOCK_COLUMNS.min(columns - first);
-            let block = shared.columns_from(first);
-            let lines = &mut buffer[..width * side];
-            let gathered = |lines: &mut [_]| Strided { start: lines.as_mut_ptr(), stride: side };
-            // SAFETY: `modes` has `side` planes with these `width` columns, which are ours alone.
-            unsafe { transpose_strided(block, gathered(lines), side, width) };
-            let mut totals = PassTotals::default();
-            let mut rows_to_prefetch = 0..side;
-            for (first_line, lines) in (first..).step_by(GROUP_LINES).zip(lines.chunks_mut(GROUP_LINES * side)) {
-                // The next block's rows are too far apart for the hardware prefetcher to predict.
-                for x in rows_to_prefetch.by_ref().take(side.div_ceil(BLOCK_COLUMNS / GROUP_LINES)) {
-                    prefetch(block.at(x, BLOCK_COLUMNS), BLOCK_COLUMNS);
-                }
-                if transform == ColumnTransform::Increment {
-                    totals = totals.merge(&fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into()));
-                    continue;
-                }
-                if transform != ColumnTransform::Inverse {
-                    fft.lines(lines, Direction::Forward);
-                }
-                totals = totals.merge(&visit(first_line, lines).into());
-                if transform != ColumnTransform::Forward {
-                    fft.lines(lines, Direction::Inverse);
-                }
+        self.column_groups([Columns::Update(modes)], |fft, first_line, [lines]| {
+            if transform == ColumnTransform::Increment {
+                return fft.add_filtered_lines(lines, |modes| visit(first_line, modes).into());
             }
-            // SAFETY: as above.
-            unsafe { transpose_strided(gathered(lines), block, width, side) };
+            if transform != ColumnTransform::Inverse {
+                fft.lines(lines, Direction::Forward);
+            }
+            let totals = visit(first_line, lines).into();
+            if transform != ColumnTransform::Forward {
+                fft.lines(lines, Direction::Inverse);
+            }
             totals
         })
     }
 
     pub(crate) fn forward(&mut self, field: &[Complex<T>]) -> Modes<T> {
         let mut modes = Modes::complex(self.side);
-        let planes = field.par_chunks_exact(self.side * self.side).zip(modes.planes_mut());
-        self.planes(planes, |fft, _, (field, plane)| {
+        self.forward_planes(field.par_chunks_exact(self.side * self.side), &mut modes);
+        modes
+    }
+
+    /// Transforms a complex field, which is given as its planes, into `modes`.
+    pub(crate) fn forward_planes<'a>(
+        &mut self,
+        field: impl IndexedParallelIterator<Item = &'a [Complex<T>]>,
+        modes: &mut Modes<T>,
+    ) {
+        self.planes(field.zip(modes.planes_mut()), |fft, _, (field, plane)| {
             plane.copy_from_slice(field);
             fft.transform(plane, Direction::Forward);
         });
-        self.finish_forward(&mut modes);
-        modes
+        self.finish_forward(modes);
     }
 
     /// Transforms a complex field whose real-space values are stored in the planes of `field`.

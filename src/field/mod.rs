@@ -7,12 +7,14 @@
 #[macro_use]
 mod real;
 
+mod carrier;
 mod device;
 mod drift;
 mod fft;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod grid;
+mod lattice;
 mod modes;
 mod named;
 mod plane;
@@ -25,13 +27,16 @@ pub(crate) mod simd;
 mod transpose;
 mod trilinear;
 
+pub(crate) use carrier::CarrierWave;
 pub use device::{Device, Devices};
 pub(crate) use drift::FreeDrift;
-pub(crate) use fft::{ColumnTransform, Fft3};
+pub(crate) use fft::{ColumnTransform, Columns, Fft3};
 pub(crate) use grid::{Grid, is_edge, signed_wavenumber};
+pub(crate) use lattice::Lattice;
 pub(crate) use modes::{Modes, Nyquist};
 pub(crate) use named::{ArrayKind, ArraySpec, Field};
 pub use num_complex::Complex;
+pub(crate) use plane::{BAND_ROWS, PlaneFft, add};
 pub(crate) use real::{Precision, Real, complex, widen};
 pub(crate) use resample::{resample, resample_real};
 pub(crate) use rustfft::FftDirection as Direction;
@@ -50,6 +55,11 @@ pub(crate) fn sum_cells<const N: usize>(grid: Grid, term: impl Fn(usize) -> [f64
     let plane = |x| (x * area..(x + 1) * area).map(&term).fold([0.0; N], add);
     let planes: Vec<_> = (0..grid.side).into_par_iter().map(plane).collect();
     planes.into_iter().fold([0.0; N], add)
+}
+
+/// Divides the start of `scratch` into parts with these `lengths`.
+pub(crate) fn split<V, const N: usize>(mut scratch: &mut [V], lengths: [usize; N]) -> [&mut [V]; N] {
+    lengths.map(|len| scratch.split_off_mut(..len).expect("the scratch space is long enough"))
 }
 
 #[cfg(test)]

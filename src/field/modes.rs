@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Complex;
 use super::grid::{Grid, signed_wavenumber};
-use super::real::Real;
+use super::real::{Real, complex, widen};
 use super::transpose::Strided;
 
 /// Modes indexed `[kx, kz, ky]`. A real field keeps only `kz ≥ 0`.
@@ -58,7 +58,12 @@ impl<T: Real> Modes<T> {
         self.plane_len().next_multiple_of(16) + 40
     }
 
-    pub(super) fn strided(&mut self) -> Strided<T> {
+    /// The planes, for reading only.
+    pub(super) fn strided(&self) -> Strided<T> {
+        Strided { start: self.data.as_ptr().cast_mut(), stride: self.stride() }
+    }
+
+    pub(super) fn strided_mut(&mut self) -> Strided<T> {
         Strided { start: self.data.as_mut_ptr(), stride: self.stride() }
     }
 
@@ -84,6 +89,29 @@ impl<T: Real> Modes<T> {
         self.data
     }
 
+    /// Copies the values, without the padding between planes.
+    pub(crate) fn to_contiguous(&self) -> Vec<Complex<T>> {
+        let mut values = bytemuck::zeroed_vec(self.side * self.plane_len());
+        let planes = values.par_chunks_exact_mut(self.plane_len()).zip(self.planes());
+        planes.for_each(|(copy, plane)| copy.copy_from_slice(plane));
+        values
+    }
+
+    /// Undoes [`Self::to_contiguous`]. Returns `None` unless there are as many `values` as these modes have.
+    pub(crate) fn filled_from(mut self, values: &[Complex<T>]) -> Option<Self> {
+        let len = self.plane_len();
+        (values.len() == self.side * len).then(|| {
+            self.planes_mut().zip(values.par_chunks_exact(len)).for_each(|(plane, saved)| plane.copy_from_slice(saved));
+            self
+        })
+    }
+
+    /// The modes multiplied by `scale`, in the precision `U`.
+    pub(crate) fn converted<U: Real>(&self, scale: f64) -> Modes<U> {
+        let data = self.data.par_iter().with_min_len(1 << 14).map(|&z| complex(widen(z) * scale)).collect();
+        Modes { side: self.side, rows: self.rows, data }
+    }
+
     /// Replaces each mode by `new([kx, ky, kz], old)`, with wavenumbers in fundamentals.
     pub(crate) fn update(&mut self, new: impl Fn([i64; 3], Complex<T>) -> Complex<T> + Sync) {
         let side = self.side;
@@ -105,7 +133,7 @@ impl<T: Real> Modes<T> {
     /// Multiplies each mode by `gain(kx)·gain(ky)·gain(kz)`.
     pub(crate) fn filtered(mut self, gain: impl Fn(i64) -> Complex<f64>) -> Self {
         let half = self.side as i64 / 2;
-        let gains: Vec<Complex<T>> = (-half..half).map(|k| super::complex(gain(k))).collect();
+        let gains: Vec<Complex<T>> = (-half..half).map(|k| complex(gain(k))).collect();
         self.update(|mode, z| mode.iter().fold(z, |z, k| z * gains[(k + half) as usize]));
         self
     }

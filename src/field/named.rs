@@ -32,7 +32,7 @@ const FIELDS: &[FieldSpec] = &[
     FieldSpec {
         name: "density",
         arrays: &[ArraySpec::new("density", ArrayKind::Scalar, "1", "density over its mean")],
-        derive: Some(|wave| with_precision!(wave.psi.precision(), T => vec![density::<T>(wave)])),
+        derive: Some(|wave| with_precision!(wave.envelope.precision(), T => vec![density::<T>(wave)])),
         extra_reals: 1,
     },
     FieldSpec {
@@ -42,34 +42,57 @@ const FIELDS: &[FieldSpec] = &[
             ArraySpec::new("velocity_y", ArrayKind::Vector { axis: 1 }, "km s-1", "peculiar velocity along y"),
             ArraySpec::new("velocity_z", ArrayKind::Vector { axis: 2 }, "km s-1", "peculiar velocity along z"),
         ],
-        derive: Some(|wave| with_precision!(wave.psi.precision(), T => velocity::<T>(wave).into())),
+        derive: Some(|wave| with_precision!(wave.envelope.precision(), T => velocity::<T>(wave).into())),
         extra_reals: 4,
+    },
+    FieldSpec {
+        name: "envelope",
+        arrays: &[ArraySpec::new("envelope", ArrayKind::Wavefunction, "1", "envelope E of psi = E exp(iS)")],
+        derive: None,
+        extra_reals: 0,
+    },
+    FieldSpec {
+        name: "carrier_phase",
+        arrays: &[ArraySpec::new("carrier_phase", ArrayKind::Phase, "rad", "unwrapped phase S of psi = E exp(iS)")],
+        derive: None,
+        extra_reals: 0,
     },
 ];
 
-/// ρ = |ψ|².
+/// ρ = |E|².
 fn density<T: Real>(wave: &Wave) -> Values {
-    Values::of(wave.psi.as_complex::<T>().par_iter().map(Complex::norm_sqr).collect())
+    Values::of(wave.envelope.as_complex::<T>().par_iter().map(Complex::norm_sqr).collect())
 }
 
-/// v = (ħ/m)/a·Im(ψ*∇ψ)/|ψ|², and zero where ψ vanishes.
+/// v = (ħ/m)/a·(Im(E*∇E)/|E|² + ∇S). The first term is zero where E vanishes.
 fn velocity<T: Real>(wave: &Wave) -> [Values; 3] {
-    let psi = wave.psi.as_complex::<T>();
+    let envelope = wave.envelope.as_complex::<T>();
     let mut fft = Fft3::new(wave.grid.side);
     let velocity_unit = T::of(wave.hbar_over_m / wave.scale_factor);
-    let at_node = |(psi, gradient): (&Complex<T>, Complex<T>)| match psi.norm_sqr() {
-        density if density > T::zero() => velocity_unit * (psi.conj() * gradient).im / density,
+    let at_node = |(envelope, gradient): (&Complex<T>, Complex<T>)| match envelope.norm_sqr() {
+        density if density > T::zero() => velocity_unit * (envelope.conj() * gradient).im / density,
         zero => zero,
     };
+    // The modes of S are found in double precision, since the envelope makes up only for the rounding of its values.
+    let phase = wave.carrier_phase.map(|phase| {
+        Fft3::new(wave.grid.side).forward_real(&phase.clone().into_vec::<f64>()).converted::<T>(velocity_unit.wide())
+    });
     [0, 1, 2].map(|axis| {
-        let gradient = fft.forward(psi).derivative(wave.grid, axis);
-        Values::of(psi.par_iter().zip(fft.inverse(gradient)).map(at_node).collect())
+        let gradient = fft.forward(envelope).derivative(wave.grid, axis);
+        let mut velocity: Vec<_> = envelope.par_iter().zip(fft.inverse(gradient)).map(at_node).collect();
+        if let Some(phase) = &phase {
+            let flow = fft.inverse_real(phase.clone().derivative(wave.grid, axis));
+            velocity.par_iter_mut().zip(flow).for_each(|(velocity, flow)| *velocity += flow);
+        }
+        Values::of(velocity)
     })
 }
 
-/// The wavefunction that a field is derived from, with the constants that deriving it needs.
+/// The wavefunction ψ = E·exp(iS) that a field is derived from, with the constants that deriving it needs.
 pub(crate) struct Wave<'a> {
-    pub psi: &'a Values,
+    /// E, which is ψ itself if there is no carrier phase.
+    pub envelope: &'a Values,
+    pub carrier_phase: Option<&'a Values>,
     pub grid: Grid,
     pub hbar_over_m: f64,
     /// The scale factor a, which is 1 in a box that does not expand.
@@ -102,6 +125,8 @@ pub(crate) struct ArraySpec {
 pub(crate) enum ArrayKind {
     /// A real array. A symmetry only moves its values between nodes.
     Scalar,
+    /// A scalar in radians. It is never rounded, since ψ needs its absolute accuracy and not its relative one.
+    Phase,
     /// A complex array. A symmetry moves its values, and also multiplies them by a global phase.
     Wavefunction,
     /// One real component of a vector. Swapping axes swaps the components, and a mirror along `axis` changes its sign.
@@ -130,10 +155,11 @@ impl Field {
     pub(crate) const PSI: Self = Self(0);
     pub(crate) const POTENTIAL: Self = Self(1);
     pub(crate) const DENSITY: Self = Self(2);
+    pub(crate) const ENVELOPE: Self = Self(4);
+    pub(crate) const CARRIER_PHASE: Self = Self(5);
     /// The fields that the wave solver gives, and that the networks take.
     pub(crate) const WAVE: [Self; 2] = [Self::PSI, Self::POTENTIAL];
 
-    #[cfg(test)]
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..FIELDS.len()).map(Self)
     }
@@ -144,7 +170,13 @@ impl Field {
 
     /// Whether the field is among `given`, or can be derived from them.
     pub(crate) fn follows_from(self, given: &[Self]) -> bool {
-        given.contains(&self) || (self.spec().derive.is_some() && given.contains(&Self::PSI))
+        given.contains(&self)
+            || (self.spec().derive.is_some() && Self::fix_wavefunction(|field| given.contains(&field)))
+    }
+
+    /// Whether the fields that are present fix ψ, in either of its forms.
+    pub(crate) fn fix_wavefunction(is_present: impl Fn(Self) -> bool) -> bool {
+        is_present(Self::PSI) || (is_present(Self::ENVELOPE) && is_present(Self::CARRIER_PHASE))
     }
 
     fn names() -> Vec<&'static str> {

@@ -12,11 +12,11 @@ use rustfft::{Fft, FftPlanner};
 use super::real::{Real, complex};
 use super::simd::*;
 use super::totals::PassTotals;
-use super::transpose::{prefetch, transpose};
-use super::{Complex, Direction};
+use super::transpose::{gather_columns, prefetch, transpose};
+use super::{Complex, Direction, split};
 
 /// The number of rows that are transformed and then transposed while they are still in the L1 cache.
-const BAND_ROWS: usize = 8;
+pub(crate) const BAND_ROWS: usize = 8;
 /// How many numbers ahead of the transform a plane is prefetched.
 const PREFETCH_DISTANCE: usize = 1024;
 
@@ -60,7 +60,7 @@ impl<T: Real> PlaneFft<T> {
     }
 
     /// Transforms consecutive lines of length `n`.
-    pub(super) fn lines(&mut self, lines: &mut [Complex<T>], direction: Direction) {
+    pub(crate) fn lines(&mut self, lines: &mut [Complex<T>], direction: Direction) {
         self.full[direction as usize].process_with_scratch(lines, &mut self.scratch);
     }
 
@@ -71,6 +71,48 @@ impl<T: Real> PlaneFft<T> {
         let totals = filter(modes);
         self.full[1].process_outofplace_with_scratch(modes, change, &mut self.scratch);
         totals
+    }
+
+    /// Computes F⁻¹[filter(F lines)] for at most [`BAND_ROWS`] lines. `next` gets the result, and makes from it as many
+    /// new lines, which are filtered in the same way. Returns that second result.
+    pub(crate) fn filter_twice(
+        &mut self,
+        lines: &[Complex<T>],
+        filter: impl Fn(&mut [Complex<T>]),
+        next: impl FnOnce(&mut [Complex<T>]),
+    ) -> &[Complex<T>] {
+        self.increment(lines, |modes| {
+            filter(modes);
+            PassTotals::default()
+        });
+        let [modes, filtered] = self.increment.each_mut().map(|buffer| &mut buffer[..lines.len()]);
+        next(filtered);
+        self.full[0].process_outofplace_with_scratch(filtered, modes, &mut self.scratch);
+        filter(modes);
+        self.full[1].process_outofplace_with_scratch(modes, filtered, &mut self.scratch);
+        filtered
+    }
+
+    /// Gives `visit` the same few columns of two planes as consecutive lines, until it has had them all. Those of
+    /// `updated` are written back.
+    pub(crate) fn for_columns(
+        &mut self,
+        read: &[Complex<T>],
+        updated: &mut [Complex<T>],
+        mut visit: impl FnMut(&mut Self, &[Complex<T>], &mut [Complex<T>]),
+    ) {
+        let n = self.n;
+        let mut bands = std::mem::take(&mut self.transposed);
+        // Two bands must fit in the space of one plane.
+        let band_columns = BAND_ROWS.min(n / 2);
+        for first in (0..n).step_by(band_columns) {
+            let [read_lines, updated_lines] = split(&mut bands, [band_columns.min(n - first) * n; 2]);
+            gather_columns(&read[first..], n, read_lines);
+            gather_columns(&updated[first..], n, updated_lines);
+            visit(self, read_lines, updated_lines);
+            transpose(updated_lines, n, &mut updated[first..], n);
+        }
+        self.transposed = bands;
     }
 
     /// Adds F⁻¹[filter(F lines)] to a few consecutive lines.
@@ -150,7 +192,7 @@ impl<T: Real> PlaneFft<T> {
 }
 
 /// Sets `sum ← base + change`, or `sum ← sum + change` if there is no `base`.
-fn add<T: Real>(sum: &mut [Complex<T>], base: Option<&[Complex<T>]>, change: &[Complex<T>]) {
+pub(crate) fn add<T: Real>(sum: &mut [Complex<T>], base: Option<&[Complex<T>]>, change: &[Complex<T>]) {
     let sum = cast_slice_mut::<_, T>(sum);
     let change = cast_slice::<_, T>(change);
     dispatch!(Level::new(), _simd => match base {

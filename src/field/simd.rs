@@ -94,12 +94,18 @@ pub(crate) fn complex_mul<T: Real, S: Simd>(
     re: Vector<T, S>,
     im: Vector<T, S>,
 ) -> Vector<T, S> {
+    swap_parts::<T, S>(simd, z).mul_add(im, z * re)
+}
+
+/// Swaps the real and the imaginary part of each interleaved complex number.
+#[inline(always)]
+pub(crate) fn swap_parts<T: Real, S: Simd>(simd: S, z: Vector<T, S>) -> Vector<T, S> {
     let partner = <Vector<T, S> as SimdBase<S>>::ByteVector::from_fn(
         simd,
         #[inline(always)]
         |byte| ((byte ^ size_of::<T>()) % 16) as u8,
     );
-    z.swizzle_dyn_within_blocks(partner).mul_add(im, z * re)
+    z.swizzle_dyn_within_blocks(partner)
 }
 
 /// The Taylor coefficients `±πⁿ/n!`: even `n` make cos(πr), and odd `n` make sin(πr).
@@ -134,6 +140,14 @@ fn sine_versine<T: Real, S: Simd>(simd: S, turns: Vector<T, S>) -> (Vector<T, S>
 /// `ψ ← ψ·exp(i·strength·angle)`. Returns the largest `|angle|`.
 pub(crate) fn rotate_phase<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) -> f64 {
     rotate_with_offset(psi, angle, strength, 0.0)
+}
+
+/// Does what [`rotate_phase`] does to a whole field, in parallel.
+pub(crate) fn rotate_field<T: Real>(psi: &mut [Complex<T>], angle: &[T], strength: f64) {
+    use rayon::prelude::*;
+    psi.par_chunks_mut(1 << 14).zip(angle.par_chunks(1 << 14)).for_each(|(psi, angle)| {
+        rotate_phase(psi, angle, strength);
+    });
 }
 
 /// `ψ ← ψ·exp(i·(strength·angle + phase))`. Returns the largest `|angle|`.

@@ -75,6 +75,16 @@ impl Snapshot {
         self.array(field.spec().arrays[0].name).is_some()
     }
 
+    /// Whether the snapshot has ψ, or the envelope and the carrier phase that make it.
+    pub(crate) fn has_wavefunction(&self) -> bool {
+        Field::fix_wavefunction(|field| self.has(field))
+    }
+
+    /// The complex array whose squared modulus is the density: ψ, or else its envelope. Panics if there is neither.
+    pub(crate) fn envelope(&self) -> &Values {
+        self.values(if self.has(Field::PSI) { Field::PSI } else { Field::ENVELOPE })
+    }
+
     /// The numbers of a field that has one array. Panics if the snapshot lacks the field.
     pub(crate) fn values(&self, field: Field) -> &Values {
         &self.array(field.spec().arrays[0].name).expect("the field was checked for").values
@@ -99,7 +109,9 @@ impl Snapshot {
     pub(crate) fn select(mut self, fields: &[Field], hbar_over_m: f64, scale_factor: f64) -> Self {
         for &field in fields {
             if let Some(derive) = field.spec().derive.filter(|_| !self.has(field)) {
-                let wave = Wave { psi: self.values(Field::PSI), grid: self.grid, hbar_over_m, scale_factor };
+                let carrier_phase = self.has(Field::CARRIER_PHASE).then(|| self.values(Field::CARRIER_PHASE));
+                let wave =
+                    Wave { envelope: self.envelope(), carrier_phase, grid: self.grid, hbar_over_m, scale_factor };
                 let derived = field.spec().arrays.iter().zip(derive(&wave));
                 self.arrays.extend(derived.map(|(spec, values)| Array { spec, values }));
             }

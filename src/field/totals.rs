@@ -17,7 +17,7 @@ impl PassTotals {
         Self { sums, max: 0.0 }
     }
 
-    pub(super) fn merge(self, other: &Self) -> Self {
+    pub(crate) fn merge(self, other: &Self) -> Self {
         Self { sums: [0, 1, 2].map(|i| self.sums[i] + other.sums[i]), max: self.max.max(other.max) }
     }
 }

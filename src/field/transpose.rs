@@ -44,6 +44,16 @@ pub(crate) fn transpose<T: Real>(from: &[Complex<T>], columns: usize, to: &mut [
     unsafe { transpose_strided(from, to, rows, columns) }
 }
 
+/// Copies the first few columns of `from`, which has `n` rows of length `n`, into consecutive `lines`.
+pub(crate) fn gather_columns<T: Real>(from: &[Complex<T>], n: usize, lines: &mut [Complex<T>]) {
+    let columns = lines.len() / n;
+    assert!((n - 1) * n + columns <= from.len());
+    let from = Strided { start: from.as_ptr().cast_mut(), stride: n };
+    let to = Strided { start: lines.as_mut_ptr(), stride: n };
+    // SAFETY: the two borrows are distinct, and the lengths above cover every position.
+    unsafe { transpose_strided(from, to, n, columns) }
+}
+
 /// Transposes `rows × columns` numbers from `from` into `to`.
 ///
 /// # Safety

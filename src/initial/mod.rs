@@ -46,6 +46,10 @@ pub(crate) struct InitialSettings {
     pub paired: bool,
     /// A wavefunction of your own, in place of method, spectrum and seeds, as in `file = "psi.npy"`.
     pub file: Option<PathBuf>,
+    /// A dataset with the same runs on a grid that is no finer, whose last states these runs go on from, as in
+    /// `dataset = "out/coarse"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dataset: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +71,7 @@ impl Default for InitialSettings {
             fixed_amplitude: false,
             paired: false,
             file: None,
+            dataset: None,
         }
     }
 }
@@ -74,7 +79,8 @@ impl Default for InitialSettings {
 impl InitialSettings {
     pub(crate) fn validate(&self) -> Result<()> {
         check_range("initial.redshift", self.redshift, 0.0..=1e4, "give a redshift such as 127")?;
-        let has_draw_settings = Self { redshift: self.redshift, file: self.file.clone(), ..Self::default() } != *self;
+        let Self { redshift, file, dataset, .. } = self.clone();
+        let has_draw_settings = Self { redshift, file, dataset, ..Self::default() } != *self;
         if self.file.is_some() && has_draw_settings {
             let problem = "a wavefunction from a file leaves nothing to draw";
             let fix = "remove `file`, or remove `method`, `spectrum`, `fixed_amplitude` and `paired`";
@@ -127,7 +133,7 @@ impl InitialSettings {
         gaussian::draw(grid, spectrum.power(), realization, self.fixed_amplitude)
     }
 
-    /// Builds ψ = √(1 + δ)·exp(iθ) at the start, by the chosen method.
+    /// Builds ψ = √(1 + δ)·exp(iθ) at the start.
     pub(crate) fn wavefunction<T: Real>(
         &self,
         spectrum: &InitialSpectrum,
@@ -135,6 +141,19 @@ impl InitialSettings {
         grid: Grid,
         cosmology: &Cosmology,
     ) -> Result<Vec<Complex<T>>> {
+        let (mut psi, phase) = self.amplitude_and_phase(spectrum, realization, grid, cosmology)?;
+        simd::rotate_field(&mut psi, &Fft3::new(grid.side).inverse_real(phase), 1.0);
+        Ok(psi)
+    }
+
+    /// √(1 + δ) and the modes of θ at the start, by the chosen method.
+    pub(crate) fn amplitude_and_phase<T: Real>(
+        &self,
+        spectrum: &InitialSpectrum,
+        realization: Realization,
+        grid: Grid,
+        cosmology: &Cosmology,
+    ) -> Result<(Vec<Complex<T>>, Modes<T>)> {
         let contrast = self.contrast::<T>(spectrum, grid, realization);
         let a = self.scale_factor();
         let mut fft = Fft3::new(grid.side);
@@ -150,14 +169,7 @@ impl InitialSettings {
             let fix = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
             return Err(Error::setting("initial.redshift", problem, fix));
         }
-        let phase = fft.inverse_real(phase);
-        let mut psi: Vec<_> =
-            contrast.into_par_iter().map(|delta| Complex::from(T::of((1.0 + delta.wide()).sqrt()))).collect();
-        psi.par_chunks_mut(grid.side * grid.side).zip(phase.par_chunks(grid.side * grid.side)).for_each(
-            |(psi, phase)| {
-                simd::rotate_phase(psi, phase, 1.0);
-            },
-        );
-        Ok(psi)
+        let amplitude = |delta: T| Complex::from(T::of((1.0 + delta.wide()).sqrt()));
+        Ok((contrast.into_par_iter().map(amplitude).collect(), phase))
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
+use crate::field::Field;
 use crate::simulation::Case;
 
 /// The largest Δa that one kick–drift–kick step spans with negligible error.
@@ -243,6 +244,10 @@ impl TrainSettings {
         self.check_grid(side)?;
         let problem = format!("expected at most the grid's side, {side}");
         require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
+        let has_psi = Field::PSI.follows_from(case.solver().fields());
+        let problem =
+            format!("the networks take `psi`, and the {} solver has none", case.settings.simulation.solver.name());
+        require(has_psi, "train", problem, "train on runs of the wave solver")?;
         require(store.has_psi_and_potential(), "store.fields", "training needs `psi` and `potential`", "store both")?;
         let readers = [
             ("train.dataset", self.dataset.is_some()),

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use crate::config::{SolverAdvice, alternative_solver, fits_in_memory};
 use crate::dataset::{Dataset, RunOutcome};
 use crate::field::Grid;
 use crate::model::TrainSettings;
@@ -32,6 +33,12 @@ pub struct RerunAdvice {
     pub resolved_until: f64,
     /// Whether a wavefunction from a file fixes the grid.
     pub is_from_file: bool,
+    /// Whether the memory here is enough for [`Self::grid`].
+    pub fits: bool,
+    /// Another solver that should resolve them all in far less memory.
+    pub alternative: Option<SolverAdvice>,
+    /// Whether they keep a state after their start, which `initial.dataset` can go on from.
+    pub can_continue: bool,
 }
 
 /// Finds the grid that each of the `unresolved` runs needs, and groups them into commands.
@@ -59,10 +66,19 @@ pub(crate) fn advise(
         let min_side = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
         let suits =
             |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());
+        let grid = (min_side..).find(suits).expect("a power of two suits");
+        let first = &members[0].0.case;
+        let runs = members.iter().map(|(run, _)| run).collect_vec();
+        // The networks take ψ, which only the wave solver stores.
+        let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();
         RerunAdvice {
+            fits: fits_in_memory(first, grid),
+            alternative: initial.and_then(|initial| alternative_solver(&runs, &initial, grid)),
+            can_continue: first.settings.store.keep_snapshots
+                && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start()),
             case,
             seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
-            grid: (min_side..).find(suits).expect("a power of two suits"),
+            grid,
             resolved_until: members.iter().map(|(_, unresolved)| unresolved.resolved_until).fold(1.0, f64::min),
             is_from_file: members.iter().any(|(run, _)| !run.case.is_drawn_from_spectrum()),
         }

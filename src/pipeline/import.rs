@@ -44,7 +44,13 @@ fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a 
             progress.resolved_until = snapshot.time;
         }
         hashes += &hash::sha256_of_file(file)?;
-        writer.write_snapshot(&MeasuredSnapshot { index, snapshot, diagnostics, progress })?;
+        writer.write_snapshot(&MeasuredSnapshot {
+            index,
+            snapshot,
+            diagnostics,
+            linear_power: Vec::new(),
+            progress,
+        })?;
     }
     if Some(hash::sha256(hashes.as_bytes())) != run.case.input_sha256 {
         return Err(Error::input(format!("a file of {} changed while it was read", run.id), "import it again"));

@@ -17,7 +17,7 @@ use crate::config::{concurrency, queue_bytes};
 use crate::dataset::{RunOutcome, RunWriter};
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
-use crate::simulation::{MeasuredSnapshot, NextAction, RestartPoint, Run, Simulation, SolverProgress};
+use crate::simulation::{MeasuredSnapshot, NextAction, Origin, RestartPoint, Run, Simulation, SolverProgress};
 
 /// The solver pauses this often, to show its progress and to see whether it should stop.
 const TIME_SLICE: Duration = Duration::from_millis(100);
@@ -46,6 +46,7 @@ pub(crate) enum RunUpdate {
 enum SolverOutput {
     Snapshot(MeasuredSnapshot, OwnedSemaphorePermit),
     Restart(RestartPoint, OwnedSemaphorePermit),
+    LastResolved(RestartPoint, OwnedSemaphorePermit),
     /// The run has ended. The progress is `None` if the solver was not needed.
     End(Option<SolverProgress>),
 }
@@ -55,7 +56,9 @@ struct Remaining {
     snapshots: Vec<usize>,
     /// How many snapshots the catalog has already.
     committed: usize,
-    restart: Option<RestartPoint>,
+    origin: Origin,
+    /// Whether a restart point must be saved before the first step.
+    must_save: bool,
 }
 
 struct Stages<'a> {
@@ -120,12 +123,9 @@ impl Stages<'_> {
     async fn make_run(&self, position: usize, run: &Run) -> Result<RunOutcome> {
         let (solver_permit, mut writer) = self.claim(run).await?;
         let remaining = |writer: &mut RunWriter| {
-            let snapshots = writer.snapshots_to_make();
-            Ok(snapshots.map(|snapshots| Remaining {
-                snapshots,
-                committed: writer.committed(),
-                restart: writer.restart(),
-            }))
+            let Some(snapshots) = writer.snapshots_to_make() else { return Ok(None) };
+            let (origin, must_save) = writer.origin()?;
+            Ok(Some(Remaining { snapshots, committed: writer.committed(), origin, must_save }))
         };
         let remaining = writer.on_disk(remaining).await?;
         let (to_store, from_solver) = mpsc::channel(64);
@@ -179,9 +179,11 @@ impl Stages<'_> {
             let run = run.clone();
             let initial = initial.clone();
             let device = self.context.plan.devices.solver;
-            let Remaining { snapshots, committed, restart } = remaining;
+            let Remaining { snapshots, committed, origin, .. } = remaining;
+            let keeps_snapshots = run.case.settings.store.keep_snapshots;
             move || {
-                Ok(Simulation::new(run, &initial, restart, device)?
+                Ok(Simulation::new(run, &initial, origin, device)?
+                    .keeping_last_resolved(keeps_snapshots)
                     .with_snapshots(snapshots)
                     .with_forced_snapshots(committed))
             }
@@ -197,13 +199,24 @@ impl Stages<'_> {
             self.simulated.advance();
             return send(SolverOutput::End(None)).await;
         };
+        let mut must_save = remaining.must_save;
         let (mut simulation, mut progress) = self.start(run, remaining).await?;
+        let send_last_resolved = async |simulation: &mut Movable<Simulation>| match simulation
+            .compute(|simulation| Ok(simulation.take_last_resolved()))
+            .await?
+        {
+            Some(state) => send(SolverOutput::LastResolved(state, self.reserve(run).await)).await,
+            None => Ok(()),
+        };
         let mut last_saved = Instant::now();
         loop {
             match simulation.next_action() {
                 NextAction::Step => {
                     let is_stopping = self.context.monitor.is_stopping();
-                    if is_stopping || last_saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds {
+                    let is_due = last_saved.elapsed().as_secs_f64() > self.context.plan.restart_seconds;
+                    if std::mem::take(&mut must_save) || is_stopping || is_due {
+                        // A run that resumes from this point will not pass that state again.
+                        send_last_resolved(&mut simulation).await?;
                         let permit = self.reserve(run).await;
                         let restart = simulation.compute(Simulation::restart_point).await?;
                         send(SolverOutput::Restart(restart, permit)).await?;
@@ -220,6 +233,7 @@ impl Stages<'_> {
                     let permit = self.reserve(run).await;
                     send(SolverOutput::Snapshot(simulation.compute(Simulation::take_snapshot).await?, permit)).await?;
                 }
+                NextAction::TakeLastResolved => send_last_resolved(&mut simulation).await?,
                 NextAction::End => {
                     progress.finish();
                     return send(SolverOutput::End(Some(simulation.progress()))).await;
@@ -265,6 +279,9 @@ impl Stages<'_> {
                 }
                 SolverOutput::Restart(restart, _permit) => {
                     writer.on_disk(move |writer| writer.save_restart(&restart)).await?
+                }
+                SolverOutput::LastResolved(state, _permit) => {
+                    writer.on_disk(move |writer| writer.save_last_resolved(&state)).await?
                 }
                 SolverOutput::End(progress) => {
                     self.stored.skip(run.case.times.len() - stored);

@@ -99,6 +99,7 @@ fn runs_section(records: &[RunRecord]) -> Section {
         let mut cells = vec![
             record.run.id.clone(),
             record.status().into(),
+            record.run.case.solver_name().unwrap_or("imported").into(),
             record.run.case.settings.simulation.grid.to_string(),
             format!("{} of {}", record.snapshots.len(), record.run.case.times.len()),
             record.outcome.map(|outcome| format!("{:.4}", outcome.resolved_until)).unwrap_or_default(),
@@ -110,7 +111,8 @@ fn runs_section(records: &[RunRecord]) -> Section {
     let urgency = |record: &&RunRecord| {
         record.outcome.map_or(1, |outcome| if outcome.status == Status::Unresolved { 0 } else { 2 })
     };
-    let header = ["run", "status", "grid", "snapshots", "resolved until a", "peak density", "mass error", "edge mass"];
+    let header =
+        ["run", "status", "solver", "grid", "snapshots", "resolved until a", "peak density", "mass error", "edge mass"];
     let table = page::table(&header, records.iter().sorted_by_key(urgency).take(MAX_ROWS).map(row));
     Section { table: Some(table), ..Section::new("Runs", text, Vec::new()) }
 }

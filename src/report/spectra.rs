@@ -1,22 +1,18 @@
 //! Builds the report's section that compares a dataset's mean power spectra with linear theory.
 
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES};
 use super::record::RunRecord;
 use super::{Section, evenly_spaced};
 use crate::catalog::SpectrumRow;
-use crate::cosmology::LinearGrowth;
+
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::initial::{InitialConditions, InitialSpectrum};
-use crate::simulation::Case;
 
 /// Power below this fraction of the peak is not drawn, since it is rounding error or far past the cut-off.
 const FLOOR: f64 = 1e-12;
-/// The largest number of shells for which linear theory is computed.
-const MAX_SHELLS: i64 = 64;
 
 /// The mean power spectrum of one case at one scale factor, as (k, P) points.
 struct MeanSpectrum {
@@ -86,6 +82,7 @@ fn mean_spectra(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<MeanSpe
     };
     let shells = members.par_iter().map(shells).collect::<Result<Vec<_>>>()?.concat();
     let initial = case.is_drawn_from_spectrum().then(|| dataset.initial_conditions(case)).transpose()?;
+    let linear_power = initial.and_then(|initial| case.linear_power(&initial));
     let mean = |&index: &usize| {
         let by_shell = shells.iter().filter(|row| row.0 == index).map(|row| (row.1.to_bits(), row.2)).into_group_map();
         let by_shell = by_shell
@@ -98,32 +95,9 @@ fn mean_spectra(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<MeanSpe
             Some((*k, powers.iter().copied().sum::<Option<f64>>()? / powers.len() as f64))
         };
         let a = case.times[index];
-        let linear = match &initial {
-            Some(InitialConditions::Spectrum(spectrum)) => linear_power(spectrum, case, a),
-            _ => Vec::new(),
-        };
+        let linear = linear_power.as_ref().map_or_else(Vec::new, |linear| linear.at(a));
         let measured = by_shell.iter().map_while(mean).collect_vec();
         MeanSpectrum { a, linear: measured.iter().map(|point| point.0).zip(linear).collect(), measured }
     };
     Ok(indices.par_iter().map(mean).collect())
-}
-
-/// The linear power in each shell at `a`. It is averaged over the shell's own modes, since the spectrum falls steeply
-/// across a shell.
-fn linear_power(spectrum: &InitialSpectrum, case: &Case, a: f64) -> Vec<f64> {
-    let grid = case.grid();
-    let initial = spectrum.power();
-    let shells = MAX_SHELLS.min(grid.side as i64 / 2);
-    let growth = LinearGrowth::new(case.start(), a, &case.settings.cosmology).factor();
-    let mut sums = vec![[0.0; 2]; shells as usize];
-    let modes = || 1 - shells..shells;
-    let mode_counts = iproduct!(modes(), modes(), modes()).map(|(x, y, z)| x * x + y * y + z * z).counts();
-    for (square, count) in mode_counts.into_iter().sorted() {
-        let k = (square as f64).sqrt();
-        if let Some([power, modes]) = sums.get_mut(k.round() as usize).filter(|_| square > 0) {
-            *power += count as f64 * initial(k * grid.fundamental()) * growth(k * grid.fundamental()).powi(2);
-            *modes += count as f64;
-        }
-    }
-    sums[1..].iter().map(|[power, modes]| power / modes).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -9,12 +10,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::analysis::wave_snapshot;
+use crate::analysis::{LinearPower, wave_snapshot};
 use crate::cosmology::{Clock, Cosmology, Spectrum};
 use crate::error::{Error, Result};
 use crate::field::{Device, Field, Grid, Snapshot};
-use crate::initial::{InitialSettings, InitialSpectrum, Realization};
-use crate::solver::{FORECAST_SIDE, ListOr, SimulationSettings, SolverFactory, SolverSetup};
+use crate::initial::{InitialConditions, InitialSettings, InitialSpectrum, Realization};
+use crate::solver::{ListOr, SimulationSettings, SolverFactory, SolverKind, SolverSetup};
 use crate::store::StoreSettings;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +127,11 @@ impl Case {
         self.settings.simulation.solver.factory()
     }
 
+    /// The name of the solver, unless the runs were imported.
+    pub(crate) fn solver_name(&self) -> Option<&'static str> {
+        self.settings.initial.as_ref().map(|_| self.settings.simulation.solver.name())
+    }
+
     pub(crate) fn check_device(&self, device: Device) -> Result<()> {
         self.solver().check_device(&self.settings.simulation, device)
     }
@@ -135,10 +141,24 @@ impl Case {
         SolverSetup { settings: simulation, clock: self.clock(), cosmology, start: self.start(), times: &self.times }
     }
 
-    /// Tabulates `spectrum` at the start time, on the modes of the grid and on those that a forecast uses.
+    /// Tabulates `spectrum` at the start time, on the modes of the grid and on those that any solver's forecast
+    /// uses.
     pub(crate) fn tabulate(&self, spectrum: &Spectrum) -> InitialSpectrum {
         let grid = self.grid();
-        InitialSpectrum::tabulate(spectrum.at_start(self.start()), grid.with_side(grid.side.max(FORECAST_SIDE)))
+        let forecast_sides = SolverKind::ALL.map(|solver| solver.factory().forecast_side(&self.solver_setup()));
+        let side = forecast_sides.into_iter().fold(grid.side, usize::max);
+        InitialSpectrum::tabulate(spectrum.at_start(self.start()), grid.with_side(side))
+    }
+
+    /// What linear theory expects of its runs, if they are drawn from a spectrum.
+    pub(crate) fn linear_power(&self, initial: &InitialConditions) -> Option<LinearPower> {
+        let InitialConditions::Spectrum(spectrum) = initial else { return None };
+        Some(LinearPower::new(spectrum.power(), self.grid(), self.settings.cosmology, self.start()))
+    }
+
+    /// The dataset whose last states its runs go on from. In a manifest, the path is relative to the folder.
+    pub(crate) fn parent(&self) -> Option<&Path> {
+        self.settings.initial.as_ref()?.dataset.as_deref()
     }
 
     /// Returns ψ and V of a stored snapshot in single precision, as the networks take them. If the store rounds its
@@ -215,8 +235,10 @@ impl Case {
         let Some(field) = self.settings.store.fields.iter().find(|field| !field.follows_from(given)) else {
             return Ok(());
         };
-        let fix = format!("store only what it gives: {}", given.iter().map(|field| field.spec().name).join(", "));
-        Err(Error::setting("store.fields", format!("this solver has no `{}`", field.spec().name), fix))
+        let names = Field::all().filter(|field| field.follows_from(given)).map(|field| field.spec().name).join(", ");
+        let hint = if *field == Field::PSI { "; `psistream export --grid N` then gives ψ" } else { "" };
+        let problem = format!("the {} solver has no `{}`", self.settings.simulation.solver.name(), field.spec().name);
+        Err(Error::setting("store.fields", problem, format!("store only what it gives: {names}{hint}")))
     }
 
     /// Refuses settings that no pipeline could have given, as in a manifest that was edited.
@@ -226,7 +248,7 @@ impl Case {
         initial.iter().try_for_each(InitialSettings::validate)?;
         let listed = ListOr::List(self.times.clone());
         let start = initial.as_ref().map_or(1e-5, InitialSettings::scale_factor);
-        SimulationSettings { scale_factors: listed, ..simulation.clone() }.validate(start)?;
+        SimulationSettings { scale_factors: Some(listed), redshifts: None, ..simulation.clone() }.validate(start)?;
         store.clone().validate(simulation.precision)
     }
 
@@ -240,7 +262,9 @@ impl Case {
         let ignored = [
             "simulation.seeds",
             "simulation.scale_factors",
+            "simulation.redshifts",
             "simulation.allow_unresolved",
+            "initial.dataset",
             "initial.paired",
             "initial.spectrum.allow_unusual",
             "store.restart_seconds",

@@ -5,6 +5,7 @@
 
 mod case;
 mod start;
+mod stored;
 mod timing;
 
 use std::collections::VecDeque;
@@ -12,13 +13,14 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::Diagnostics;
+use crate::analysis::{Diagnostics, LinearPower};
 use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
 use crate::initial::InitialConditions;
 use crate::solver::{SavedSolver, Solver, SolverStatus};
 pub(crate) use case::{Case, CaseSettings, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
 use start::RunStart;
+pub(crate) use stored::{Inherited, StoredState};
 pub(crate) use timing::{seconds_per_cell, seconds_to_reach};
 
 /// The solver's progress, as the `runs` table records it.
@@ -28,6 +30,8 @@ pub(crate) struct SolverProgress {
     pub seconds: f64,
     pub resolved_until: f64,
     pub unresolved: bool,
+    #[serde(default)]
+    pub inherited: Inherited,
 }
 
 /// A snapshot that is ready to store.
@@ -36,6 +40,8 @@ pub(crate) struct MeasuredSnapshot {
     pub index: usize,
     pub snapshot: Snapshot,
     pub diagnostics: Diagnostics,
+    /// The power that linear theory expects in each shell. It is empty unless the run was drawn from a spectrum.
+    pub linear_power: Vec<f64>,
     pub progress: SolverProgress,
 }
 
@@ -45,18 +51,36 @@ pub(crate) struct RestartPoint {
     pub progress: SolverProgress,
 }
 
+/// What a run goes on from, where that is not its initial conditions.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub restart: Option<RestartPoint>,
+    /// Stored states, in order. The run takes each in place of the steps that lead to it, so none may lie beyond a
+    /// snapshot that the states before it do not give.
+    pub states: Vec<StoredState>,
+    /// The solver's seconds so far, as the catalog has them.
+    pub seconds: f64,
+}
+
 /// What a [`Simulation`] is ready to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum NextAction {
     Step,
     TakeSnapshot,
+    /// It has just become unresolved, and [`Simulation::take_last_resolved`] has its last state that was not.
+    TakeLastResolved,
     /// It has given every snapshot that is wanted, or has stopped unresolved.
     End,
 }
 
 pub(crate) struct Simulation {
     run: Run,
+    device: Device,
     solver: Box<dyn Solver>,
+    inherited: Inherited,
+    /// The stored states that lie ahead.
+    states: VecDeque<StoredState>,
+    linear_power: Option<LinearPower>,
     seconds: f64,
     /// The indices of the snapshots that are still to be taken.
     wanted: VecDeque<usize>,
@@ -64,37 +88,64 @@ pub(crate) struct Simulation {
     last: usize,
     /// The number of leading snapshots that are made even if the run is unresolved.
     forced_snapshots: usize,
+    keeps_last_resolved: bool,
+    /// The latest state that was resolved and near the limit, until it is taken.
+    last_resolved: Option<RestartPoint>,
 }
 
 impl Simulation {
-    /// Resumes from `restart` if there is one that the solver can use, and otherwise starts from `initial`.
-    pub(crate) fn new(
-        run: Run,
-        initial: &InitialConditions,
-        restart: Option<RestartPoint>,
-        device: Device,
-    ) -> Result<Self> {
+    /// Starts from the first of these that there is: a restart point that the solver can use, a stored state, and
+    /// `initial`.
+    pub(crate) fn new(run: Run, initial: &InitialConditions, origin: Origin, device: Device) -> Result<Self> {
         let began = Instant::now();
         let setup = run.case.solver_setup();
+        let mut states = VecDeque::from(origin.states);
+        let mut seconds = origin.seconds;
         let resume = |RestartPoint { solver, progress }| {
             let solver = run.case.solver().resume(&setup, solver, device);
             let solver = solver
                 .inspect_err(|error| tracing::warn!("the restart point of {}: {error}; the run starts again", run.id));
             let solver = solver.ok()?;
             tracing::debug!(time = solver.status().time, steps = progress.steps, "resumed from a restart point");
-            Some((solver, progress.seconds))
+            seconds = seconds.max(progress.seconds);
+            Some((solver, progress.inherited))
         };
-        let (solver, earlier_seconds) = match restart.and_then(resume) {
+        let (solver, inherited) = match origin.restart.and_then(resume) {
             Some(resumed) => resumed,
-            None => (run.case.solver().start(&setup, &RunStart { run: &run, initial }, device)?, 0.0),
+            None => match states.pop_front() {
+                Some(state) => run.start_from(state, device)?,
+                None => {
+                    (run.case.solver().start(&setup, &RunStart { run: &run, initial }, device)?, Inherited::default())
+                }
+            },
         };
-        Ok(Self::with_solver(run, solver, earlier_seconds + began.elapsed().as_secs_f64()))
+        states.retain(|state| state.time > solver.status().time);
+        let linear_power = run.case.linear_power(initial);
+        let seconds = seconds + began.elapsed().as_secs_f64();
+        Ok(Self { device, inherited, states, linear_power, seconds, ..Self::with_solver(run, solver) })
     }
 
-    fn with_solver(run: Run, solver: Box<dyn Solver>, seconds: f64) -> Self {
+    fn with_solver(run: Run, solver: Box<dyn Solver>) -> Self {
         let count = run.case.times.len();
-        let forced_snapshots = if run.case.settings.simulation.allow_unresolved { count } else { 0 };
-        Self { run, solver, seconds, wanted: (0..count).collect(), last: count - 1, forced_snapshots }
+        Self {
+            forced_snapshots: if run.case.settings.simulation.allow_unresolved { count } else { 0 },
+            run,
+            device: Device::Cpu,
+            solver,
+            inherited: Inherited::default(),
+            states: VecDeque::new(),
+            linear_power: None,
+            seconds: 0.0,
+            wanted: (0..count).collect(),
+            last: count - 1,
+            keeps_last_resolved: false,
+            last_resolved: None,
+        }
+    }
+
+    /// Whether to copy each state from which the next step may leave the run unresolved.
+    pub(crate) fn keeping_last_resolved(self, keeps_last_resolved: bool) -> Self {
+        Self { keeps_last_resolved, ..self }
     }
 
     /// Takes only the snapshots with these ascending indices. If there are none, it still steps to the run's end.
@@ -114,15 +165,24 @@ impl Simulation {
 
     pub(crate) fn progress(&self) -> SolverProgress {
         let SolverStatus { steps, resolved_until, unresolved, .. } = self.solver.status();
-        SolverProgress { steps, seconds: self.seconds, resolved_until, unresolved }
+        let inherited = self.inherited;
+        SolverProgress {
+            steps: inherited.steps + steps,
+            seconds: self.seconds,
+            resolved_until: inherited.resolved_until.max(if inherited.unresolved { 0.0 } else { resolved_until }),
+            unresolved: inherited.unresolved || unresolved,
+            inherited,
+        }
     }
 
     pub(crate) fn next_action(&self) -> NextAction {
-        let status = self.solver.status();
+        let unresolved = self.progress().unresolved;
         let next = self.wanted.front().copied().unwrap_or(self.last);
-        if status.unresolved && next >= self.forced_snapshots {
+        if unresolved && self.last_resolved.is_some() {
+            NextAction::TakeLastResolved
+        } else if unresolved && next >= self.forced_snapshots {
             NextAction::End
-        } else if status.time < self.run.case.times[next] {
+        } else if self.time() < self.run.case.times[next] {
             NextAction::Step
         } else if self.wanted.is_empty() {
             NextAction::End
@@ -136,11 +196,7 @@ impl Simulation {
     pub(crate) fn step_until(&mut self, should_pause: impl Fn() -> bool) -> Result<()> {
         let began = Instant::now();
         while self.next_action() == NextAction::Step {
-            let times = &self.run.case.times;
-            self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())])?;
-            let status = self.solver.status();
-            tracing::trace!(time = status.time, steps = status.steps, "took a step");
-            self.check_finite(status.is_finite)?;
+            self.step()?;
             if should_pause() {
                 break;
             }
@@ -149,12 +205,45 @@ impl Simulation {
         Ok(())
     }
 
+    fn step(&mut self) -> Result<()> {
+        if let Some(state) = self.states.pop_front() {
+            let SolverProgress { resolved_until, unresolved, .. } = self.progress();
+            let (solver, inherited) = self.run.start_from(state, self.device)?;
+            self.solver = solver;
+            self.inherited = Inherited { resolved_until, unresolved, ..inherited };
+            return Ok(());
+        }
+        let times = &self.run.case.times;
+        self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())])?;
+        let status = self.solver.status();
+        tracing::trace!(time = status.time, steps = status.steps, "took a step");
+        self.check_finite(status.is_finite)?;
+        if self.keeps_last_resolved && status.is_near_limit && !self.inherited.unresolved {
+            // The old copy is freed first. No step follows the last snapshot, so that needs none.
+            self.last_resolved = None;
+            if status.time < self.run.case.end() {
+                let mut state = self.restart_point()?;
+                // It stays in the dataset, whose files do not depend on timing.
+                state.progress.seconds = 0.0;
+                self.last_resolved = Some(state);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the latest state that was resolved and near the limit, unless it has been taken already.
+    pub(crate) fn take_last_resolved(&mut self) -> Option<RestartPoint> {
+        self.last_resolved.take()
+    }
+
     /// Takes the next wanted snapshot. Panics unless the next action is [`NextAction::TakeSnapshot`].
     pub(crate) fn take_snapshot(&mut self) -> Result<MeasuredSnapshot> {
         assert_eq!(self.next_action(), NextAction::TakeSnapshot);
         let began = Instant::now();
         let index = self.wanted.pop_front().expect("a snapshot is wanted");
-        let (snapshot, diagnostics) = self.solver.snapshot()?;
+        let (snapshot, mut diagnostics) = self.solver.snapshot()?;
+        self.inherited.add_errors(&mut diagnostics);
+        let linear_power = self.linear_power.as_ref().map_or_else(Vec::new, |linear| linear.at(snapshot.time));
         let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
         self.seconds += began.elapsed().as_secs_f64();
         self.check_finite(diagnostics.is_finite())?;
@@ -166,7 +255,7 @@ impl Simulation {
             grid_error = diagnostics.grid_error,
             "took a snapshot"
         );
-        Ok(MeasuredSnapshot { index, snapshot, diagnostics, progress })
+        Ok(MeasuredSnapshot { index, snapshot, diagnostics, linear_power, progress })
     }
 
     /// Steps to the next snapshot and takes it, or returns `None` at the end. It fails with [`Error::Stopped`] within
@@ -176,6 +265,7 @@ impl Simulation {
         match self.next_action() {
             NextAction::Step => Err(Error::Stopped),
             NextAction::TakeSnapshot => self.take_snapshot().map(Some),
+            NextAction::TakeLastResolved => unreachable!("only the pipeline keeps that state"),
             NextAction::End => Ok(None),
         }
     }
@@ -220,6 +310,7 @@ mod tests {
                 steps: self.0.steps + 1,
                 resolved_until: time.min(0.6),
                 unresolved: time > 0.6,
+                is_near_limit: false,
                 is_finite: true,
             };
             Ok(())
@@ -254,8 +345,15 @@ mod tests {
             realization: Realization::default(),
             case: Case::new(settings, TIMES.into()).into(),
         };
-        let start = SolverStatus { time: 0.0, steps: 0, resolved_until: 0.0, unresolved: false, is_finite: true };
-        Simulation::with_solver(run, Box::new(MockSolver(start)), 0.0)
+        let start = SolverStatus {
+            time: 0.0,
+            steps: 0,
+            resolved_until: 0.0,
+            unresolved: false,
+            is_near_limit: false,
+            is_finite: true,
+        };
+        Simulation::with_solver(run, Box::new(MockSolver(start)))
     }
 
     /// The times of the snapshots, and the time at the end.

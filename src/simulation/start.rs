@@ -1,9 +1,11 @@
 //! Gives a run's initial conditions to its solver, and asks the solver for forecasts from them.
 
 use super::case::Run;
+use crate::analysis::phase::smooth_phase;
 use crate::analysis::wave_snapshot;
+use crate::cosmology::Cosmology;
 use crate::error::Result;
-use crate::field::{Grid, Modes, Precision, Snapshot, Values};
+use crate::field::{CarrierWave, Grid, Modes, Precision, Snapshot, Values};
 use crate::initial::{InitialConditions, InitialSettings};
 use crate::solver::{Forecast, InitialState};
 
@@ -18,15 +20,33 @@ impl RunStart<'_> {
     }
 }
 
+/// Factors ψ at the scale factor `a` into an envelope and a carrier phase.
+pub(super) fn factor(psi: Values, grid: Grid, a: f64, cosmology: &Cosmology) -> CarrierWave {
+    let phase = Values::of(smooth_phase(psi.clone().into_complex(), grid, a, cosmology));
+    with_precision!(psi.precision(), T => CarrierWave::of_psi::<T>(psi.into_complex(), phase.into_vec(), grid.side))
+}
+
 impl InitialState for RunStart<'_> {
     fn wavefunction(&self, precision: Precision) -> Result<Values> {
         let Run { case, realization, .. } = self.run;
-
         match self.initial {
             InitialConditions::Wavefunction(read) => read(case.grid(), precision),
             InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
                 let psi = self.settings().wavefunction::<T>(spectrum, *realization, case.grid(), &case.settings.cosmology);
                 psi.map(Values::of_complex)
+            }),
+        }
+    }
+
+    fn carrier_wave(&self, precision: Precision) -> Result<CarrierWave> {
+        let Run { case, realization, .. } = self.run;
+        match self.initial {
+            InitialConditions::Wavefunction(read) => {
+                Ok(factor(read(case.grid(), precision)?, case.grid(), case.start(), &case.settings.cosmology))
+            }
+            InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
+                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid(), &case.settings.cosmology)?;
+                Ok(CarrierWave { envelope: Values::of_complex(amplitude), phase: phase.converted(1.0) })
             }),
         }
     }
@@ -62,11 +82,11 @@ impl Run {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cosmology::{Cosmology, Spectrum};
+    use crate::cosmology::Spectrum;
     use crate::field::Device;
     use crate::initial::Realization;
     use crate::simulation::case::{Case, CaseSettings};
-    use crate::simulation::{NextAction, Simulation};
+    use crate::simulation::{NextAction, Origin, Simulation};
     use crate::solver::SimulationSettings;
     use crate::store::StoreSettings;
 
@@ -84,7 +104,7 @@ mod tests {
             let initial = InitialConditions::Spectrum(case.tabulate(&Spectrum::builtin(cosmology).unwrap()));
             let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
             let forecast = run.forecast(&initial).unwrap();
-            let mut simulation = Simulation::new(run, &initial, None, Device::Cpu)
+            let mut simulation = Simulation::new(run, &initial, Origin::default(), Device::Cpu)
                 .unwrap()
                 .with_snapshots(Vec::new())
                 .with_forced_snapshots(usize::MAX);

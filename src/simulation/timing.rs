@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use itertools::Itertools;
 
-use super::Simulation;
 use super::case::{Case, CaseSettings, Run};
+use super::{Origin, Simulation};
 use crate::cosmology::Cosmology;
 use crate::error::Result;
 use crate::field::{Complex, Device, Precision, Values};
@@ -14,7 +14,7 @@ use crate::initial::{InitialConditions, InitialSettings, Realization};
 use crate::solver::{SimulationSettings, SolverKind};
 use crate::store::StoreSettings;
 
-/// The seconds per cell of one step, measured as the median of 21 steps of a uniform field on a 64³ grid.
+/// The seconds per cell of one step, measured as the median of up to 21 steps of a uniform field on a 64³ grid.
 pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Result<f64> {
     const END: f64 = 0.2;
     let simulation =
@@ -27,12 +27,15 @@ pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Resu
         Run { id: String::new(), realization: Realization::default(), case: Case::new(settings, vec![END]).into() };
     let uniform =
         move |_, precision| Ok(with_precision!(precision, T => Values::of_complex(vec![Complex::<T>::ONE; cells])));
-    let mut simulation = Simulation::new(run, &InitialConditions::Wavefunction(Arc::new(uniform)), None, Device::Cpu)?;
+    let mut simulation =
+        Simulation::new(run, &InitialConditions::Wavefunction(Arc::new(uniform)), Origin::default(), Device::Cpu)?;
     let time_one_step = |_| {
         let began = Instant::now();
         simulation.step_until(|| true).map(|()| began.elapsed().as_secs_f64())
     };
-    let mut seconds: Vec<_> = (0..21).map(time_one_step).try_collect()?;
+    let began = Instant::now();
+    let steps = (0..21).take_while(|&step| step < 5 || began.elapsed().as_millis() < 50);
+    let mut seconds: Vec<_> = steps.map(time_one_step).try_collect()?;
     seconds.sort_by(f64::total_cmp);
     Ok(seconds[seconds.len() / 2] / cells as f64)
 }
@@ -47,6 +50,6 @@ pub(crate) fn seconds_to_reach(
 ) -> Result<f64> {
     let run = Run { case: Arc::new(Case { times: vec![time], ..(*run.case).clone() }), ..run.clone() };
     let began = Instant::now();
-    Simulation::new(run, initial, None, device)?.with_forced_snapshots(1).next_snapshot(is_stopping)?;
+    Simulation::new(run, initial, Origin::default(), device)?.with_forced_snapshots(1).next_snapshot(is_stopping)?;
     Ok(began.elapsed().as_secs_f64())
 }

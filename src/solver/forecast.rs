@@ -1,5 +1,6 @@
 //! A solver's forecast of a run's cost, and of how long its grid will resolve it.
 
+use super::SolverSetup;
 use crate::cosmology::interpolate;
 
 /// Flows come from the longest modes, so a grid of this side is enough to forecast them.
@@ -20,7 +21,33 @@ pub(crate) struct Forecast {
     pub(super) cumulative_work: Vec<(f64, f64)>,
 }
 
+/// The scale factor, from `start` up to 1, until which `holds` is true, by bisection in ln a.
+pub(super) fn last_time_when(start: f64, holds: impl Fn(f64) -> bool) -> f64 {
+    let mut low = start;
+    let mut high = 1.0;
+    for _ in 0..20 {
+        let middle = (low * high).sqrt();
+        if holds(middle) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    high
+}
+
 impl Forecast {
+    /// A forecast with no work yet. `finer_side` is asked for only if the run's own grid is not enough.
+    pub(super) fn new(setup: &SolverSetup, resolved_until: f64, finer_side: impl FnOnce() -> usize) -> Self {
+        let side_needed = if setup.end() <= resolved_until { setup.settings.grid } else { finer_side() };
+        let forecast = Self { resolved_until, side_needed, ..Self::default() };
+        Self { snapshots: setup.times.partition_point(|&time| time <= forecast.end(setup)), ..forecast }
+    }
+
+    /// The time after which the run takes no more steps.
+    pub(super) fn end(&self, setup: &SolverSetup) -> f64 {
+        if setup.settings.allow_unresolved { setup.end() } else { self.resolved_until }
+    }
     /// The share of the run's work that is done at `time`.
     pub(crate) fn fraction_done(&self, time: f64) -> f64 {
         interpolate(&self.cumulative_work, time).map_or(1.0, |work| work / self.work)

@@ -21,8 +21,8 @@ const MAX_SNAPSHOTS: usize = 100_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SimulationSettings {
-    /// There is one solver, so pipeline files do not name it.
-    #[serde(skip)]
+    /// "wave", or for large boxes before collapse `solver = "carrier"`.
+    #[serde(default)]
     pub solver: SolverKind,
     /// The side of the periodic box in comoving Mpc/h, as in `box_mpc_h = 1.0`.
     pub box_mpc_h: f64,
@@ -32,7 +32,11 @@ pub(crate) struct SimulationSettings {
     pub seeds: Option<ListOr<u64, SeedRange>>,
     /// When to take snapshots, as in `scale_factors = [0.05, 0.1]` or
     /// `scale_factors = { from = 0.08, to = 0.1, count = 5 }`.
-    pub scale_factors: ListOr<f64, Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale_factors: Option<ListOr<f64, Span>>,
+    /// In place of `scale_factors`, as in `redshifts = [20, 15, 10]` or `redshifts = { from = 20, to = 10, count = 3 }`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redshifts: Option<ListOr<f64, Span>>,
     /// The floating-point type of the solver and the snapshots, as in `precision = "f64"`.
     #[serde(default)]
     pub precision: Precision,
@@ -42,8 +46,7 @@ pub(crate) struct SimulationSettings {
     /// Whether to start on a small grid and grow it as the field needs, as in `grow_grid = false`.
     #[serde(default = "yes")]
     pub grow_grid: bool,
-    /// For comparisons: this many kick–drift–kick steps, even in super-comoving time, on the full
-    /// grid, to one snapshot, as in `steps = 40`.
+    /// For comparisons: this many even steps on the full grid, to one snapshot, as in `steps = 40`.
     pub steps: Option<u64>,
     /// Whether a run goes on after its grid stops resolving it, as in `allow_unresolved = true`.
     #[serde(default)]
@@ -112,7 +115,8 @@ impl SimulationSettings {
             box_mpc_h,
             grid,
             seeds: None,
-            scale_factors: ListOr::List(scale_factors),
+            scale_factors: Some(ListOr::List(scale_factors)),
+            redshifts: None,
             precision: Precision::default(),
             accuracy: one(),
             grow_grid: yes(),
@@ -124,7 +128,8 @@ impl SimulationSettings {
     /// Checks every setting. `start` is the scale factor of the initial conditions.
     pub(crate) fn validate(&self, start: f64) -> Result<()> {
         check_range("simulation.box_mpc_h", self.box_mpc_h, Self::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
-        check_range("simulation.grid", self.grid, 4..=MAX_GRID, "give the nodes on one side, such as 128")?;
+        let fix = "give the nodes on one side, such as 128; a large box needs far fewer with `solver = \"carrier\"`";
+        check_range("simulation.grid", self.grid, 4..=MAX_GRID, fix)?;
         if !Grid::is_valid_side(self.grid) {
             let problem = format!("expected an even number with no prime factor above 7, found {}", self.grid);
             return Err(Error::setting(
@@ -177,39 +182,68 @@ impl SimulationSettings {
     /// The snapshots' scale factors as a checked, rising list. If the first is `start` as a user would round it, it
     /// becomes exactly `start`.
     pub(crate) fn scale_factors(&self, start: f64) -> Result<Vec<f64>> {
-        const KEY: &str = "simulation.scale_factors";
-        let fix = "give at least one snapshot, and fewer than the limit";
-        let mut values = match &self.scale_factors {
-            ListOr::List(values) => {
-                check_range(KEY, values.len(), 1..=MAX_SNAPSHOTS, fix)?;
-                values.clone()
-            }
-            &ListOr::Range(Span { from, to, count }) => {
-                check_range("simulation.scale_factors.count", count, 1..=MAX_SNAPSHOTS, fix)?;
-                if count == 1 && from != to {
-                    return Err(Error::setting(
-                        KEY,
-                        "one snapshot cannot be at both ends of a range",
-                        "give a list, such as [0.1]",
-                    ));
+        const SCALE_FACTORS: &str = "simulation.scale_factors";
+        const REDSHIFTS: &str = "simulation.redshifts";
+        let is_start = |a: f64| (a / start - 1.0).abs() < 1e-5;
+        match (&self.scale_factors, &self.redshifts) {
+            (Some(scale_factors), None) => {
+                let mut values = scale_factors.values(SCALE_FACTORS)?;
+                if is_start(values[0]) {
+                    values[0] = start;
                 }
-                // Each value is rounded, so that the number which a user would type selects the snapshot.
-                let value = |i: usize| from + (to - from) * i as f64 / (count - 1).max(1) as f64;
-                (0..count).map(|i| format!("{:.13e}", value(i)).parse().unwrap_or(f64::NAN)).collect()
+                let fix =
+                    "give scale factors a = 1/(1 + z), from that of `initial.redshift` to today's; or `redshifts`";
+                values.iter().try_for_each(|&a| check_range(SCALE_FACTORS, a, start..=1.0, fix))?;
+                check_order(SCALE_FACTORS, &values, "rising", |first, second| first < second).map(|()| values)
             }
-        };
-        if (values[0] / start - 1.0).abs() < 1e-5 {
-            values[0] = start;
-        }
-        let fix = "give scale factors a = 1/(1 + z), from that of `initial.redshift` to today's";
-        values.iter().try_for_each(|&a| check_range(KEY, a, start..=1.0, fix))?;
-        match values.windows(2).find(|pair| pair[0] >= pair[1]) {
-            Some(pair) => Err(Error::setting(
-                KEY,
-                format!("expected rising values, found {} after {}", pair[1], pair[0]),
-                "sort them, and give each once",
-            )),
-            None => Ok(values),
+            (None, Some(redshifts)) => {
+                let redshifts = redshifts.values(REDSHIFTS)?;
+                let scale_factor = |z: f64| 1.0 / (1.0 + z);
+                let first = rounded(1.0 / start - 1.0);
+                for &z in redshifts.iter().skip(usize::from(is_start(scale_factor(redshifts[0])))) {
+                    check_range(REDSHIFTS, z, 0.0..=first, "give redshifts from `initial.redshift` down to 0")?;
+                }
+                let snapped =
+                    |z: f64| if z == redshifts[0] && is_start(scale_factor(z)) { start } else { scale_factor(z) };
+                check_order(REDSHIFTS, &redshifts, "falling", |first, second| snapped(first) < snapped(second))?;
+                Ok(redshifts.iter().map(|&z| snapped(z)).collect())
+            }
+            (Some(_), Some(_)) => {
+                Err(Error::setting(REDSHIFTS, "`scale_factors` gives the snapshots too", "remove one of the two"))
+            }
+            (None, None) => {
+                let fix = "say when to take snapshots, as in `scale_factors = [0.05, 0.1]` or `redshifts = [20, 10]`";
+                Err(Error::setting("simulation", "missing key `scale_factors`", fix))
+            }
         }
     }
+}
+
+impl ListOr<f64, Span> {
+    /// Lists the values of the setting `key`. There is at least one.
+    fn values(&self, key: &str) -> Result<Vec<f64>> {
+        let fix = "give at least one snapshot, and fewer than the limit";
+        match *self {
+            Self::List(ref values) => check_range(key, values.len(), 1..=MAX_SNAPSHOTS, fix).map(|()| values.clone()),
+            Self::Range(Span { from, to, count }) => {
+                check_range(&format!("{key}.count"), count, 1..=MAX_SNAPSHOTS, fix)?;
+                if count == 1 && from != to {
+                    let problem = "one snapshot cannot be at both ends of a range";
+                    return Err(Error::setting(key, problem, format!("give a list, such as [{to}]")));
+                }
+                Ok((0..count).map(|i| rounded(from + (to - from) * i as f64 / (count - 1).max(1) as f64)).collect())
+            }
+        }
+    }
+}
+
+/// Rounds away the last digits of a computed value, so that the number which a user would type equals it.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.13e}").parse().unwrap_or(f64::NAN)
+}
+
+fn check_order(key: &str, values: &[f64], order: &str, is_in_order: impl Fn(f64, f64) -> bool) -> Result<()> {
+    let Some(pair) = values.windows(2).find(|pair| !is_in_order(pair[0], pair[1])) else { return Ok(()) };
+    let problem = format!("expected {order} values, found {} after {}", pair[1], pair[0]);
+    Err(Error::setting(key, problem, "sort them, and give each once"))
 }

@@ -10,7 +10,7 @@ use super::group::ZarrGroup;
 use super::shard::{Shard, ZSTD_LEVEL, append_crc32c};
 use crate::cosmology::Axes;
 use crate::error::{At, Result};
-use crate::field::{ArraySpec, Complex, Precision};
+use crate::field::{ArrayKind, ArraySpec, Complex, Precision};
 
 impl ZarrGroup<'_> {
     /// Writes the metadata and the coordinates. A file that passes [`Self::check_metadata`] is left as it is.
@@ -25,8 +25,15 @@ impl ZarrGroup<'_> {
     }
 
     /// Checks the files that [`Self::create`] wrote. Other tools may have added attributes or reformatted the JSON.
-    pub(crate) fn check_metadata(&self, attributes: Value) -> Result<()> {
-        self.metadata_files(attributes)?.iter().try_for_each(|(name, bytes)| self.check_file(name, bytes))
+    ///
+    /// The group was created with the first `created_times` of its times. A crash while later ones are added leaves
+    /// files of both lengths, so each file may have either.
+    pub(crate) fn check_metadata(&self, attributes: Value, created_times: usize) -> Result<()> {
+        let created = ZarrGroup { times: &self.times[..created_times], location: self.location.clone(), ..*self };
+        created.metadata_files(attributes.clone())?.iter().enumerate().try_for_each(|(index, (name, bytes))| {
+            self.check_file(name, bytes)
+                .or_else(|_| self.check_file(name, &self.metadata_files(attributes.clone())?[index].1))
+        })
     }
 
     fn check_file(&self, name: &str, expected: &[u8]) -> Result<()> {
@@ -101,7 +108,8 @@ impl ZarrGroup<'_> {
         attributes.insert("coordinates".into(), self.axes.time.name.into());
         let mut codecs: Vec<Arc<dyn BytesToBytesCodecTraits>> = vec![Arc::new(Crc32cCodec::new())];
         if self.settings.mantissa_bits.is_some() {
-            attributes.insert("max_relative_error".into(), self.settings.rounding_error().into());
+            let error = if spec.kind == ArrayKind::Phase { 0.0 } else { self.settings.rounding_error() };
+            attributes.insert("max_relative_error".into(), error.into());
             codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
         }
         let side = self.grid.side as u64;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Clock;
 use crate::error::{Error, Result, check_range};
-use crate::field::{ArraySpec, Field, Precision, Snapshot};
+use crate::field::{ArrayKind, ArraySpec, Field, Precision, Snapshot};
 #[cfg(feature = "bench")]
 pub use benchmark::time_store;
 pub(crate) use group::ZarrGroup;
@@ -20,7 +20,8 @@ pub(crate) use group::ZarrGroup;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StoreSettings {
-    /// The fields of each snapshot, as in `fields = ["psi", "potential", "density", "velocity"]`.
+    /// The fields of each snapshot, as in `fields = ["psi", "potential", "density", "velocity"]`. Left out, they are
+    /// the solver's own.
     pub fields: Vec<Field>,
     /// Rounds stored values to this many bits of mantissa and compresses them, as in
     /// `mantissa_bits = 12`. Left out, nothing is lost.
@@ -69,7 +70,11 @@ impl StoreSettings {
         let scale_factor = clock.scale_factor(snapshot.time);
         let mut stored = snapshot.select(&self.fields, clock.hbar_over_m(), scale_factor);
         if let Some(bits) = self.mantissa_bits {
-            stored.arrays.iter_mut().for_each(|array| array.values.round(bits));
+            stored
+                .arrays
+                .iter_mut()
+                .filter(|array| array.spec.kind != ArrayKind::Phase)
+                .for_each(|array| array.values.round(bits));
         }
         stored
     }
@@ -82,6 +87,13 @@ impl StoreSettings {
     /// Whether both ψ and V are stored, as training needs.
     pub(crate) fn has_psi_and_potential(&self) -> bool {
         self.fields.starts_with(&Field::WAVE)
+    }
+
+    /// Whether a stored snapshot has all of ψ, so that a run can go on from it.
+    pub(crate) fn is_lossless(&self) -> bool {
+        self.keep_snapshots
+            && self.mantissa_bits.is_none()
+            && Field::fix_wavefunction(|field| self.fields.contains(&field))
     }
 
     /// The largest relative error of a stored real number.

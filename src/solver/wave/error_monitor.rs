@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::MAX_GRID_ERROR;
+use crate::solver::error_ratio::Ratio;
 
 /// The kick–drift pairs between estimates, for each factor of ten by which the error is below its limit.
 const STEPS_PER_DECADE: f64 = 6.0;
@@ -15,21 +16,6 @@ const EXPANSION_PER_DECADE: f64 = 0.005;
 const MAX_DECADES: f64 = 4.0;
 /// The approximate error of a grid that only just has headroom.
 const ERROR_WITH_HEADROOM: f64 = 1e-4;
-
-/// A quantity divided by its limit, at one time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Ratio {
-    #[serde(rename = "a")]
-    time: f64,
-    ratio: f64,
-}
-
-impl Ratio {
-    /// The time at which the ratio passes 1 on its way to a `later` one, if it rises exponentially.
-    fn crossing(self, later: Self) -> f64 {
-        self.time + (later.time - self.time) * (self.ratio.ln() / (self.ratio / later.ratio).ln()).max(0.0)
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ErrorMonitor {

@@ -12,7 +12,7 @@ use crate::analysis::{DensityStatistics, contrast};
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::Result;
 use crate::field::{Complex, Fft3, Grid, Modes, Precision};
-use crate::solver::forecast::{FORECAST_SIDE, Forecast};
+use crate::solver::forecast::{FORECAST_SIDE, Forecast, last_time_when};
 use crate::solver::{InitialState, SolverSetup};
 
 /// The work of starting a run, in steps on the full grid.
@@ -40,7 +40,7 @@ pub(crate) struct InitialFlow {
 pub(crate) fn side_to_resolve(flow: Option<&InitialFlow>, setup: &SolverSetup, resolved_until: f64) -> usize {
     let cosmology = setup.cosmology;
     let side = setup.settings.grid;
-    let end = setup.times[setup.times.len() - 1];
+    let end = setup.end();
     let by_power_law = 1.1 * side as f64 * (end / resolved_until).powf(1.6);
     let needed = flow.map_or(by_power_law, |flow| {
         let shortfall = side as f64 / flow.side_needed(cosmology, resolved_until.max(flow.a));
@@ -122,32 +122,14 @@ impl InitialFlow {
         flow_wavenumber * (2.51 - 1.23 * rms + 0.159 * peak.powi(4)) + jeans * (0.5 + 0.876 * peak.powi(3)) + 4.1
     }
 
-    /// The scale factor up to which a grid of this `side` resolves the run, by bisection in ln a.
-    fn resolved_until(&self, cosmology: &Cosmology, side: usize) -> f64 {
-        let mut low = self.a;
-        let mut high = 1.0;
-        for _ in 0..20 {
-            let middle = (low * high).sqrt();
-            if self.side_needed(cosmology, middle) < side as f64 {
-                low = middle;
-            } else {
-                high = middle;
-            }
-        }
-        high
-    }
-
     pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {
         let &SolverSetup { settings, cosmology, times: scale_factors, .. } = setup;
         let control = StepControl::new(setup.clock.clone(), settings);
         let full_side = control.full.side;
         let linear = self.linear_theory(cosmology);
-        let resolved_until = self.resolved_until(cosmology, full_side);
-        let is_enough = scale_factors.last() <= Some(&resolved_until);
-        let side_needed = if is_enough { full_side } else { side_to_resolve(Some(self), setup, resolved_until) };
-        let mut forecast = Forecast { resolved_until, side_needed, ..Forecast::default() };
-        let end = if settings.allow_unresolved { 1.0 } else { resolved_until };
-        forecast.snapshots = scale_factors.partition_point(|&a| a <= end);
+        let resolved_until = last_time_when(self.a, |a| self.side_needed(cosmology, a) < full_side as f64);
+        let mut forecast = Forecast::new(setup, resolved_until, || side_to_resolve(Some(self), setup, resolved_until));
+        let end = forecast.end(setup);
         forecast.add(self.a, START_WORK);
         if let Some((steps, &last)) = settings.steps.zip(scale_factors.last()) {
             let stride = cosmology.tau(self.a, last) / 32.0;

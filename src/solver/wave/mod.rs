@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::forecast::Forecast;
+use super::forecast::{FORECAST_SIDE, Forecast};
 use super::settings::SimulationSettings;
 use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus};
 use crate::analysis::{self, Diagnostics, ModeProfile, NoiseFloor, Resolution, SolverHistory};
@@ -31,6 +31,9 @@ use forecast::{InitialFlow, side_to_resolve};
 use splitting::{LEAPFROG, Splitting};
 use step_size::{StepConditions, StepControl};
 use stepper::{CpuStepper, Stepper};
+
+/// A step of more than this Δ ln a can take a field that has not reached the edge of its grid past the limit.
+const LONG_STEP_DLNA: f64 = 0.15;
 
 pub(crate) struct WaveSolver<T> {
     control: StepControl,
@@ -69,6 +72,9 @@ struct WaveState {
     error_monitor: ErrorMonitor,
     #[serde(default)]
     noise: NoiseFloor,
+    /// As in [`SolverStatus`].
+    #[serde(default)]
+    is_near_limit: bool,
 }
 
 impl<T: Real> WaveSolver<T> {
@@ -110,7 +116,7 @@ impl<T: Real> WaveSolver<T> {
             max_potential: stepper.copy_psi(0.0).1,
             mass: 1.0,
             renormalised: 1.0,
-            noise: NoiseFloor { truncation: 0.0, rounding: T::EPSILON.powi(2) / variance, cells: side.pow(3) as f64 },
+            noise: NoiseFloor::of_rounding::<T>(variance, side),
             ..WaveState::default()
         };
         let mut solver =
@@ -133,8 +139,7 @@ impl<T: Real> WaveSolver<T> {
         clock: Arc<dyn Clock>,
         settings: &SimulationSettings,
     ) -> Result<Self> {
-        let state =
-            WaveState { time: state.time, ..serde_json::from_value(state.variables.into()).map_err(Error::failed)? };
+        let state = WaveState { time: state.time, ..state.variables()? };
         let grid = settings.full_grid().with_side(state.side);
         let psi = arrays.first().map(Values::as_complex).filter(|psi| psi.len() == grid.cells());
         let psi = psi.ok_or_else(|| Error::failed("it has no ψ on its grid"))?;
@@ -267,12 +272,18 @@ impl<T: Real> Solver for WaveSolver<T> {
             self.state.time = target;
         }
         self.check_resolution(reaches_edge, step_count == 1.0);
+        let is_long_step = (self.state.time / time).ln() > LONG_STEP_DLNA;
+        let WaveState { time, side, resolved_until, unresolved, .. } = self.state;
+        let full_side = self.control.full.side;
+        let may_fail =
+            (reaches_edge && side == full_side) || (is_long_step && self.control.next_side(side) == full_side);
+        self.state.is_near_limit = may_fail && resolved_until == time && !unresolved;
         Ok(())
     }
 
     fn status(&self) -> SolverStatus {
-        let WaveState { time, steps, resolved_until, unresolved, mass, energy, .. } = self.state;
-        SolverStatus { time, steps, resolved_until, unresolved, is_finite: (mass + energy).is_finite() }
+        let WaveState { time, steps, resolved_until, unresolved, is_near_limit, mass, energy, .. } = self.state;
+        SolverStatus { time, steps, resolved_until, unresolved, is_near_limit, is_finite: (mass + energy).is_finite() }
     }
 
     fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)> {
@@ -290,11 +301,8 @@ impl<T: Real> Solver for WaveSolver<T> {
     }
 
     fn save(&mut self) -> Result<SavedSolver> {
-        let serde_json::Value::Object(variables) = serde_json::json!(self.state) else {
-            unreachable!("it is a struct")
-        };
         let psi = Values::of_complex(self.stepper.copy_psi(0.0).0);
-        Ok(SavedSolver { state: SavedState { time: self.state.time, variables }, arrays: vec![psi] })
+        Ok(SavedSolver { state: SavedState::new(self.state.time, &self.state), arrays: vec![psi] })
     }
 }
 
@@ -312,7 +320,8 @@ impl SolverFactory for WaveFactory {
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>> {
         let psi = initial.wavefunction(setup.settings.precision)?;
         with_precision!(setup.settings.precision, T => {
-            let solver = WaveSolver::<T>::new(psi.into_complex(), setup.start, setup.clock.clone(), setup.settings);
+            let mut solver = WaveSolver::<T>::new(psi.into_complex(), setup.start, setup.clock.clone(), setup.settings);
+            solver.state.noise = solver.state.noise.at_least(initial.noise());
             Ok(Box::new(solver.on_device(device)))
         })
     }
@@ -327,15 +336,20 @@ impl SolverFactory for WaveFactory {
         Ok(InitialFlow::of(setup, initial)?.forecast(setup))
     }
 
+    fn forecast_side(&self, _: &SolverSetup) -> usize {
+        FORECAST_SIDE
+    }
+
     fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize {
         let flow = initial.and_then(|initial| InitialFlow::of(setup, initial).ok());
         side_to_resolve(flow.as_ref(), setup, resolved_until)
     }
 
     /// The solver holds ψ and V̂. A snapshot, or an estimate of the grid's error, needs somewhat more than as much
-    /// again. An estimate may be made while an earlier snapshot is still being written.
+    /// again. An estimate may be made while an earlier snapshot is still being written, and while the last resolved
+    /// state is kept.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize {
-        if setup.times.len() > 1 { 10 } else { 8 }
+        if setup.times.len() > 1 { 12 } else { 9 }
     }
 }
 

@@ -1,0 +1,60 @@
+//! Finds the solver and the grid for runs that their own solver cannot afford.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::resources::run_memory;
+use crate::initial::InitialConditions;
+use crate::memory::{self, BASE_BYTES};
+use crate::simulation::{Case, Run};
+use crate::solver::{MAX_GRID, SolverKind};
+
+/// Another solver is advised if it needs this many times less memory, or if it fits where the run's own does not.
+const MIN_SAVING: f64 = 4.0;
+/// The largest number of runs that are forecast for another solver.
+const MAX_FORECASTS: usize = 16;
+
+/// A solver, and a grid on which it should resolve some runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct SolverAdvice {
+    /// The value of `simulation.solver`.
+    pub solver: &'static str,
+    /// The value of `simulation.grid`.
+    pub grid: usize,
+}
+
+fn variant(case: &Case, solver: SolverKind, side: usize) -> Case {
+    let mut case = case.clone();
+    case.settings.simulation.solver = solver;
+    case.settings.simulation.grid = side;
+    case
+}
+
+fn fits(case: &Case) -> bool {
+    case.grid().side <= MAX_GRID && BASE_BYTES + run_memory(case) <= memory::limit() as f64
+}
+
+/// Whether a run of `case` can be made here on a grid of this `side`.
+pub(crate) fn fits_in_memory(case: &Case, side: usize) -> bool {
+    fits(&variant(case, case.settings.simulation.solver, side))
+}
+
+/// A solver that should resolve these `runs` of one case far more cheaply than their own does on a grid of this `side`.
+pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, side: usize) -> Option<SolverAdvice> {
+    // A file fixes the grid.
+    let case = &runs.first().filter(|run| run.case.is_drawn_from_spectrum())?.case;
+    let own = variant(case, case.settings.simulation.solver, side);
+    let advise = |solver: SolverKind| {
+        // The smallest grid resolves nothing, so its forecast names the grid that is needed.
+        let smallest = Arc::new(variant(case, solver, 4));
+        let needed =
+            |&run: &&Run| Some(Run { case: smallest.clone(), ..run.clone() }.forecast(initial).ok()?.side_needed);
+        let grid = runs.par_iter().take(MAX_FORECASTS).filter_map(needed).max()?;
+        let other = variant(case, solver, grid);
+        let is_better = MIN_SAVING * run_memory(&other) < run_memory(&own) || (fits(&other) && !fits(&own));
+        (is_better && grid <= MAX_GRID).then_some(SolverAdvice { solver: solver.name(), grid })
+    };
+    SolverKind::ALL.into_iter().filter(|&solver| solver != case.settings.simulation.solver).find_map(advise)
+}
