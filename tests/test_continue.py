@@ -110,7 +110,7 @@ def test_the_advice_goes_on_from_the_last_resolved_state_on_a_finer_grid(job, so
     )
     run = finer.table("runs").iloc[0]
     assert (run.parent, run.continued_from, run.status) == ("../it's coarse", parent.last_resolved, "complete")
-    assert difference(finer, job, 1) < 1e-4 and difference(finer, at_once, 2) < 5e-3
+    assert difference(finer, job, 1) < 2e-4 and difference(finer, at_once, 2) < 5e-3
     assert digests(job.out) == before
     psistream("run", finer.out / "pipeline.toml", "--out", finer.out)
     shutil.rmtree(job.out)

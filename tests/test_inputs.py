@@ -56,8 +56,9 @@ def test_bundled_pipelines_work_outside_the_repository(tmp_path):
     small = ["--set", "simulation.grid=32", "--set", "simulation.scale_factors=[0.01]"]
     psistream("run", "mass-sweep.toml", *small, cwd=tmp_path)
     psistream("run", "ensemble.toml", *small, cwd=tmp_path)
+    psistream("run", "large-box.toml", *small, "--set", "simulation.box_mpc_h=2", cwd=tmp_path)
     psistream("run", "from-disk.toml", "--set", "train.steps=2", cwd=tmp_path)
-    for name in set(names) - {"mass-sweep", "ensemble", "from-disk"}:
+    for name in set(names) - {"mass-sweep", "ensemble", "from-disk", "large-box"}:
         assert "training takes" in psistream("plan", f"{name}.toml", cwd=tmp_path).stdout
     assert "60 runs" in psistream("plan", "quickstart.toml", cwd=tmp_path).stdout
     (tmp_path / "quickstart.toml").write_text("# mine")

@@ -174,7 +174,14 @@ impl RunCost {
     fn new(run: &Run, forecast: &Forecast, start: Option<f64>, cell_seconds: f64, from_own_seed: bool) -> Self {
         let case = &run.case;
         let grid = run.case.grid();
-        let (bytes, files) = disk_usage(case, forecast.snapshots);
+        let stops_unresolved = case.end() > forecast.resolved_until;
+        let (mut bytes, mut files) = disk_usage(case, forecast.snapshots);
+        if stops_unresolved && case.settings.store.keep_snapshots {
+            // The run keeps its last resolved state.
+            let reals = case.solver().saved_reals_per_cell() * grid.cells();
+            bytes += (reals * case.settings.simulation.precision.bytes()) as f64;
+            files += 1;
+        }
         let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
         let share_left = start.map_or(1.0, |time| 1.0 - forecast.fraction_done(time));
         let work = share_left * (forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 });
@@ -190,7 +197,7 @@ impl RunCost {
             disk_bytes: bytes as u64,
             files,
             resolved_until: forecast.resolved_until,
-            stops_unresolved: case.times.last() > Some(&forecast.resolved_until),
+            stops_unresolved,
             from_own_seed,
         }
     }

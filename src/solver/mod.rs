@@ -168,6 +168,9 @@ pub(crate) trait SolverFactory {
     /// A side that should resolve the last snapshot, for a run that its own grid resolved up to `resolved_until`.
     fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize;
 
+    /// The size of a [`SavedSolver`], in real numbers for each cell.
+    fn saved_reals_per_cell(&self) -> usize;
+
     /// A run's peak memory, in real numbers for each cell of the full grid.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize;
 }

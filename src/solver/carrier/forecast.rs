@@ -2,7 +2,7 @@
 //! solver's own step control.
 //!
 //! A region that linear theory has compressed by a share μ along one axis is a pancake whose width falls as
-//! (1 − μ)^(3/2). The grid must resolve the first of them. The constants are fits to 70 runs of 16³ to 192³, in boxes of
+//! (1 − μ)^(3/2). The grid must resolve the first of them. The constants are fits to 73 runs of 16³ to 320³, in boxes of
 //! 0.5 to 10 Mpc/h.
 
 use rayon::prelude::*;
@@ -22,11 +22,11 @@ const START_WORK: f64 = 0.8;
 /// The work of taking a snapshot, in steps on the full grid.
 const SNAPSHOT_WORK: f64 = 0.7;
 /// The compression at which no grid is enough. It is below 1, since gravity pulls along the other axes too.
-const COLLAPSE: f64 = 0.865;
+const COLLAPSE: f64 = 0.96;
 /// The side that is needed before any compression, over the Jeans wavenumber in fundamentals.
-const SIDE_PER_JEANS: f64 = 0.275;
+const SIDE_PER_JEANS: f64 = 0.34;
 /// A grid that can still grow is about this many times the side that is needed, and the first Jeans wavenumber.
-const GROWING_SIDE_RATIO: f64 = 2.6;
+const GROWING_SIDE_RATIO: f64 = 2.5;
 /// A side is advised for a time this many times later than the last snapshot, since a forecast may be off by as much.
 const FORECAST_MARGIN: f64 = 1.08;
 /// The same margin, once a run has shown where its own grid fails.
@@ -36,7 +36,7 @@ const MAX_FORECAST_SIDE: usize = 192;
 
 /// The side of a grid that holds the modes below the spectrum's cutoff, which make the peaks.
 pub(crate) fn side(setup: &SolverSetup) -> usize {
-    let modes = 1.5 * half_mode_wavenumber(setup.cosmology) / setup.settings.full_grid().fundamental();
+    let modes = 3.0 * half_mode_wavenumber(setup.cosmology) / setup.settings.full_grid().fundamental();
     Grid::next_valid_side(((2.0 * modes) as usize).clamp(FORECAST_SIDE, MAX_FORECAST_SIDE))
 }
 

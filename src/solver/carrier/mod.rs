@@ -266,6 +266,10 @@ impl SolverFactory for CarrierFactory {
         forecast::side_to_resolve(setup, resolved_until)
     }
 
+    fn saved_reals_per_cell(&self) -> usize {
+        3
+    }
+
     /// The solver holds 3 reals, and 7 more during a step. Its last resolved state or a restart point takes 3, and so
     /// may an earlier snapshot that is still being written.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize {

@@ -345,6 +345,10 @@ impl SolverFactory for WaveFactory {
         side_to_resolve(flow.as_ref(), setup, resolved_until)
     }
 
+    fn saved_reals_per_cell(&self) -> usize {
+        2
+    }
+
     /// The solver holds ψ and V̂. A snapshot, or an estimate of the grid's error, needs somewhat more than as much
     /// again. An estimate may be made while an earlier snapshot is still being written, and while the last resolved
     /// state is kept.
