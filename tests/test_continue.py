@@ -103,17 +103,20 @@ def test_the_advice_goes_on_from_the_last_resolved_state_on_a_finer_grid(job, so
     flags = shlex.split(re.search(r"--out with (.*?), or end", advice)[1])
     at_once, finer = (job.beside(name).write(tables(solver, TOO_LATE[solver], 24)) for name in ("once", "finer"))
     at_once.run(*flags)
-    events = finer.logs("-vv", *flags, *shlex.split(re.search(r"(--set .*) goes on", advice)[1]))
-    assert (
-        min(event["fields"]["time"] for event in events if "a step" in event["fields"]["message"])
-        > parent.last_resolved
-    )
+    events = finer.logs("-vv", *shlex.split(re.search(r"last resolved states: (.*)", advice)[1]))
+    steps = (event["fields"]["time"] for event in events if "a step" in event["fields"]["message"])
+    assert min(steps) > parent.last_resolved
     run = finer.table("runs").iloc[0]
     assert (run.parent, run.continued_from, run.status) == ("../it's coarse", parent.last_resolved, "complete")
-    assert difference(finer, job, 1) < 2e-4 and difference(finer, at_once, 2) < 5e-3
+    assert difference(finer, job, 1) < 2e-4 and difference(finer, at_once, 2) < 1e-3
     assert digests(job.out) == before
     psistream("run", finer.out / "pipeline.toml", "--out", finer.out)
     shutil.rmtree(job.out)
+    expected = finer.export("--snapshot", 2, "--grid", 32)["psi"]
+    shutil.rmtree(finer.out / "runs")
+    psistream("verify", finer.out, code=1)
+    assert "starts from its initial conditions" in finer.run(*flags).stderr
+    assert oracle.psi_error(finer.export("--snapshot", 2, "--grid", 32)["psi"], expected) < 1e-3
     psistream("verify", finer.out)
     psistream("report", finer.out)
 
@@ -133,6 +136,27 @@ def test_a_time_that_the_parent_lacks_is_simulated_from_the_state_before_it(job)
     assert min(step_times(child)) > 0.03 and child.table("runs").continued_from[0] == 0.03
 
 
+def test_a_snapshot_that_is_barely_resolved_is_made_again_on_the_finer_grid(job):
+    """Its error would grow unseen to 2%."""
+    times = [0.1, 0.17, 0.22]
+    job.write(tables("carrier", times[:2], 24, seeds=[1022])).run()
+    assert job.table("snapshots").grid_error[1] > 5e-3
+    child = job.beside("child").write(tables("carrier", times, 96, seeds=[1022]), initial={"dataset": "job"})
+    (at_once := job.beside("once").write(tables("carrier", times, 96, seeds=[1022]))).run()
+    child.run()
+    assert child.table("runs").continued_from[0] == 0.1
+    assert (
+        oracle.worst_error(child.open("seed-1022").envelope[2].values, at_once.open("seed-1022").density[2].values)
+        < 2e-3
+    )
+
+
+def test_a_new_case_that_only_has_later_times_is_refused(job):
+    job.run()
+    longer = job.write(simulation={"scale_factors": LATER}, sweep={"cosmology.omega_m": [0.27]})
+    assert "scale_factors" in longer.run(code=2).stderr
+
+
 def test_a_parent_must_hold_the_same_finished_runs(job):
     job.write(tables("wave", FIRST, seeds=[0, 1])).run("--shard", "0/2")
     child, initial = job.beside("child"), {"dataset": "job"}
@@ -142,6 +166,7 @@ def test_a_parent_must_hold_the_same_finished_runs(job):
     assert "coarser" in child.write(tables("wave", LATER, 32), initial=initial).refusal()
     assert "unfinished" in child.write(tables("wave", LATER, seeds=[1]), initial=initial).refusal()
     assert "no run seed-0002" in child.write(tables("wave", LATER, seeds=[2]), initial=initial).refusal()
+    assert "its own" in job.write(tables("wave", FIRST), initial=initial).run(code=2).stderr
     assert "not a psistream folder" in child.write(tables("wave", LATER), initial={"dataset": "none"}).refusal()
 
 

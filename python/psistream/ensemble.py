@@ -21,7 +21,7 @@ def open_ensemble(
 ) -> xr.Dataset:
     """The finished runs, with dimensions `(run, time, x, y, z)` and no missing value.
 
-    `time` ends where the first run became unresolved. Those runs have the most power, so a mean over
+    `time` ends with the shortest run, which is usually the first to become unresolved. Those runs have the most power, so a mean over
     the survivors would be biased. A sweep needs its `case`, unless all its cases share their coordinates
     and fields.
     """

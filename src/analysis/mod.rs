@@ -15,5 +15,5 @@ pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure, me
 pub(crate) use linear_power::LinearPower;
 pub(crate) use mode_profile::ModeProfile;
 pub(crate) use noise::NoiseFloor;
-pub(crate) use resolution::{ErrorField, MAX_GRID_ERROR, Margins};
+pub(crate) use resolution::{ErrorField, MAX_GRID_ERROR, MAX_INHERITED_ERROR, Margins};
 pub(crate) use scores::{Scorer, density_pdf};

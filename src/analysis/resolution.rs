@@ -10,6 +10,9 @@ use crate::field::{Complex, Fft3, Grid, Modes, Real, signed_wavenumber, simd, wi
 
 /// A run is unresolved once [`grid_error`] passes this.
 pub(crate) const MAX_GRID_ERROR: f64 = 0.01;
+/// A finer grid goes on only from a state with less error than this. It cannot see the error that it inherits, which
+/// grows up to fivefold as a peak collapses.
+pub(crate) const MAX_INHERITED_ERROR: f64 = 1e-3;
 
 /// ψ₊ is ψ weighted by (k/k_Nyquist) to this power, on each axis.
 const STEEPNESS: i32 = 16;

@@ -141,7 +141,7 @@ impl Snapshot {
         let needed = memory::BASE_BYTES + held as f64 + lattice.sample_bytes(&self.fields);
         memory::check(&format!("a grid of {side}"), needed, "use a smaller grid, over a part of the box")?;
         let mut labels = self.labels.clone();
-        labels.region = (size < box_size).then_some((corner, size));
+        labels.region = (size < box_size || corner != [0.0; 3]).then_some((corner, size));
         Ok(Self { fields: on_pool(|| Ok(lattice.sample(&self.fields)))?, labels })
     }
 

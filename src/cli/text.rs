@@ -1,5 +1,6 @@
 //! Formats the text that each verb prints.
 
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::DecimalBytes;
@@ -132,46 +133,47 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
 }
 
 pub(crate) fn unresolved(Summary { folder, unresolved, advice, .. }: &Summary) -> String {
-    let fix = |advice: &RerunAdvice| {
-        let RerunAdvice { case, seeds, grid, resolved_until, is_from_file, fits, alternative, can_continue } = advice;
-        let name = case.as_ref().filter(|name| !name.is_empty());
-        let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
-        let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
-        let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
-        let command = |solver: Option<&str>, grid: usize| {
-            let flags = [
-                name.map(|name| format!("--case {name}")),
-                solver.map(|solver| format!("--set simulation.solver={solver}")),
-                Some(format!("--set simulation.grid={grid}")),
-                (case.is_some() && seeds.len() <= 200)
-                    .then(|| format!("--set simulation.seeds=[{}]", seeds.iter().join(","))),
-            ];
-            flags.iter().flatten().join(" ")
-        };
-        let alternative = alternative.as_ref().map(|advice| command(Some(advice.solver), advice.grid));
-        let mut lines = vec![match &alternative {
-            Some(flags) if !fits => format!("  fix: run into a new --out with {flags}{or_earlier}"),
-            _ if *grid > MAX_GRID => {
-                return format!(
-                    "  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}",
-                    grid_needed(*grid)
-                );
-            }
-            _ if *is_from_file => format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}"),
-            _ => format!("  fix: run into a new --out with {}{or_earlier}", command(None, *grid)),
-        }];
-        lines.extend(alternative.filter(|_| *fits).map(|flags| format!("    or, in far less memory, with {flags}")));
-        if *can_continue {
-            let setting = shell_word(&format!("initial.dataset={}", folder.display()));
-            lines.push(format!("    on that grid, --set {setting} goes on from the last resolved states"));
-        }
-        lines.join("\n")
-    };
     format!(
         "{} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
         count(unresolved.len(), "run"),
-        abridged(advice.iter().map(fix), " cases").join("\n")
+        abridged(advice.iter().map(|advice| rerun(advice, folder)), " cases").join("\n")
     )
+}
+
+/// Says how to make a group of unresolved runs again, and how to go on from the states that `folder` keeps of them.
+fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
+    let RerunAdvice { case, seeds, grid, resolved_until, is_from_file, fits, alternative, kept_grid } = advice;
+    let name = case.as_ref().filter(|name| !name.is_empty());
+    let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
+    let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
+    let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
+    let flags = |solver: Option<&str>, grid: usize| {
+        let flags = [
+            name.map(|name| format!("--case {name}")),
+            solver.map(|solver| format!("--set simulation.solver={solver}")),
+            Some(format!("--set simulation.grid={grid}")),
+            (case.is_some() && !is_from_file && seeds.len() <= 200)
+                .then(|| format!("--set simulation.seeds=[{}]", seeds.iter().join(","))),
+        ];
+        flags.iter().flatten().join(" ")
+    };
+    let alternative = alternative.as_ref().map(|advice| (Some(advice.solver), advice.grid));
+    let (solver, grid) = alternative.filter(|_| !fits).unwrap_or((None, *grid));
+    if grid > MAX_GRID {
+        return format!("  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}", grid_needed(grid));
+    }
+    let mut lines = vec![match is_from_file {
+        true => format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}"),
+        false => format!("  fix: run into a new --out with {}{or_earlier}", flags(solver, grid)),
+    }];
+    if let Some((solver, grid)) = alternative.filter(|_| *fits) {
+        lines.push(format!("    or, in far less memory: {}", flags(solver, grid)));
+    }
+    if kept_grid.is_some_and(|kept| kept <= grid) {
+        let parent = shell_word(&format!("initial.dataset={}", folder.display()));
+        lines.push(format!("    or, from the last resolved states: {} --set {parent}", flags(solver, grid)));
+    }
+    lines.join("\n")
 }
 
 pub(crate) fn verification(Verification { runs, valid_snapshots, unfinished, findings }: &Verification) -> String {

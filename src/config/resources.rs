@@ -35,7 +35,7 @@ pub(crate) fn run_memory(case: &Case) -> f64 {
     let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
     let solver_reals = case.solver().peak_reals_per_cell(&case.solver_setup());
     let reals = (solver_reals + extra_reals.sum::<usize>()).max(if is_particles { 12 } else { 0 });
-    (reals * simulation.precision.bytes() * simulation.full_grid().cells()) as f64
+    (reals * simulation.precision.bytes()) as f64 * (simulation.grid as f64).powi(3)
 }
 
 /// The peak memory, in bytes, of a job that solves the `simulated` runs and may train on `all` the runs.

@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::Dataset;
 use super::manifest::check_same_physics;
+use crate::analysis::MAX_INHERITED_ERROR;
 use crate::catalog::{RunRow, SnapshotRow, Status};
 use crate::error::{At, Error, Result};
 use crate::simulation::{Inherited, Origin, RestartPoint, Run, StoredState};
@@ -40,9 +41,18 @@ impl Parents {
             .try_for_each(|(path, runs)| self.open(folder, path)?.check(runs))
     }
 
-    /// The states in the parent of `run`, if it has one, that it is made from.
+    /// The states in the parent of `run`, if it has one, that it is made from. A parent only saves time, so one that
+    /// has since been removed or replaced is passed over.
     pub(crate) fn origin(&self, folder: &Location, run: &Run) -> Result<Origin> {
-        run.case.parent().map_or(Ok(Origin::default()), |path| self.open(folder, path)?.origin(run))
+        let Some(path) = run.case.parent() else { return Ok(Origin::default()) };
+        match self.open(folder, path).and_then(|parent| parent.check(&[run]).map(|()| parent)) {
+            Ok(parent) => parent.origin(run),
+            Err(error) => {
+                let cause = error.to_string().lines().take(1).collect::<String>();
+                tracing::warn!("{} starts from its initial conditions, since {cause}", run.id);
+                Ok(Origin::default())
+            }
+        }
     }
 
     fn open(&self, folder: &Location, path: &Path) -> Result<Arc<Parent>> {
@@ -96,14 +106,21 @@ impl Parent {
         })
     }
 
-    /// The parent's snapshots at the first times of `run`, for as long as it has them all. They are followed by its
-    /// latest state that is no later than the next of those times.
+    /// The parent's accurate snapshots at the first times of `run`, for as long as it has them all. They are followed by
+    /// its latest accurate state that is no later than the next of those times.
     fn origin(&self, run: &Run) -> Result<Origin> {
         let Self { dataset, .. } = self;
         let earlier = self.run(run)?;
         let Some(row) = dataset.rows::<RunRow>(earlier)?.pop() else { return Ok(Origin::default()) };
-        let mut snapshots = dataset.snapshots(earlier)?;
-        snapshots.retain(|snapshot| snapshot.a <= row.resolved_until && earlier.case.settings.store.is_lossless());
+        // The same solver on the same grid sees the parent's error for itself.
+        let [theirs, ours] = [earlier, run].map(|run| (run.case.solver_name(), run.case.grid()));
+        let is_accurate = |snapshot: &SnapshotRow| {
+            // Format 1 has no estimate of the error.
+            let error = snapshot.grid_error.unwrap_or(snapshot.edge_mass.sqrt());
+            snapshot.a <= row.resolved_until && (error <= MAX_INHERITED_ERROR || theirs == ours)
+        };
+        let lossless = if earlier.case.settings.store.is_lossless() { dataset.snapshots(earlier)? } else { Vec::new() };
+        let snapshots = lossless.into_iter().take_while(is_accurate).collect_vec();
         let find = |time: &f64| snapshots.binary_search_by(|snapshot| snapshot.a.total_cmp(time)).ok();
         let state = |snapshot: &SnapshotRow| dataset.state_at(earlier, snapshot, Inherited::default());
         let mut states = run.case.times.iter().map_while(find).map(|index| state(&snapshots[index])).collect_vec();
@@ -131,7 +148,8 @@ impl Dataset {
         let is_at_end = (unresolved || row.status == Status::Complete.name()) && row.snapshots == last.snapshot + 1;
         Ok((is_at_end && run.case.settings.store.is_lossless()).then(|| {
             let resolved_until = if unresolved { row.resolved_until } else { last.a };
-            let inherited = Inherited { steps: row.steps as u64, resolved_until, unresolved, ..Inherited::default() };
+            let inherited =
+                Inherited { is_own: true, steps: row.steps as u64, resolved_until, unresolved, ..Inherited::default() };
             Origin { restart: None, states: vec![self.state_at(run, last, inherited)], seconds: row.solver_seconds }
         }))
     }

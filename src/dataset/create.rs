@@ -1,7 +1,7 @@
 //! Creates an output folder, or adds to one, before any run is written.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
@@ -68,6 +68,11 @@ impl Dataset {
             let parent = entry.case.settings.initial.as_mut().and_then(|initial| initial.dataset.as_mut());
             if let Some(path) = parent.filter(|path| path.is_absolute()) {
                 *path = crate::paths::relative(path, folder.path());
+                if path == Path::new(".") {
+                    let fix =
+                        "give a new folder with `--out`; to add later times to this one, leave `initial.dataset` out";
+                    return Err(Error::input(format!("{folder} cannot be its own `initial.dataset`"), fix));
+                }
             }
         }
         manifest.check()?;

@@ -1,6 +1,7 @@
 //! `dataset.json`: the runs that a folder holds or will hold, and what may be added to them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -127,7 +128,7 @@ impl Manifest {
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
         for entry in &planned.cases {
             let name = &entry.case.name;
-            let swept = &entry.case.swept;
+
             if let Some(&index) = known.get(name) {
                 let existing = &mut self.cases[index];
                 let adds_times = entry.case.times.starts_with(&existing.case.times);
@@ -135,16 +136,16 @@ impl Manifest {
                 check_same_physics(existing.case.physics(), entry.case.physics(), free)?;
                 existing.check_seeds(entry)?;
                 existing.case.times = entry.case.times.clone();
+                let parent = existing.case.parent().map(PathBuf::from);
                 existing.case.settings = entry.case.settings.clone();
+                // The parent is often given by `--set`, which the command that resumes may lack.
+                if let Some(initial) = &mut existing.case.settings.initial {
+                    initial.dataset = initial.dataset.take().or(parent);
+                }
                 existing.runs =
                     existing.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
             } else {
-                if let Some(first) = self.cases.first() {
-                    let share_times = first.case.times.iter().zip(&entry.case.times).all(|(a, b)| a == b);
-                    let swept = first.case.swept.iter().chain(swept).map(String::as_str);
-                    let free = swept.chain(share_times.then_some(TIMES)).collect_vec();
-                    check_same_physics(first.case.physics(), entry.case.physics(), &free)?;
-                }
+                self.check_new_case(&entry.case)?;
                 if self.cases.iter().any(|existing| existing.case.spectrum_revision != entry.case.spectrum_revision) {
                     return Err(format!("\n  an earlier version read their table in another way than {name:?} would"));
                 }
@@ -152,6 +153,20 @@ impl Manifest {
             }
         }
         Ok(())
+    }
+
+    /// Refuses a case that differs from the folder's others in a setting that is not swept.
+    fn check_new_case(&self, case: &Case) -> Result<(), String> {
+        let Some(first) = self.cases.first().map(|entry| &entry.case) else { return Ok(()) };
+        let mut free = first.swept.iter().chain(&case.swept).map(String::as_str).collect_vec();
+        // The others may have been given later times, or be about to be. But a case that differs from one of them only
+        // in its times would count its runs twice.
+        let is_twin = |other: &CaseRuns| check_same_physics(other.case.physics(), case.physics(), &[TIMES]).is_ok();
+        let starts_alike = first.times.iter().zip(&case.times).all(|(a, b)| a == b);
+        if first.times != case.times && starts_alike && !self.cases.iter().any(is_twin) {
+            free.push(TIMES);
+        }
+        check_same_physics(first.physics(), case.physics(), &free)
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Damage {
     /// again.
     pub catalog: bool,
     pub metadata: bool,
+    #[serde(default)]
+    pub last_resolved: bool,
     pub snapshots: Vec<usize>,
 }
 
@@ -89,6 +91,11 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
             }
         }
     }
+    let last_resolved = dataset.rows::<RunRow>(run).ok().and_then(|mut rows| rows.pop()?.last_resolved);
+    if let Some(Err(error)) = last_resolved.map(|time| dataset.last_resolved(run, time)) {
+        report("last resolved state", error);
+        damage.last_resolved = true;
+    }
     if !is_finished {
         verification.unfinished.push(run.id.clone());
     }
@@ -104,7 +111,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     verification
 }
 
-/// Checks that the run's tables agree with each other and with its last resolved state, and returns whether it is finished, and its snapshot rows. The tables are read
+/// Checks that the run's tables agree , and returns whether it is finished, and its snapshot rows. The tables are read
 /// in the reverse of the order in which they are written, so that a run in progress never seems to lack rows.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;
@@ -127,9 +134,6 @@ fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRo
     }
     if rows.iter().any(|row| shell_counts.get(&row.snapshot) != Some(&(run.case.settings.simulation.grid / 2 - 1))) {
         return Err("rows are missing").at(&spectra.location);
-    }
-    if let Some(time) = run_row.and_then(|run_row| run_row.last_resolved) {
-        dataset.last_resolved(run, time)?;
     }
     Ok((dataset.outcome(run)?.is_some(), rows))
 }

@@ -67,6 +67,8 @@ pub(crate) struct RunWriter {
     /// The row of a finished run, which remaking some of its snapshots must not change.
     finished_row: Option<RunRow>,
     progress: SolverProgress,
+    /// The time of the last resolved state that this writer has saved.
+    last_resolved: Option<f64>,
     has_group: bool,
     /// When the rows that are not yet in the catalog should go there.
     next_commit: Option<Instant>,
@@ -96,7 +98,7 @@ impl RunWriter {
             }
             let row = dataset.rows::<RunRow>(run)?.pop();
             progress.seconds = row.as_ref().map_or(0.0, |row| row.solver_seconds);
-            if dataset.outcome(run)?.is_some() {
+            if dataset.outcome(run)?.is_some() && !damage.last_resolved {
                 finished_row = row;
             }
         }
@@ -110,6 +112,7 @@ impl RunWriter {
             finished_row,
             damage,
             progress,
+            last_resolved: None,
             next_commit: None,
             commit_interval: Duration::from_millis(200),
         }))
@@ -145,13 +148,16 @@ impl RunWriter {
         let first = self.missing().first().map_or(f64::INFINITY, |&index| run.case.times[index]);
         let load = |file| RestartPoint::load_if_sound(&file, run).filter(|saved| saved.solver.state.time <= first);
         let restart = load(dataset.restart_file(run));
-        if let Some((last, _)) = self.rows.values().next_back().filter(|(last, _)| last.a < first && restart.is_none())
+        let last = self.rows.values().next_back().map(|(row, _)| row);
+        if let Some(last) = last.filter(|last| restart.is_none() && last.a < first && first.is_finite())
             && let Some(origin) = dataset.origin_at_end(run, last)?
         {
             return Ok((origin, true));
         }
         let restart = restart.or_else(|| load(dataset.last_resolved_file(run)));
-        Ok((Origin { restart, seconds: self.progress.seconds, ..dataset.origin_in_parent(run)? }, false))
+        let has_left_parent = restart.as_ref().is_some_and(|restart| restart.progress.inherited.is_own);
+        let states = if has_left_parent { Vec::new() } else { dataset.origin_in_parent(run)?.states };
+        Ok((Origin { restart, states, seconds: self.progress.seconds }, false))
     }
 
     /// Writes the Zarr group's metadata, unless that is already done or no snapshots are stored.
@@ -229,11 +235,11 @@ impl RunWriter {
     /// Keeps a state that may turn out to be the run's last resolved one. A finished run has its own already.
     pub(crate) fn save_last_resolved(&mut self, state: &RestartPoint) -> Result<()> {
         self.dataset.check_not_moved()?;
-        if self.finished_row.is_some() {
-            Ok(())
-        } else {
-            state.save(&self.dataset.last_resolved_file(&self.run), &self.run)
+        if self.finished_row.is_none() {
+            state.save(&self.dataset.last_resolved_file(&self.run), &self.run)?;
+            self.last_resolved = Some(state.solver.state.time);
         }
+        Ok(())
     }
 
     /// Commits the run as finished, and removes its restart point and damage note. `progress` is `None` if the solver
@@ -243,8 +249,8 @@ impl RunWriter {
         self.progress = progress.unwrap_or(self.progress);
         if self.finished_row.is_none() {
             let file = self.dataset.last_resolved_file(&self.run);
-            let kept = self.progress.unresolved.then(|| RestartPoint::load_if_sound(&file, &self.run)).flatten();
-            let last_resolved = kept.map(|kept| kept.solver.state.time);
+            let saved_earlier = || Some(RestartPoint::load(&file, &self.run).ok()??.solver.state.time);
+            let last_resolved = self.progress.unresolved.then(|| self.last_resolved.or_else(saved_earlier)).flatten();
             if last_resolved.is_none() {
                 file.remove()?;
             }

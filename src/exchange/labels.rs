@@ -32,7 +32,10 @@ fn differs(a: f64, b: f64) -> bool {
 }
 
 fn not_periodic(origin: impl Display) -> Error {
-    Error::input(format!("{origin} holds only a part of its box, which is not periodic"), "export the whole box")
+    Error::input(
+        format!("{origin} holds only a part of its box, or a shifted one"),
+        "export it without `--corner` and `--size`",
+    )
 }
 
 impl Labels {

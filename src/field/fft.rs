@@ -16,7 +16,6 @@ use super::{Complex, Direction, split};
 
 /// The number of columns that are gathered together into a block.
 const BLOCK_COLUMNS: usize = 32;
-
 /// Up to this side a pass runs on one thread, because it is over before a second thread would wake.
 const MAX_SERIAL_SIDE: usize = 24;
 

@@ -37,8 +37,8 @@ pub struct RerunAdvice {
     pub fits: bool,
     /// Another solver that should resolve them all in far less memory.
     pub alternative: Option<SolverAdvice>,
-    /// Whether they keep a state after their start, which `initial.dataset` can go on from.
-    pub can_continue: bool,
+    /// Their present grid, if they keep states that `initial.dataset` can go on from. The new grid must be no coarser.
+    pub kept_grid: Option<usize>,
 }
 
 /// Finds the grid that each of the `unresolved` runs needs, and groups them into commands.
@@ -69,13 +69,14 @@ pub(crate) fn advise(
         let grid = (min_side..).find(suits).expect("a power of two suits");
         let first = &members[0].0.case;
         let runs = members.iter().map(|(run, _)| run).collect_vec();
+        let has_states = first.settings.store.keep_snapshots
+            && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start());
         // The networks take ψ, which only the wave solver stores.
         let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();
         RerunAdvice {
             fits: fits_in_memory(first, grid),
             alternative: initial.and_then(|initial| alternative_solver(&runs, &initial, grid)),
-            can_continue: first.settings.store.keep_snapshots
-                && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start()),
+            kept_grid: has_states.then_some(first.grid().side),
             case,
             seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
             grid,

@@ -67,7 +67,7 @@ pub(crate) struct Origin {
 pub(crate) enum NextAction {
     Step,
     TakeSnapshot,
-    /// It has just become unresolved, and [`Simulation::take_last_resolved`] has its last state that was not.
+    /// It has just become unresolved, and [`Simulation::take_last_resolved`] has a state to keep.
     TakeLastResolved,
     /// It has given every snapshot that is wanted, or has stopped unresolved.
     End,
@@ -76,7 +76,8 @@ pub(crate) enum NextAction {
 pub(crate) struct Simulation {
     run: Run,
     device: Device,
-    solver: Box<dyn Solver>,
+    /// It is `None` only while one solver makes room for the next.
+    solver: Option<Box<dyn Solver>>,
     inherited: Inherited,
     /// The stored states that lie ahead.
     states: VecDeque<StoredState>,
@@ -89,7 +90,7 @@ pub(crate) struct Simulation {
     /// The number of leading snapshots that are made even if the run is unresolved.
     forced_snapshots: usize,
     keeps_last_resolved: bool,
-    /// The latest state that was resolved and near the limit, until it is taken.
+    /// The latest state that was [worth keeping](SolverStatus::is_worth_keeping), until it is taken.
     last_resolved: Option<RestartPoint>,
 }
 
@@ -131,7 +132,7 @@ impl Simulation {
             forced_snapshots: if run.case.settings.simulation.allow_unresolved { count } else { 0 },
             run,
             device: Device::Cpu,
-            solver,
+            solver: Some(solver),
             inherited: Inherited::default(),
             states: VecDeque::new(),
             linear_power: None,
@@ -143,7 +144,7 @@ impl Simulation {
         }
     }
 
-    /// Whether to copy each state from which the next step may leave the run unresolved.
+    /// Whether to copy each state that may be the last from which a finer grid can go on.
     pub(crate) fn keeping_last_resolved(self, keeps_last_resolved: bool) -> Self {
         Self { keeps_last_resolved, ..self }
     }
@@ -159,12 +160,20 @@ impl Simulation {
         Self { forced_snapshots: count.max(self.forced_snapshots), ..self }
     }
 
+    fn solver(&mut self) -> &mut dyn Solver {
+        self.solver.as_deref_mut().expect("a failed run is not used again")
+    }
+
+    fn status(&self) -> SolverStatus {
+        self.solver.as_ref().expect("a failed run is not used again").status()
+    }
+
     pub(crate) fn time(&self) -> f64 {
-        self.solver.status().time
+        self.status().time
     }
 
     pub(crate) fn progress(&self) -> SolverProgress {
-        let SolverStatus { steps, resolved_until, unresolved, .. } = self.solver.status();
+        let SolverStatus { steps, resolved_until, unresolved, .. } = self.status();
         let inherited = self.inherited;
         SolverProgress {
             steps: inherited.steps + steps,
@@ -208,17 +217,19 @@ impl Simulation {
     fn step(&mut self) -> Result<()> {
         if let Some(state) = self.states.pop_front() {
             let SolverProgress { resolved_until, unresolved, .. } = self.progress();
+            self.solver = None;
             let (solver, inherited) = self.run.start_from(state, self.device)?;
-            self.solver = solver;
+            self.solver = Some(solver);
             self.inherited = Inherited { resolved_until, unresolved, ..inherited };
             return Ok(());
         }
         let times = &self.run.case.times;
-        self.solver.step_towards(times[times.partition_point(|&time| time <= self.time())])?;
-        let status = self.solver.status();
+        let target = times[times.partition_point(|&time| time <= self.time())];
+        self.solver().step_towards(target)?;
+        let status = self.status();
         tracing::trace!(time = status.time, steps = status.steps, "took a step");
         self.check_finite(status.is_finite)?;
-        if self.keeps_last_resolved && status.is_near_limit && !self.inherited.unresolved {
+        if self.keeps_last_resolved && status.is_worth_keeping && !self.inherited.unresolved {
             // The old copy is freed first. No step follows the last snapshot, so that needs none.
             self.last_resolved = None;
             if status.time < self.run.case.end() {
@@ -231,7 +242,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// Takes the latest state that was resolved and near the limit, unless it has been taken already.
+    /// Takes the latest state that a finer grid could go on from, unless it has been taken already.
     pub(crate) fn take_last_resolved(&mut self) -> Option<RestartPoint> {
         self.last_resolved.take()
     }
@@ -241,7 +252,7 @@ impl Simulation {
         assert_eq!(self.next_action(), NextAction::TakeSnapshot);
         let began = Instant::now();
         let index = self.wanted.pop_front().expect("a snapshot is wanted");
-        let (snapshot, mut diagnostics) = self.solver.snapshot()?;
+        let (snapshot, mut diagnostics) = self.solver().snapshot()?;
         self.inherited.add_errors(&mut diagnostics);
         let linear_power = self.linear_power.as_ref().map_or_else(Vec::new, |linear| linear.at(snapshot.time));
         let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
@@ -271,7 +282,7 @@ impl Simulation {
     }
 
     pub(crate) fn restart_point(&mut self) -> Result<RestartPoint> {
-        Ok(RestartPoint { solver: self.solver.save()?, progress: self.progress() })
+        Ok(RestartPoint { solver: self.solver().save()?, progress: self.progress() })
     }
 
     fn check_finite(&self, is_finite: bool) -> Result<()> {
@@ -310,7 +321,7 @@ mod tests {
                 steps: self.0.steps + 1,
                 resolved_until: time.min(0.6),
                 unresolved: time > 0.6,
-                is_near_limit: false,
+                is_worth_keeping: false,
                 is_finite: true,
             };
             Ok(())
@@ -350,7 +361,7 @@ mod tests {
             steps: 0,
             resolved_until: 0.0,
             unresolved: false,
-            is_near_limit: false,
+            is_worth_keeping: false,
             is_finite: true,
         };
         Simulation::with_solver(run, Box::new(MockSolver(start)))

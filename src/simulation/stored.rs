@@ -23,6 +23,8 @@ pub(crate) struct StoredState {
 pub(crate) struct Inherited {
     /// The time of that state.
     pub time: Option<f64>,
+    /// Whether that state is the run's own, and not its parent's.
+    pub is_own: bool,
     pub steps: u64,
     pub resolved_until: f64,
     pub unresolved: bool,
@@ -89,6 +91,7 @@ impl InitialState for StoredStart<'_> {
 impl Run {
     pub(super) fn start_from(&self, state: StoredState, device: Device) -> Result<(Box<dyn Solver>, Inherited)> {
         let (snapshot, inherited) = (state.read)()?;
+        let snapshot = snapshot.keep(&[Field::PSI, Field::ENVELOPE, Field::CARRIER_PHASE]);
         tracing::debug!(time = state.time, side = snapshot.grid.side, "started from a stored state");
         let setup = SolverSetup { start: state.time, ..self.case.solver_setup() };
         let solver = self.case.solver().start(&setup, &StoredStart { run: self, snapshot }, device)?;

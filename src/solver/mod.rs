@@ -77,8 +77,8 @@ pub(crate) struct SolverStatus {
     pub resolved_until: f64,
     /// Whether the grid's error has passed its limit. Once set, it stays set.
     pub unresolved: bool,
-    /// Whether the present state is known to be resolved, while the next one that is checked may not be.
-    pub is_near_limit: bool,
+    /// Whether a finer grid could go on from the present state, and perhaps from no later one.
+    pub is_worth_keeping: bool,
     pub is_finite: bool,
 }
 

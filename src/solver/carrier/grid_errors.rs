@@ -8,7 +8,7 @@ use crate::field::Real;
 /// From 44 runs of 16³ to 64³, in boxes of 1 to 3 Mpc/h. The true error near 1% is about half of the estimate.
 pub(crate) const MARGINS: Margins = Margins { flow: 3.0, peak: 4.5 };
 /// No step is expected to multiply the error by more than this.
-const MAX_ERROR_GROWTH: f64 = 10.0;
+pub(crate) const MAX_ERROR_GROWTH: f64 = 10.0;
 
 /// Upper estimates of the grid's error in the density.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -26,18 +26,17 @@ use super::error_ratio::Ratio;
 use super::forecast::Forecast;
 use super::settings::SimulationSettings;
 use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus};
-use crate::analysis::{self, Diagnostics, MAX_GRID_ERROR, ModeProfile, NoiseFloor, Resolution, SolverHistory};
+use crate::analysis::{
+    self, Diagnostics, MAX_GRID_ERROR, MAX_INHERITED_ERROR, ModeProfile, NoiseFloor, Resolution, SolverHistory,
+};
 use crate::error::{Error, Result};
 use crate::field::{CarrierWave, Device, Fft3, Field, Modes, Nyquist, Real, Snapshot, Values};
 use forecast::InitialPeak;
-use grid_errors::{GridErrors, MARGINS};
+use grid_errors::{GridErrors, MARGINS, MAX_ERROR_GROWTH};
 use step_size::{StepConditions, StepControl};
 use stepper::{Measurement, Stepper, phase_scale};
 
 const FIELDS: [Field; 4] = [Field::POTENTIAL, Field::DENSITY, Field::ENVELOPE, Field::CARRIER_PHASE];
-/// One step can take the grid's error from this share of its limit to the limit.
-const NEAR_LIMIT: f64 = 0.05;
-
 pub(crate) struct CarrierSolver<T> {
     control: StepControl,
     fixed_steps: Option<u64>,
@@ -188,13 +187,14 @@ impl<T: Real> Solver for CarrierSolver<T> {
     }
 
     fn status(&self) -> SolverStatus {
-        let CarrierState { a, steps, resolved_until, unresolved, errors, energy, .. } = self.state;
+        let CarrierState { a, steps, resolved_until, unresolved, errors, max_grid_error, energy, .. } = self.state;
         SolverStatus {
             time: a,
             steps,
             resolved_until,
             unresolved,
-            is_near_limit: !unresolved && errors.max() > NEAR_LIMIT * MAX_GRID_ERROR,
+            is_worth_keeping: max_grid_error <= MAX_INHERITED_ERROR
+                && MAX_ERROR_GROWTH * errors.max() > MAX_INHERITED_ERROR,
             is_finite: (errors.in_box + energy).is_finite(),
         }
     }
@@ -273,6 +273,6 @@ impl SolverFactory for CarrierFactory {
     /// The solver holds 3 reals, and 7 more during a step. Its last resolved state or a restart point takes 3, and so
     /// may an earlier snapshot that is still being written.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize {
-        if setup.times.len() > 1 { 17 } else { 14 }
+        if setup.times.len() > 1 { 18 } else { 14 }
     }
 }

@@ -58,6 +58,12 @@ impl ErrorMonitor {
         })
     }
 
+    /// Whether the error at `time` has been found to be under `limit`.
+    pub(crate) fn is_under(&self, limit: f64, time: f64) -> bool {
+        self.with_room_at == Some(time)
+            || self.estimate.is_some_and(|last| last.time == time && last.ratio * MAX_GRID_ERROR <= limit)
+    }
+
     /// Records that the grid has headroom at `time`, which takes the place of an estimate.
     pub(crate) fn record_headroom(&mut self, time: f64) {
         self.with_room_at = Some(time);

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::forecast::{FORECAST_SIDE, Forecast};
 use super::settings::SimulationSettings;
 use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus};
-use crate::analysis::{self, Diagnostics, ModeProfile, NoiseFloor, Resolution, SolverHistory};
+use crate::analysis::{self, Diagnostics, MAX_INHERITED_ERROR, ModeProfile, NoiseFloor, Resolution, SolverHistory};
 use crate::cosmology::Clock;
 use crate::error::{Error, Result};
 use crate::field::{Complex, Device, Fft3, Field, Nyquist, Real, Snapshot, Values};
@@ -74,7 +74,7 @@ struct WaveState {
     noise: NoiseFloor,
     /// As in [`SolverStatus`].
     #[serde(default)]
-    is_near_limit: bool,
+    is_worth_keeping: bool,
 }
 
 impl<T: Real> WaveSolver<T> {
@@ -273,17 +273,23 @@ impl<T: Real> Solver for WaveSolver<T> {
         }
         self.check_resolution(reaches_edge, step_count == 1.0);
         let is_long_step = (self.state.time / time).ln() > LONG_STEP_DLNA;
-        let WaveState { time, side, resolved_until, unresolved, .. } = self.state;
+        let WaveState { time, side, unresolved, error_monitor, .. } = self.state;
         let full_side = self.control.full.side;
-        let may_fail =
-            (reaches_edge && side == full_side) || (is_long_step && self.control.next_side(side) == full_side);
-        self.state.is_near_limit = may_fail && resolved_until == time && !unresolved;
+        let may_fail = (reaches_edge && side == full_side) || (is_long_step && 2 * side >= full_side);
+        self.state.is_worth_keeping = may_fail && !unresolved && error_monitor.is_under(MAX_INHERITED_ERROR, time);
         Ok(())
     }
 
     fn status(&self) -> SolverStatus {
-        let WaveState { time, steps, resolved_until, unresolved, is_near_limit, mass, energy, .. } = self.state;
-        SolverStatus { time, steps, resolved_until, unresolved, is_near_limit, is_finite: (mass + energy).is_finite() }
+        let WaveState { time, steps, resolved_until, unresolved, is_worth_keeping, mass, energy, .. } = self.state;
+        SolverStatus {
+            time,
+            steps,
+            resolved_until,
+            unresolved,
+            is_worth_keeping,
+            is_finite: (mass + energy).is_finite(),
+        }
     }
 
     fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)> {
