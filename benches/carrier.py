@@ -44,15 +44,16 @@ def against_the_wave(folder: str, seed: int) -> None:
     simulation: dict[str, Any] = {"box_mpc_h": 4.0, "seeds": [seed], "scale_factors": [0.05], "allow_unresolved": True}
     plan = measured(BINARY, "plan", "--json", pipeline(folder, grid=16, **simulation))[2]
     needed = json.loads(plan)["total"]["grid_needed"]
-    sides = [side for side in (320, 384, 448, 512, 576, 640, 720) if side > 0.75 * needed]
-    finest = next((side for side in sides if side > 1.1 * needed), sides[-1])
-    converged = run(folder, None, True, "store.fields=['psi']", grid=finest, accuracy=2, **simulation)
+    sides = [side for side in (320, 384, 448, 512, 576, 640, 720) if side > 0.65 * needed]
+    finest = next((side for side in sides if side >= needed), sides[-1])
+    converged = run(folder, None, True, "store.fields=['psi']", grid=finest, accuracy=2, precision="f64", **simulation)
     # The errors are taken on 128³ nodes, which all the runs can be sampled on.
     truth = converged.psi(0.05, 128)
     print(f"seed {seed}: the truth is {finest}³, with a grid error of {converged.table('snapshots').grid_error[0]:.0e}")
     for solver, grids in (("carrier", [64, 80, 96]), ("wave", [side for side in sides if side <= finest])):
         for grid in grids:
-            done = run(folder, solver=solver, grid=grid, **simulation)
+            repeats = [run(folder, solver=solver, grid=grid, **simulation) for _ in range(5 if grid < 128 else 1)]
+            done = sorted(repeats, key=lambda each: each.seconds)[len(repeats) // 2]
             psi = done.psi(0.05, 128)
             errors = density_error(psi, truth), psi_error(psi, truth)
             print(f"  {solver} {grid}³: {cost(done)}; density {errors[0]:.1e}, psi {errors[1]:.1e}", flush=True)

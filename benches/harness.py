@@ -49,17 +49,15 @@ def timed(*arguments: object) -> tuple[float, int]:
 
 def measured(*command: object) -> tuple[float, int, str]:
     """The wall time, the peak memory and the output of a whole process."""
-    with tempfile.TemporaryFile() as log:
+    with tempfile.NamedTemporaryFile("r") as peak:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
+        # GNU time starts the process, since a child of this one would count this one's memory as its own.
+        words = ["time", "--quiet", "--format=%M", f"--output={peak.name}", *map(str, command)]
+        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
         seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        log.seek(0)
-        output = log.read().decode()
-    if process.returncode not in (0, 3):
-        raise RuntimeError(output)
-    return seconds, usage.ru_maxrss * 1024, output
+        if done.returncode not in (0, 3):
+            raise RuntimeError(done.stdout)
+        return seconds, int(peak.read()) * 1024, done.stdout
 
 
 def pipeline(folder: str, file: Path | None = None, keep: bool = True, **simulation: Any) -> Path:

@@ -65,6 +65,7 @@ def test_a_file_starts_it_whether_or_not_its_grid_resolves_psi(job, box):
     np.savez(job.folder / "start.npz", **job.export("--a", 0.02, "--grid", 48, run_id="seed-0020"))
     initial = {"spectrum": None, "file": "start.npz", "redshift": 49}
     (again := job.beside("again").write(CARRIER, simulation=simulation, initial=initial)).run()
+    assert "unresolved" not in psistream("plan", again.file).stdout or box > 1
     found, expected = (each.export("--a", 0.04, "--grid", 64, run_id="seed-0020")["psi"] for each in (again, job))
     assert oracle.psi_error(found, expected) < 3e-4
 
@@ -74,6 +75,11 @@ def test_particles_start_it(job):
     job.write(CARRIER, tables).run()
     truth = true_wave(job, tables, grid=48).open("seed-0020").psi[0].values
     assert oracle.density_error(job.open("seed-0020").envelope[0].values, truth) < 1e-3
+
+
+def test_a_start_that_particles_leave_noisy_says_so(job):
+    job.write(CARRIER, FAST_FLOW, simulation={"grid": 96}, initial={"method": "particles"})
+    assert 'initial.method = "field"' in job.run(code=3).stderr
 
 
 def test_rounding_spares_the_carrier_phase(job):

@@ -88,6 +88,18 @@ def test_runs_that_stopped_or_were_left_out_stay_sound(job):
     assert list(module.open_ensemble(job.out).a) == [0.02]
 
 
+def test_times_that_no_run_has_reached_can_be_replaced(job):
+    job.write(tables("wave", FIRST, 32)).run()
+    job.write(tables("wave", [*FIRST, 0.5], 32)).run(code=3)
+    job.write(tables("wave", FIRST, 32)).run()
+    psistream("verify", job.out)
+    job.write(tables("wave", LATER, 32)).run()
+    psistream("verify", job.out)
+    assert job.table("runs").status[0] == "complete" and list(job.open().a.values) == LATER
+    (at_once := job.beside("once").write(tables("wave", LATER, 32))).run()
+    assert difference(job, at_once, 3) < 1e-4 and not list(job.out.glob("last_resolved/*"))
+
+
 def test_a_model_is_trained_again_on_the_later_times(job):
     job.write(TRAINING).run()
     job.write(TRAINING, simulation={"scale_factors": [0.03, 0.035, 0.04, 0.045]}).run()

@@ -20,6 +20,8 @@ def test_every_recipe_in_the_manual_runs(tmp_path):
     psistream("init", "quickstart", cwd=tmp_path)
     small = ["simulation.grid=32", "simulation.seeds=[0,1,2,3,4,5]", "simulation.scale_factors=[0.03]", "train.steps=5"]
     psistream("run", "quickstart.toml", *(flag for setting in small for flag in ("--set", setting)), cwd=tmp_path)
+    psistream("init", "large-box", cwd=tmp_path)
+    psistream("run", "large-box.toml", "--set=simulation.box_mpc_h=1", "--set=simulation.grid=32", cwd=tmp_path)
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     recipes = [recipe for page in pages for recipe in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
     paths = {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "python")}

@@ -148,3 +148,11 @@ def test_a_model_does_not_take_a_remade_dataset_for_its_own(old):
     shutil.rmtree(old / "finished")
     run(old, "finished")
     assert "model-1" in run(old, "envelope-evolution").stderr
+
+
+@pytest.mark.parametrize("name", ["finished", "sweep"])
+def test_later_times_are_added_as_a_folder_is_migrated(old, name):
+    before = {path: digest for path, digest in digests(old / name / "runs").items() if path.endswith(".0.0.0")}
+    run(old, name, "--set", "simulation.scale_factors=[0.015, 0.02, 0.022]")
+    assert "not finished" not in psistream("verify", old / name).stdout
+    assert before.items() <= digests(old / name / "runs").items() and set(module.runs(old / name).snapshots) == {3}

@@ -142,11 +142,26 @@ pub(crate) fn unresolved(Summary { folder, unresolved, advice, .. }: &Summary) -
 
 /// Says how to make a group of unresolved runs again, and how to go on from the states that `folder` keeps of them.
 fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
-    let RerunAdvice { case, seeds, grid, resolved_until, is_from_file, fits, alternative, kept_grid } = advice;
+    let RerunAdvice {
+        case,
+        seeds,
+        grid,
+        resolved_until,
+        start,
+        has_noisy_start,
+        is_from_file,
+        fits,
+        alternative,
+        kept_grid,
+    } = advice;
     let name = case.as_ref().filter(|name| !name.is_empty());
     let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
-    let or_earlier = if end > 0.0 { format!(", or end by a = {end}") } else { String::new() };
+    let or_earlier = if end > *start { format!(", or end by a = {end}") } else { String::new() };
     let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
+    if *has_noisy_start {
+        let problem = "the particles leave noise at the scale of the grid";
+        return format!("  fix: {of_case}{problem}; use `initial.method = \"field\"`, or a higher `initial.redshift`");
+    }
     let flags = |solver: Option<&str>, grid: usize| {
         let flags = [
             name.map(|name| format!("--case {name}")),
@@ -254,7 +269,7 @@ pub(crate) fn cost(cost: &Cost) -> String {
         lines.push(format!("This does not fit in the {} of memory here", size(total.memory_limit_bytes)));
     }
     if let Some(SolverAdvice { solver, grid }) = &total.alternative {
-        lines.push(format!("With solver = \"{solver}\", a grid of {grid} should do, in far less memory"));
+        lines.push(format!("With solver = \"{solver}\", a grid of {grid} should do"));
     }
     lines.join("\n") + "\n"
 }

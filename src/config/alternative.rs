@@ -9,7 +9,7 @@ use super::resources::run_memory;
 use crate::initial::InitialConditions;
 use crate::memory::{self, BASE_BYTES};
 use crate::simulation::{Case, Run};
-use crate::solver::{MAX_GRID, SolverKind};
+use crate::solver::{MAX_GRID, NO_SIDE, SolverKind};
 
 /// Another solver is advised if it needs this many times less memory, or if it fits where the run's own does not.
 const MIN_SAVING: f64 = 4.0;
@@ -43,8 +43,8 @@ pub(crate) fn fits_in_memory(case: &Case, side: usize) -> bool {
 
 /// A solver that should resolve these `runs` of one case far more cheaply than their own does on a grid of this `side`.
 pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, side: usize) -> Option<SolverAdvice> {
-    // A file fixes the grid.
-    let case = &runs.first().filter(|run| run.case.is_drawn_from_spectrum())?.case;
+    // A file fixes the grid, and the forecasts do not know the noise that particles leave on it.
+    let case = &runs.first().filter(|run| run.case.is_drawn_from_spectrum() && !run.case.starts_from_particles())?.case;
     let own = variant(case, case.settings.simulation.solver, side);
     let advise = |solver: SolverKind| {
         // The smallest grid resolves nothing, so its forecast names the grid that is needed.
@@ -53,7 +53,8 @@ pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, sid
             |&run: &&Run| Some(Run { case: smallest.clone(), ..run.clone() }.forecast(initial).ok()?.side_needed);
         let grid = runs.par_iter().take(MAX_FORECASTS).filter_map(needed).max()?;
         let other = variant(case, solver, grid);
-        let is_better = MIN_SAVING * run_memory(&other) < run_memory(&own) || (fits(&other) && !fits(&own));
+        let saves_memory = side < NO_SIDE && MIN_SAVING * run_memory(&other) < run_memory(&own);
+        let is_better = saves_memory || (fits(&other) && !fits(&own));
         (is_better && grid <= MAX_GRID).then_some(SolverAdvice { solver: solver.name(), grid })
     };
     SolverKind::ALL.into_iter().filter(|&solver| solver != case.settings.simulation.solver).find_map(advise)

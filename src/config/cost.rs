@@ -12,7 +12,7 @@ use super::resources::{disk_usage, job_memory, run_memory};
 use crate::cosmology::half_mode_wavenumber;
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::initial::Method;
+
 use crate::memory::{self, BASE_BYTES};
 use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
 use crate::solver::{FORECAST_SIDE, Forecast};
@@ -182,9 +182,8 @@ impl RunCost {
             bytes += (reals * case.settings.simulation.precision.bytes()) as f64;
             files += 1;
         }
-        let is_particles = case.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
         let share_left = start.map_or(1.0, |time| 1.0 - forecast.fraction_done(time));
-        let work = share_left * (forecast.work + if is_particles { PARTICLE_WORK } else { 0.0 });
+        let work = share_left * (forecast.work + if case.starts_from_particles() { PARTICLE_WORK } else { 0.0 });
         // A grid that outgrows the caches costs more for each cell.
         let computing = work * grid.cells() as f64 * cell_seconds * (grid.side as f64 / 64.0).powf(0.3).clamp(1.0, 1.8);
         let writing = bytes / DISK_RATE + files as f64 * FILE_SECONDS;

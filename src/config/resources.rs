@@ -7,7 +7,7 @@ use super::Plan;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::error::{Error, Result};
 use crate::field::{Device, Precision, Snapshot};
-use crate::initial::Method;
+
 use crate::memory::BASE_BYTES;
 use crate::simulation::{Case, CaseSettings, Run};
 
@@ -30,11 +30,10 @@ pub(crate) fn queue_bytes(runs: &[Run], device: Device) -> usize {
 
 /// One run's peak memory, in bytes.
 pub(crate) fn run_memory(case: &Case) -> f64 {
-    let CaseSettings { simulation, initial, store, .. } = &case.settings;
+    let CaseSettings { simulation, store, .. } = &case.settings;
     let extra_reals = store.fields.iter().map(|field| field.spec().extra_reals);
-    let is_particles = initial.as_ref().is_some_and(|initial| initial.method == Method::Particles);
     let solver_reals = case.solver().peak_reals_per_cell(&case.solver_setup());
-    let reals = (solver_reals + extra_reals.sum::<usize>()).max(if is_particles { 12 } else { 0 });
+    let reals = (solver_reals + extra_reals.sum::<usize>()).max(if case.starts_from_particles() { 12 } else { 0 });
     (reals * simulation.precision.bytes()) as f64 * (simulation.grid as f64).powi(3)
 }
 

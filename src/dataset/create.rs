@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Dataset;
 use super::claims::ClaimTarget;
-use super::manifest::Manifest;
+use super::manifest::{Manifest, check_extends};
 use crate::catalog::{Row, RunRow, SnapshotRow, TRAINING_DATASET};
 use crate::error::{Error, Result};
 use crate::simulation::{Case, Run};
@@ -55,10 +55,15 @@ impl Dataset {
         }
         if !planned.cases.is_empty() && !is_in_use {
             self.forget_unstarted(&mut manifest, planned);
+            self.forget_unreached_times(&mut manifest, planned);
         }
         self.update_spectrum_revisions(&mut manifest);
         manifest.extend(planned).map_err(|lines| {
-            let hint = if lines.contains("scale_factors") { "keep its times and add only later ones, or " } else { "" };
+            let hint = if lines.contains("scale_factors") {
+                "keep the times that have snapshots and add only later ones, or "
+            } else {
+                ""
+            };
             Error::input(
                 format!("{folder} holds runs with other settings:{lines}"),
                 format!("{hint}{USE_ANOTHER_FOLDER}"),
@@ -95,8 +100,21 @@ impl Dataset {
         manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
         let planned: HashMap<_, _> = planned.cases.iter().map(|entry| (&entry.case.name, &entry.case)).collect();
         let is_planned =
-            |case: &Case| planned.get(&case.name).is_some_and(|planned| planned.physics() == case.physics());
+            |case: &Case| planned.get(&case.name).is_some_and(|planned| check_extends(case, planned).is_ok());
         manifest.cases.retain(|entry| !entry.runs.is_empty() || (!begun.is_empty() && is_planned(&entry.case)));
+    }
+
+    /// Replaces the last times of a case by those of `planned`, if no run has a snapshot at any of them.
+    fn forget_unreached_times(&self, manifest: &mut Manifest, planned: &Manifest) {
+        let planned: HashMap<_, _> = planned.cases.iter().map(|entry| (&entry.case.name, &entry.case.times)).collect();
+        for entry in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_some()) {
+            let Some(&times) = planned.get(&entry.case.name) else { continue };
+            let shared = entry.case.times.iter().zip(times).take_while(|(a, b)| a == b).count();
+            let has_no_more = |run: &Run| self.snapshots(run).is_ok_and(|rows| rows.len() <= shared);
+            if shared < entry.case.times.len() && entry.to_runs().iter().all(has_no_more) {
+                entry.case.times = times.clone();
+            }
+        }
     }
 
     fn has_begun(&self, run: &Run) -> bool {

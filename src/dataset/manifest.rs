@@ -49,16 +49,7 @@ impl Manifest {
 
     /// All the runs, sorted by seed and then by id, however the pipeline file listed them.
     pub(crate) fn runs(&self) -> Vec<Run> {
-        let of_case = |entry: &CaseRuns| {
-            let case = Arc::new(entry.case.clone());
-            let run = |key: &RunKey| Run {
-                id: key.id.clone(),
-                realization: Realization { seed: key.seed, inverted: key.inverted },
-                case: case.clone(),
-            };
-            entry.runs.iter().map(run).collect_vec()
-        };
-        let mut runs = self.cases.iter().flat_map(of_case).collect_vec();
+        let mut runs = self.cases.iter().flat_map(CaseRuns::to_runs).collect_vec();
         runs.sort_by(|a, b| (a.realization.seed, &a.id).cmp(&(b.realization.seed, &b.id)));
         runs
     }
@@ -131,9 +122,7 @@ impl Manifest {
 
             if let Some(&index) = known.get(name) {
                 let existing = &mut self.cases[index];
-                let adds_times = entry.case.times.starts_with(&existing.case.times);
-                let free = if adds_times { &[TIMES][..] } else { &[] };
-                check_same_physics(existing.case.physics(), entry.case.physics(), free)?;
+                check_extends(&existing.case, &entry.case)?;
                 existing.check_seeds(entry)?;
                 existing.case.times = entry.case.times.clone();
                 let parent = existing.case.parent().map(PathBuf::from);
@@ -171,6 +160,15 @@ impl Manifest {
 }
 
 impl CaseRuns {
+    pub(super) fn to_runs(&self) -> Vec<Run> {
+        let case = Arc::new(self.case.clone());
+        let run = |key: &RunKey| Run {
+            id: key.id.clone(),
+            realization: Realization { seed: key.seed, inverted: key.inverted },
+            case: case.clone(),
+        };
+        self.runs.iter().map(run).collect()
+    }
     /// Refuses to change the seed of a run that comes from a file. The seed decides the split, so a run can have only
     /// one, and so can the realization in a file.
     fn check_seeds(&self, planned: &Self) -> Result<(), String> {
@@ -188,6 +186,12 @@ impl CaseRuns {
             )),
         }
     }
+}
+
+/// Fails unless `planned` is the `existing` case, perhaps with later times added.
+pub(super) fn check_extends(existing: &Case, planned: &Case) -> Result<(), String> {
+    let free = if planned.times.starts_with(&existing.times) { &[TIMES][..] } else { &[] };
+    check_same_physics(existing.physics(), planned.physics(), free)
 }
 
 /// Fails with a line for each setting that differs, apart from the `free` ones.

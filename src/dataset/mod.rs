@@ -141,9 +141,12 @@ impl Dataset {
     pub(crate) fn outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
         self.check_settings_of_format_1(run).map_err(|error| self.damaged(error))?;
         let Some(outcome) = self.recorded_outcome(run)? else { return Ok(None) };
-        // A complete run lacks snapshots if later ones have been added to its case.
-        let may_go_on = outcome.snapshots < run.case.times.len()
-            && (outcome.status == Status::Complete || run.case.settings.simulation.allow_unresolved);
+        // A run that ended lacks a snapshot that it can make if the times of its case have changed since.
+        let may_go_on = run.case.times.get(outcome.snapshots).is_some_and(|&next| {
+            outcome.status == Status::Complete
+                || next < outcome.resolved_until
+                || run.case.settings.simulation.allow_unresolved
+        });
         Ok((outcome.status != Status::Partial && !may_go_on).then_some(outcome))
     }
 

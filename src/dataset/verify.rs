@@ -75,9 +75,9 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     });
     if group.settings.keep_snapshots && !rows.is_empty() {
         let attributes = group.attributes();
-        let created_times = run.created_times(&attributes).filter(|&count| count >= rows.len());
-        let created_times = created_times.unwrap_or(run.case.times.len());
-        if let Err(error) = group.check_metadata(run.expected_attributes(&attributes), created_times) {
+        let has_rows = |times: &Vec<f64>| times.starts_with(&run.case.times[..rows.len()]);
+        let created_times = run.created_times(&attributes).filter(has_rows).unwrap_or_else(|| run.case.times.clone());
+        if let Err(error) = group.check_metadata(run.expected_attributes(&attributes), &created_times) {
             report("metadata", error);
             damage.metadata = true;
         }

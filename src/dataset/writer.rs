@@ -49,11 +49,11 @@ impl Run {
         expected
     }
 
-    /// The length of the time axis that the run's group was created with, by the settings in its `found` attributes.
-    /// Later times may have been added to the case since, and a run that stopped unresolved never takes them.
-    pub(crate) fn created_times(&self, found: &Value) -> Option<usize> {
+    /// The time axis that the run's group was created with, by the settings in its `found` attributes. The last times
+    /// of the case may have changed since, and a run that stopped before them keeps its axis.
+    pub(crate) fn created_times(&self, found: &Value) -> Option<Vec<f64>> {
         let settings: CaseSettings = serde_json::from_str(found["settings"].as_str()?).ok()?;
-        Some(settings.simulation.scale_factors(self.case.start()).ok()?.len().min(self.case.times.len()))
+        settings.simulation.scale_factors(self.case.start()).ok()
     }
 }
 
@@ -102,7 +102,9 @@ impl RunWriter {
                 finished_row = row;
             }
         }
-        let has_all_times = || run.created_times(&dataset.group(run).attributes()) == Some(run.case.times.len());
+        let has_all_times = || {
+            run.created_times(&dataset.group(run).attributes()).is_some_and(|times| times.starts_with(&run.case.times))
+        };
         Ok(Some(Self {
             dataset: dataset.clone(),
             run: run.clone(),

@@ -242,7 +242,8 @@ fn open_archive(path: &Path) -> io::Result<ZipArchive<BufReader<File>>> {
 
 fn open_cube<R>(path: &Path, name: &str, read: impl FnOnce(ArrayHeader, ArrayReader) -> io::Result<R>) -> Result<R> {
     open(path, name, |array, size| read(parse_header(array.header(), size)?, array)).map_err(|cause| {
-        let fix = "give a cubic complex array on the run's grid, saved by `numpy.save`, or by `numpy.savez` as `psi`";
+        let fix = "give a cubic complex array on the run's grid, saved by `numpy.save`, or by `numpy.savez` as `psi`; \
+                   `psistream export --grid N` writes one from any run";
         let array = if name == "psi" { "a wavefunction" } else { name };
         Error::input(format!("cannot read {array} from {}: {cause}", path.display()), fix)
     })

@@ -31,6 +31,10 @@ pub struct RerunAdvice {
     pub grid: usize,
     /// The scale factor up to which the present grid resolves them all.
     pub resolved_until: f64,
+    /// The scale factor at which they start.
+    pub start: f64,
+    /// Whether the noise of particles on their mesh left them unresolved from the start, which no finer grid mends.
+    pub has_noisy_start: bool,
     /// Whether a wavefunction from a file fixes the grid.
     pub is_from_file: bool,
     /// Whether the memory here is enough for [`Self::grid`].
@@ -74,6 +78,10 @@ pub(crate) fn advise(
         // The networks take ψ, which only the wave solver stores.
         let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();
         RerunAdvice {
+            start: first.start(),
+            has_noisy_start: members
+                .iter()
+                .all(|(run, unresolved)| run.case.starts_from_particles() && unresolved.resolved_until == 0.0),
             fits: fits_in_memory(first, grid),
             alternative: initial.and_then(|initial| alternative_solver(&runs, &initial, grid)),
             kept_grid: has_states.then_some(first.grid().side),

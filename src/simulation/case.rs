@@ -14,7 +14,7 @@ use crate::analysis::{LinearPower, wave_snapshot};
 use crate::cosmology::{Clock, Cosmology, Spectrum};
 use crate::error::{Error, Result};
 use crate::field::{Device, Field, Grid, Snapshot};
-use crate::initial::{InitialConditions, InitialSettings, InitialSpectrum, Realization};
+use crate::initial::{InitialConditions, InitialSettings, InitialSpectrum, Method, Realization};
 use crate::solver::{ListOr, SimulationSettings, SolverFactory, SolverKind, SolverSetup};
 use crate::store::StoreSettings;
 
@@ -211,6 +211,10 @@ impl Case {
     /// Whether its runs are drawn from a spectrum, and neither read from a file nor imported.
     pub(crate) fn is_drawn_from_spectrum(&self) -> bool {
         self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
+    }
+
+    pub(crate) fn starts_from_particles(&self) -> bool {
+        self.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles)
     }
 
     /// Whether the first snapshot is the initial state.

@@ -6,6 +6,9 @@ use crate::cosmology::interpolate;
 /// Flows come from the longest modes, so a grid of this side is enough to forecast them.
 pub(crate) const FORECAST_SIDE: usize = 24;
 
+/// The side that is said to be needed where no grid is enough.
+pub(crate) const NO_SIDE: usize = 1_000_000;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Forecast {
     pub steps: u64,

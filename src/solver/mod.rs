@@ -19,7 +19,7 @@ use crate::analysis::{Diagnostics, NoiseFloor};
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::{Error, Result};
 use crate::field::{CarrierWave, Device, Field, Grid, Modes, Precision, Snapshot, Values};
-pub(crate) use forecast::{FORECAST_SIDE, Forecast};
+pub(crate) use forecast::{FORECAST_SIDE, Forecast, NO_SIDE};
 pub use settings::MAX_GRID;
 pub(crate) use settings::{ListOr, SimulationSettings};
 pub(crate) use wave::leapfrog_step;

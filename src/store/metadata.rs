@@ -26,10 +26,10 @@ impl ZarrGroup<'_> {
 
     /// Checks the files that [`Self::create`] wrote. Other tools may have added attributes or reformatted the JSON.
     ///
-    /// The group was created with the first `created_times` of its times. A crash while later ones are added leaves
-    /// files of both lengths, so each file may have either.
-    pub(crate) fn check_metadata(&self, attributes: Value, created_times: usize) -> Result<()> {
-        let created = ZarrGroup { times: &self.times[..created_times], location: self.location.clone(), ..*self };
+    /// The group was created with `created_times`, which may have changed since. A crash while the change is written leaves
+    /// files of both kinds, so each file may have either time axis.
+    pub(crate) fn check_metadata(&self, attributes: Value, created_times: &[f64]) -> Result<()> {
+        let created = ZarrGroup { times: created_times, location: self.location.clone(), ..*self };
         created.metadata_files(attributes.clone())?.iter().enumerate().try_for_each(|(index, (name, bytes))| {
             self.check_file(name, bytes)
                 .or_else(|_| self.check_file(name, &self.metadata_files(attributes.clone())?[index].1))

@@ -9,12 +9,12 @@ use rayon::prelude::*;
 
 use super::step_size::{StepConditions, StepControl};
 use super::stepper::phase_scale;
-use crate::analysis::contrast;
+
 use crate::analysis::linear::linear_phase;
 use crate::cosmology::{Cosmology, half_mode_wavenumber};
 use crate::error::Result;
-use crate::field::{CarrierWave, Fft3, Grid, Modes, Nyquist, Precision};
-use crate::solver::forecast::{FORECAST_SIDE, Forecast, last_time_when};
+use crate::field::{CarrierWave, Complex, Fft3, Grid, Modes, Nyquist, Precision};
+use crate::solver::forecast::{FORECAST_SIDE, Forecast, NO_SIDE, last_time_when};
 use crate::solver::{InitialState, SolverSetup};
 
 /// The work of starting a run, in steps on the full grid.
@@ -30,7 +30,9 @@ const GROWING_SIDE_RATIO: f64 = 2.5;
 /// A side is advised for a time this many times later than the last snapshot, since a forecast may be off by as much.
 const FORECAST_MARGIN: f64 = 1.08;
 /// The same margin, once a run has shown where its own grid fails.
-const RERUN_MARGIN: f64 = 1.03;
+const RERUN_MARGIN: f64 = 1.06;
+/// Emptier cells of a file count as this density, since their linear δ is unbounded.
+const MIN_DENSITY: f32 = 0.1;
 /// A forecast's grid is no larger than this, so that it takes a fraction of a second.
 const MAX_FORECAST_SIDE: usize = 192;
 
@@ -52,8 +54,12 @@ pub(crate) struct InitialPeak {
 }
 
 /// A side that should resolve the whole of a run that its own grid resolved up to `resolved_until`. The time at which
-/// it failed gives the compression, so nothing else need be known of the run.
-pub(crate) fn side_to_resolve(setup: &SolverSetup, resolved_until: f64) -> usize {
+/// it failed gives the compression, unless it failed at the start, where only its `initial` state can.
+pub(crate) fn side_to_resolve(setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize {
+    let at_start = initial.filter(|_| resolved_until <= setup.start);
+    if let Some(Ok(peak)) = at_start.map(|initial| InitialPeak::of(setup, initial)) {
+        return peak.finer_side(setup, FORECAST_MARGIN);
+    }
     let jeans = setup.cosmology.jeans_wavenumber(resolved_until) / setup.settings.full_grid().fundamental();
     let width = (SIDE_PER_JEANS * jeans / setup.settings.grid as f64).powf(2.0 / 3.0);
     let peak =
@@ -72,7 +78,10 @@ impl InitialPeak {
             }
             None => {
                 let CarrierWave { envelope, phase } = initial.carrier_wave(Precision::F32)?;
-                let contrast = Fft3::new(phase.side()).forward_real(&contrast(envelope.as_complex::<f32>()).0);
+                // The file may be nonlinear already. This is the linear δ of spherical collapse (Bernardeau 1992).
+                let linear = |z: &Complex<f32>| 1.5 * (1.0 - z.norm_sqr().max(MIN_DENSITY).powf(-2.0 / 3.0));
+                let contrast: Vec<_> = envelope.as_complex().par_iter().map(linear).collect();
+                let contrast = Fft3::new(phase.side()).forward_real(&contrast);
                 (contrast.resized(grid.side, Nyquist::Drop), phase.resized(FORECAST_SIDE, Nyquist::Drop).converted(1.0))
             }
         };
@@ -90,14 +99,20 @@ impl InitialPeak {
 
     /// The smallest side that resolves the run at `a`. It is infinite after collapse.
     fn side_needed(&self, cosmology: &Cosmology, a: f64) -> f64 {
-        let width = (1.0 - self.compression_at(cosmology, a) / COLLAPSE).max(0.0).powf(1.5);
-        SIDE_PER_JEANS * self.jeans * (a / self.a).powf(0.25) / width
+        self.side_for(self.compression_at(cosmology, a), a)
     }
 
-    /// A side above the run's own that should resolve a time `margin` times its end, and its initial spectrum.
+    fn side_for(&self, compression: f64, a: f64) -> f64 {
+        SIDE_PER_JEANS * self.jeans * (a / self.a).powf(0.25) / (1.0 - compression / COLLAPSE).max(0.0).powf(1.5)
+    }
+
+    /// A side above the run's own that should resolve its initial spectrum, and `margin` times its last compression. The
+    /// margin goes no more than halfway to collapse.
     fn finer_side(&self, setup: &SolverSetup, margin: f64) -> usize {
-        let needed = self.side_needed(setup.cosmology, margin * setup.end()).max(1.2 * setup.settings.grid as f64);
-        Grid::next_valid_side(needed.max(side(setup) as f64).min(1e6).ceil() as usize)
+        let compression = self.compression_at(setup.cosmology, setup.end());
+        let needed = self.side_for((margin * compression).min(0.5 * (compression + COLLAPSE)), setup.end());
+        let least = (1.2 * setup.settings.grid as f64).max(side(setup) as f64);
+        Grid::next_valid_side(needed.max(least).min(NO_SIDE as f64).ceil() as usize)
     }
 
     pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {

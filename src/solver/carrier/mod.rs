@@ -262,8 +262,8 @@ impl SolverFactory for CarrierFactory {
         forecast::side(setup)
     }
 
-    fn side_needed(&self, setup: &SolverSetup, _: Option<&dyn InitialState>, resolved_until: f64) -> usize {
-        forecast::side_to_resolve(setup, resolved_until)
+    fn side_needed(&self, setup: &SolverSetup, initial: Option<&dyn InitialState>, resolved_until: f64) -> usize {
+        forecast::side_to_resolve(setup, initial, resolved_until)
     }
 
     fn saved_reals_per_cell(&self) -> usize {

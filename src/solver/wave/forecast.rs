@@ -12,7 +12,7 @@ use crate::analysis::{DensityStatistics, contrast};
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::Result;
 use crate::field::{Complex, Fft3, Grid, Modes, Precision};
-use crate::solver::forecast::{FORECAST_SIDE, Forecast, last_time_when};
+use crate::solver::forecast::{FORECAST_SIDE, Forecast, NO_SIDE, last_time_when};
 use crate::solver::{InitialState, SolverSetup};
 
 /// The work of starting a run, in steps on the full grid.
@@ -46,7 +46,7 @@ pub(crate) fn side_to_resolve(flow: Option<&InitialFlow>, setup: &SolverSetup, r
         let shortfall = side as f64 / flow.side_needed(cosmology, resolved_until.max(flow.a));
         flow.side_needed(cosmology, ADVICE_MARGIN * end) * shortfall.max(1.0)
     });
-    Grid::next_valid_side(needed.max(1.2 * side as f64).min(1e6).ceil() as usize)
+    Grid::next_valid_side(needed.max(1.2 * side as f64).min(NO_SIDE as f64).ceil() as usize)
 }
 
 fn largest_magnitude(field: &[f32]) -> f64 {
