@@ -81,15 +81,15 @@ impl<T: Real> PlaneFft<T> {
         filter: impl Fn(&mut [Complex<T>]),
         next: impl FnOnce(&mut [Complex<T>]),
     ) -> &[Complex<T>] {
-        self.increment(lines, |modes| {
-            filter(modes);
-            PassTotals::default()
-        });
-        let [modes, filtered] = self.increment.each_mut().map(|buffer| &mut buffer[..lines.len()]);
+        let [forward, inverse] = &self.full;
+        let filtered = &mut self.increment[0][..lines.len()];
+        forward.process_immutable_with_scratch(lines, filtered, &mut self.scratch);
+        filter(filtered);
+        inverse.process_with_scratch(filtered, &mut self.scratch);
         next(filtered);
-        self.full[0].process_outofplace_with_scratch(filtered, modes, &mut self.scratch);
-        filter(modes);
-        self.full[1].process_outofplace_with_scratch(modes, filtered, &mut self.scratch);
+        forward.process_with_scratch(filtered, &mut self.scratch);
+        filter(filtered);
+        inverse.process_with_scratch(filtered, &mut self.scratch);
         filtered
     }
 

@@ -132,7 +132,13 @@ impl InitialPeak {
         for &target in times {
             while a < target.min(end) {
                 let max_density = (1.0 - self.compression_at(cosmology, a).min(COLLAPSE)).powi(-2);
-                let conditions = StepConditions { a, side: side_at(a), scaled_speed: self.scaled_speed, max_density };
+                let conditions = StepConditions {
+                    a,
+                    side: side_at(a),
+                    scaled_speed: self.scaled_speed,
+                    max_density,
+                    departure: 0.0,
+                };
                 let count = match settings.steps {
                     Some(total) => total.saturating_sub(forecast.steps).max(1) as f64,
                     None => control.steps_to(target, &conditions),

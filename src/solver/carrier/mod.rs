@@ -67,6 +67,7 @@ struct CarrierState {
     /// As in the last [`Measurement`].
     scaled_speed: f64,
     max_density: f64,
+    departure: f64,
     noise: NoiseFloor,
 }
 
@@ -148,6 +149,7 @@ impl<T: Real> CarrierSolver<T> {
         state.max_grid_error = state.max_grid_error.max(errors.max());
         state.scaled_speed = measurement.scaled_speed;
         state.max_density = measurement.max_density;
+        state.departure = measurement.departure;
         state.next_side = self.control.next_side::<T>(state.side, errors.extrapolated(before));
         if state.side < self.control.full.side {
             let truncation = (self.control.box_threshold::<T>() / MARGINS.flow).powi(2);
@@ -172,10 +174,10 @@ impl<T: Real> Solver for CarrierSolver<T> {
             self.state.side = next_side;
             self.state.errors = errors.on_grid(side, next_side);
         }
-        let CarrierState { a, side, steps, scaled_speed, max_density, .. } = self.state;
+        let CarrierState { a, side, steps, scaled_speed, max_density, departure, .. } = self.state;
         let step_count = match self.fixed_steps {
             Some(total) => total.saturating_sub(steps).max(1) as f64,
-            None => self.control.steps_to(target, &StepConditions { a, side, scaled_speed, max_density }),
+            None => self.control.steps_to(target, &StepConditions { a, side, scaled_speed, max_density, departure }),
         };
         self.state.a = if step_count == 1.0 { target } else { a * (target / a).powf(step_count.recip()) };
         let (measurement, energy_change) = self.stepper.step(a, self.state.a);

@@ -9,11 +9,14 @@ use crate::cosmology::Clock;
 use crate::field::{Grid, Real};
 use crate::solver::settings::SimulationSettings;
 
-// The first three constants limit the length of one step.
+// The first four constants limit the length of one step.
 /// The most radians that the fastest mode may turn by. The integrator is stable up to 3.8.
 pub(super) const MAX_RADIANS: f64 = 3.6;
-/// The largest Δ ln a. The growing mode would allow twice as much, but a start from a file may have a decaying one.
-const MAX_DLNA: f64 = 0.2;
+/// The largest Δ ln a, far from the growing mode and in it. The integrator is exact for that mode, so its error goes as
+/// the departure from it times (Δ ln a)⁴.
+const MAX_DLNA: [f64; 2] = [0.2, 0.4];
+/// The departure up to which the longer of those is taken.
+const SMALL_DEPARTURE: f64 = 0.01;
 /// The most dynamical times at the highest density.
 const MAX_DYNAMICAL_TIMES: f64 = 0.5;
 
@@ -37,9 +40,10 @@ pub(crate) struct StepControl {
 pub(crate) struct StepConditions {
     pub a: f64,
     pub side: usize,
-    /// As in [`Measurement`](super::stepper::Measurement).
+    /// This and the others are as in [`Measurement`](super::stepper::Measurement).
     pub scaled_speed: f64,
     pub max_density: f64,
+    pub departure: f64,
 }
 
 impl StepControl {
@@ -49,7 +53,7 @@ impl StepControl {
 
     /// The number of equal steps in ln a that should lead to `target`.
     pub(crate) fn steps_to(&self, target: f64, conditions: &StepConditions) -> f64 {
-        let &StepConditions { a, side, scaled_speed, max_density } = conditions;
+        let &StepConditions { a, side, scaled_speed, max_density, departure } = conditions;
         let clock = &self.clock;
         let grid = self.full.with_side(side);
         // The fastest mode is the one in the grid's corner, carried by the fastest flow. That flow grows during the
@@ -59,7 +63,9 @@ impl StepControl {
             MAX_RADIANS * clock.dlna_dtau(a) / (clock.hbar_over_m() * grid.nyquist() * (speed + 1.5 * grid.nyquist()))
         };
         let dynamical_dlna = clock.dlna_dtau(a) / (a * clock.poisson_coefficient() * max_density).sqrt();
-        let longest = stable_dlna(a).min(MAX_DLNA).min(MAX_DYNAMICAL_TIMES * dynamical_dlna);
+        let [shorter, longer] = MAX_DLNA;
+        let expansion = (longer * (SMALL_DEPARTURE / departure).powf(0.25)).clamp(shorter, longer);
+        let longest = stable_dlna(a).min(expansion).min(MAX_DYNAMICAL_TIMES * dynamical_dlna);
         let longest = longest.min(stable_dlna(a * (0.5 * longest).exp()));
         ((target / a).ln() * self.accuracy / longest).ceil().max(1.0)
     }

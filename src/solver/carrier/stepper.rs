@@ -62,6 +62,8 @@ pub(crate) struct Measurement {
     pub kinetic: f64,
     /// W = ⟨V|ψ|²⟩/2.
     pub binding: f64,
+    /// How far the state is from the linear growing mode, in which K = −(2/3)aW. It is at most 1.
+    pub departure: f64,
 }
 
 impl<T: Real> Stepper<T> {
@@ -191,11 +193,14 @@ impl<T: Real> Stepper<T> {
             totals
         });
         let mean_square = (along_yz.sums[0] + along_x.sums[0]) / grid.cells() as f64;
+        let kinetic = 0.5 * (clock.hbar_over_m() * grid.fundamental()).powi(2) * mean_square;
+        let binding = -0.5 * poisson * over_k2.sums[0];
         Measurement {
             scaled_speed: along_yz.max / coefficients.scale,
             max_density: along_x.max,
-            kinetic: 0.5 * (clock.hbar_over_m() * grid.fundamental()).powi(2) * mean_square,
-            binding: -0.5 * poisson * over_k2.sums[0],
+            kinetic,
+            binding,
+            departure: (1.0 + 1.5 * kinetic / (a * binding)).abs().min(1.0),
         }
     }
 }
