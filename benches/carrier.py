@@ -5,7 +5,7 @@ python benches/carrier.py large GRID [SEED ...]     10 Mpc/h to a = 0.07; `finer
 python benches/carrier.py collapse [SEED ...]       where it stops in 1 and 2 Mpc/h, against the wave solver
 python benches/carrier.py order [SEED ...]          convergence in time
 
-The solver's constants were set on seeds from 1000.
+The solver's constants were set on seeds from 1000, and its forecast also on 0 to 6.
 """
 
 from __future__ import annotations

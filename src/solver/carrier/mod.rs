@@ -37,6 +37,7 @@ use step_size::{StepConditions, StepControl};
 use stepper::{Measurement, Stepper, phase_scale};
 
 const FIELDS: [Field; 4] = [Field::POTENTIAL, Field::DENSITY, Field::ENVELOPE, Field::CARRIER_PHASE];
+
 pub(crate) struct CarrierSolver<T> {
     control: StepControl,
     fixed_steps: Option<u64>,
