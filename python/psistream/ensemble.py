@@ -21,9 +21,9 @@ def open_ensemble(
 ) -> xr.Dataset:
     """The finished runs, with dimensions `(run, time, x, y, z)` and no missing value.
 
-    `time` ends with the shortest run, which is usually the first to become unresolved. Those runs have the most power, so a mean over
-    the survivors would be biased. A sweep needs its `case`, unless all its cases share their coordinates
-    and fields.
+    `time` ends with the shortest run, which is usually the first to become unresolved. Those runs have the most power,
+    so a mean over the survivors would be biased. A sweep needs its `case`, unless all its cases share their
+    coordinates and fields.
     """
     chosen, rows = select(folder, part, case, holdout, validation)
     counts = rows.run_id.value_counts().reindex(chosen.run_id, fill_value=0)
