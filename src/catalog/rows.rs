@@ -108,7 +108,7 @@ pub(crate) struct SpectrumRow {
     pub power: Option<f64>,
     /// Modes in the shell, with k and −k both counted.
     pub modes: i64,
-    /// What linear theory with quantum pressure expects of `power`, as a mean over all seeds. Null for runs from files, and in format 1.
+    /// What linear theory expects of `power`, as a mean over all seeds. Null for runs from files, and in format 1.
     pub linear_power: Option<f64>,
 }
 

@@ -26,7 +26,7 @@ impl ZarrGroup<'_> {
 
     /// Checks the files that [`Self::create`] wrote. Other tools may have added attributes or reformatted the JSON.
     ///
-    /// The group was created with `created_times`, which may have changed since. A crash while the change is written leaves
+    /// The group was created with `created_times`, which may have changed since. A crash during the change leaves
     /// files of both kinds, so each file may have either time axis.
     pub(crate) fn check_metadata(&self, attributes: Value, created_times: &[f64]) -> Result<()> {
         let created = ZarrGroup { times: created_times, location: self.location.clone(), ..*self };
