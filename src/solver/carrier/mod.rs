@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The carrier phase S follows the flow of cold matter, with a viscosity that keeps it smooth. The envelope E takes up
-//! the quantum pressure and undoes the viscosity, so ψ obeys the equations of [`Clock`] exactly. The grid must then
+//! the quantum pressure and undoes the viscosity, so ψ obeys the Schrödinger equation exactly. The grid must then
 //! resolve only the density, however fast the flow is. The time is the scale factor, so the box must expand.
 //!
 //! [`step_size`] chooses each step and its grid, and a [`Stepper`] takes the stages of [`runge_kutta`].
