@@ -126,7 +126,8 @@ impl Transaction for RenameTransaction {
         let folder = parent(target.path());
         // A new folder is an entry in its parent, so the first ancestor that already exists must be synced too.
         let new_folders = folder.ancestors().take_while(|folder| !folder.exists()).count();
-        self.folders.extend(folder.ancestors().take(new_folders + 1).filter(|folder| *folder != "").map(PathBuf::from));
+        self.folders
+            .extend(folder.ancestors().take(new_folders + 1).filter(|folder| !folder.is_empty()).map(PathBuf::from));
         fs::create_dir_all(folder).writing(folder)?;
         let file = Arc::new(create_locked(&temporary_path(target.path())).writing(target)?);
         let syncer = (size > SMALL_FILE_BYTES).then(|| BackgroundSync::start(file.clone()));
@@ -213,7 +214,7 @@ impl StagedWrite for StagedWriter {
 }
 
 fn parent(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+    path.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."))
 }
 
 /// The name under which `target` is written. It is always the same, so a file left by a crash is reused, and two

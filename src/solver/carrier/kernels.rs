@@ -55,7 +55,7 @@ impl<T: Real> Kernels<T> {
     /// Multiplies the modes `[kz, ky]` of a real plane by i·kz.
     pub(crate) fn differentiate_rows(&self, plane: &mut [Complex<T>]) {
         let rows = cast_slice_mut::<_, T>(plane).chunks_exact_mut(2 * self.side);
-        dispatch!(Level::new(), simd => for (row, ik) in rows.zip(self.ik.chunks_exact(2)) {
+        dispatch!(Level::new(), simd => for (row, ik) in rows.zip(self.ik.as_chunks::<2>().0) {
             let ik = pairs(simd, ik[0], ik[1]);
             for_lanes::<T, _>(simd, row.len(), #[inline(always)] |lanes| {
                 lanes.store(swap_parts::<T, _>(simd, lanes.load(row)) * ik, row);
