@@ -30,8 +30,8 @@ def ours(folder: str, n: int) -> float:
     return (best(2 + extra) - best(2)) / extra
 
 
-def jaxion(folder: str, n: int) -> float:
-    steps = max(6, round(3e7 / n**3))
+def jaxion(folder: str, n: int, min_steps: int = 6) -> float:
+    steps = max(min_steps, round(3e7 / n**3))
     return evolve(first_wavefunction(folder, n, 0).astype(np.complex64), START, END, steps, repeats=3)[2] / steps
 
 

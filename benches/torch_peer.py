@@ -116,5 +116,6 @@ if __name__ == "__main__":
     for flag in ["--bf16", "--compile", "--infer"]:
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
     best = min(seconds_per_step(args, layout) for layout in (torch.contiguous_format, torch.channels_last_3d))
     print(json.dumps({"seconds_per_step": best}))

@@ -13,6 +13,9 @@ use crate::simulation::{Case, CaseSettings, Run};
 
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
+/// The reals for each cell that a run holds on a GPU at its peak: ψ, V̂ and a snapshot's copy of ψ, or ψ on two grids
+/// while the grid grows.
+const GPU_REALS_PER_CELL: usize = 7;
 
 /// How many runs are solved at once. A GPU has at least two, so that it steps one while the other's
 /// snapshot is copied and measured.
@@ -52,6 +55,16 @@ pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
 }
 
+/// The peak bytes that the same job holds on a `gpu`.
+fn gpu_memory(plan: &Plan, gpu: Device, simulated: &[Run], all: &[Run]) -> f64 {
+    let run_bytes =
+        |run: &Run| GPU_REALS_PER_CELL * run.case.settings.simulation.precision.bytes() * run.case.grid().cells();
+    let largest = simulated.iter().filter(|_| plan.devices.solver == gpu).map(run_bytes).max().unwrap_or(0);
+    let training = plan.train.as_ref().filter(|_| plan.devices.trainer == gpu).zip(all.first());
+    (concurrency(simulated, gpu) * largest) as f64
+        + training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid().side))
+}
+
 /// The bytes and the number of files that a run takes on disk with this number of `snapshots`.
 pub(crate) fn disk_usage(case: &Case, snapshots: usize) -> (f64, u64) {
     let CaseSettings { simulation, store, .. } = &case.settings;
@@ -77,6 +90,10 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
         .filter(|(_, outcome)| outcome.is_none() && !plan.runs.is_empty())
         .map(|(run, _)| run.clone())
         .collect_vec();
+    for gpu in [plan.devices.solver, plan.devices.trainer].into_iter().filter(|&device| device != Device::Cpu) {
+        let fix = "use a smaller grid, f32, a smaller batch or a `train.crop`, or `--solver-device cpu`";
+        gpu.check_memory("this job", gpu_memory(plan, gpu, &to_do, runs), fix)?;
+    }
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
     crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)
         .map_err(|error| plan.with_alternative(error))?;

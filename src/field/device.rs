@@ -1,5 +1,7 @@
 //! Where computation runs.
 
+use indicatif::DecimalBytes;
+
 use super::real::Precision;
 use crate::error::{Error, Result};
 
@@ -42,15 +44,38 @@ impl Device {
             Self::Cuda => cfg!(feature = "cuda"),
             Self::Wgpu => cfg!(feature = "wgpu"),
         };
+        let name = self.name();
         match is_built {
             #[cfg(feature = "gpu")]
-            true => super::gpu::check(self.gpu(), self.name(), side, precision),
+            true => {
+                let missing =
+                    || Error::input(format!("no {name} device was found"), "check its driver, or use `--device cpu`");
+                let gpu = self.gpu().ok_or_else(missing)?;
+                #[cfg(feature = "cuda")]
+                if self == Self::Cuda {
+                    super::gpu::cuda::check_toolkit()?;
+                }
+                super::gpu::check(&gpu, name, side, precision)
+            }
             _ => {
-                let name = self.name();
                 let fix = format!("build with `--features {name}`, or use `--device cpu`");
                 Err(Error::input(format!("this psistream was built without {name}"), fix))
             }
         }
+    }
+
+    /// Refuses the job called `what` if it needs more bytes than the device has for it. The device must have passed
+    /// [`Self::check`]. Only CUDA tells how much of a GPU's memory is free.
+    pub(crate) fn check_memory(self, what: &str, needed: f64, fix: &str) -> Result<()> {
+        let free = match self {
+            Self::Cpu => return crate::memory::check(what, needed, fix),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => super::gpu::cuda::free_bytes(),
+            _ => None::<u64>,
+        };
+        let Some(free) = free.filter(|&free| needed > free as f64) else { return Ok(()) };
+        let [needed, free] = [needed as u64, free].map(DecimalBytes);
+        Err(Error::input(format!("{what} needs about {needed} of the GPU's memory, and {free} is free"), fix))
     }
 
     /// The CubeCL device. It is `None` for the CPU, and for a device that is missing.
@@ -59,6 +84,8 @@ impl Device {
         use std::sync::LazyLock;
         static CUDA: LazyLock<Option<cubecl::Device>> = LazyLock::new(|| cubecl::Device::cuda(0).ok());
         static WGPU: LazyLock<Option<cubecl::Device>> = LazyLock::new(|| cubecl::Device::wgpu(Default::default()).ok());
+        // By default each thread gets a queue and a pool of memory of its own, and work here moves between threads.
+        cubecl_environment::stream::set_policy(cubecl_environment::stream::StreamPolicy::Single);
         match self {
             Self::Cpu => None,
             Self::Cuda => CUDA.clone(),

@@ -20,7 +20,7 @@ const BLOCK_COLUMNS: usize = 32;
 const MAX_SERIAL_SIDE: usize = 24;
 
 /// The transforms that a column pass makes before and after it calls `visit`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ColumnTransform {
     Forward,
     Inverse,

@@ -11,7 +11,7 @@ use crate::cosmology::Cosmology;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
-use crate::field::{Complex, Field, Grid, Snapshot};
+use crate::field::{Complex, Device, Field, Grid, Snapshot};
 use crate::simulation::Case;
 use crate::storage::Location;
 
@@ -96,7 +96,7 @@ impl InputReader<'_> {
             let fix = "give the complex wavefunction, on an even grid with no prime factor above 7";
             return Err(Error::input(format!("{} holds {}³ {kind} values", path.display(), header.side), fix));
         }
-        self.train.check_prediction_fits(header.side)?;
+        self.train.check_prediction_fits(header.side, Device::Cpu)?;
         let psi = |grid| numpy::read_with_mass(path, grid);
         self.read_user_field(path.display().to_string(), header.side, Labels::read(path)?, psi, |grid| {
             numpy::read_potential(path, grid)

@@ -10,7 +10,7 @@ use crate::analysis::{MAX_GRID_ERROR, Resolution};
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
 use crate::exchange::Labels;
-use crate::field::Snapshot;
+use crate::field::{Device, Snapshot};
 use crate::simulation::Case;
 
 /// The largest ratio between the scale factor that the flow of the initial conditions implies and the model's starting
@@ -58,8 +58,9 @@ impl Predictor {
         let a = options.a.unwrap_or(input_a);
         check_range("--a", a, input_a * (1.0 - 1e-4)..=1.0, "give a scale factor, no earlier than the input's")?;
         let grid = input_grid.with_side(input_grid.side * self.factor_for(input_grid.side)?);
-        self.train.check_prediction_fits(grid.side)?;
+        self.train.check_prediction_fits(grid.side, Device::Cpu)?;
         if let Some(model) = &self.model {
+            model.check_fits_device(grid.side)?;
             if !options.extrapolate {
                 model.check_within_training_range(grid, &input.cosmology, input_a)?;
                 model.check_scale_factor(a)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
-use crate::field::Field;
+use crate::field::{Device, Field};
 use crate::simulation::Case;
 
 /// The largest Δa that one kick–drift–kick step spans with negligible error.
@@ -298,12 +298,9 @@ impl TrainSettings {
         4.0 * (20.0 * cells + 4.0 * layer)
     }
 
-    pub(crate) fn check_prediction_fits(&self, side: usize) -> Result<()> {
-        crate::memory::check(
-            &format!("a field of {side}³"),
-            self.prediction_memory(side),
-            "give a smaller input or factor",
-        )
+    pub(crate) fn check_prediction_fits(&self, side: usize, device: Device) -> Result<()> {
+        let fix = "give a smaller input or factor";
+        device.check_memory(&format!("a field of {side}³"), self.prediction_memory(side), fix)
     }
 
     /// The bytes that training and scoring need on a grid of `grid_side`, apart from the replay buffer.

@@ -20,6 +20,7 @@ pub(crate) struct Model {
     pub card: ModelCard,
     pub network: Arc<dyn Network>,
     pub weights: Weights,
+    device: Device,
     /// The least and the greatest value of each of the [`range_checked_values`] in the cases that were trained on.
     ranges: HashMap<&'static str, (f64, f64)>,
 }
@@ -49,7 +50,13 @@ impl Model {
             card.trained_cases().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
         let ranges =
             extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
-        Ok(Self { card, network, weights, ranges })
+        Ok(Self { card, network, weights, device, ranges })
+    }
+
+    /// Refuses a prediction of this `side` that the model's device cannot transform or hold.
+    pub(crate) fn check_fits_device(&self, side: usize) -> Result<()> {
+        self.device.check(side, Precision::F32)?;
+        self.card.train.check_prediction_fits(side, self.device)
     }
 
     pub(crate) fn predict(&self, request: PredictionRequest) -> Snapshot {

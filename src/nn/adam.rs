@@ -5,11 +5,11 @@ use burn::prelude::*;
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::autodiff::{Buffer, buffer, contiguous, is_on_cpu};
+use super::autodiff::{Buffer, buffer, is_on_cpu};
 use super::values;
 
 /// The decay rates of the first and the second moment.
-const BETAS: [f32; 2] = [0.9, 0.99];
+pub(super) const BETAS: [f32; 2] = [0.9, 0.99];
 const EPSILON: f32 = 1e-8;
 const CHUNK_LEN: usize = 1 << 14;
 
@@ -19,9 +19,9 @@ pub(crate) type Moments = [Tensor<3>; 2];
 #[derive(Clone, Copy)]
 pub(crate) struct Adam {
     /// The factor that clips the gradient.
-    gradient_scale: f32,
-    step_size: f32,
-    epsilon: f32,
+    pub(super) gradient_scale: f32,
+    pub(super) step_size: f32,
+    pub(super) epsilon: f32,
 }
 
 impl Adam {
@@ -36,12 +36,12 @@ impl Adam {
     /// Returns the new weights and moments. No tensor may take gradients. Tensors that are not shared are changed in
     /// place.
     pub(crate) fn update(self, weights: Tensor<3>, moments: Moments, gradient: Tensor<3>) -> (Tensor<3>, Moments) {
+        #[cfg(feature = "gpu")]
         if !is_on_cpu(&weights) {
-            return self.plain(weights, moments, gradient);
+            return self.on_gpu(weights, moments, gradient);
         }
         let [first, second] = moments;
-        let [mut weights, mut first, mut second, gradient] =
-            [weights, first, second, gradient].map(buffer).map(contiguous);
+        let [mut weights, mut first, mut second, gradient] = [weights, first, second, gradient].map(buffer);
         let state =
             [&mut weights, &mut first, &mut second].map(|buffer| buffer.storage_mut::<f32>().par_chunks_mut(CHUNK_LEN));
         let [weight_chunks, first_chunks, second_chunks] = state;
@@ -59,6 +59,7 @@ impl Adam {
         (tensor(weights), [first, second].map(tensor))
     }
 
+    #[cfg(test)]
     pub(super) fn plain(
         self,
         weights: Tensor<3>,
@@ -80,7 +81,9 @@ fn flush_to_zero(moment: f32) -> f32 {
 /// The Euclidean norm of all of `tensors` together.
 pub(crate) fn norm(tensors: &[Tensor<3>]) -> f64 {
     if !tensors.iter().all(is_on_cpu) {
-        let squares = Tensor::cat(tensors.iter().map(|tensor| tensor.clone().square().sum()).collect(), 0);
+        // Burn's sum over all axes adds in no fixed order.
+        let squares = |tensor: &Tensor<3>| tensor.clone().square().flatten::<2>(1, 2).sum_dim(1);
+        let squares = Tensor::cat(tensors.iter().map(squares).collect(), 0);
         return values(squares).into_iter().map(f64::from).sum::<f64>().sqrt();
     }
     let squares = |chunk: &[f32]| {
@@ -88,7 +91,7 @@ pub(crate) fn norm(tensors: &[Tensor<3>]) -> f64 {
         chunk.chunks(8).for_each(|values| izip!(&mut sums, values).for_each(|(sum, &x)| *sum += f64::from(x).powi(2)));
         sums.iter().sum::<f64>()
     };
-    let buffers: Vec<_> = tensors.iter().cloned().map(buffer).map(contiguous).collect();
+    let buffers: Vec<_> = tensors.iter().cloned().map(buffer).collect();
     let chunks: Vec<_> = buffers.iter().flat_map(|buffer| buffer.storage().chunks(CHUNK_LEN)).collect();
     chunks.into_par_iter().map(squares).collect::<Vec<_>>().iter().sum::<f64>().sqrt()
 }

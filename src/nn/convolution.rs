@@ -2,9 +2,6 @@
 
 use burn::backend::TensorMetadata;
 use burn::prelude::*;
-use burn::tensor::activation::leaky_relu;
-use burn::tensor::module::{conv_transpose3d, conv3d};
-use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 use itertools::izip;
 use rayon::prelude::*;
 
@@ -15,12 +12,20 @@ use crate::field::simd::Level;
 
 /// A leaky ReLU, given by its slope below zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Activation(f32);
+pub(crate) struct Activation(pub(super) f32);
 
 impl Activation {
     pub(crate) const NONE: Self = Self(1.0);
     pub(crate) const LEAKY: Self = Self(0.2);
     pub(crate) const RELU: Self = Self(0.0);
+}
+
+/// The least precision with which a convolution may multiply. Sums are always in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arithmetic {
+    F32,
+    /// Factors with ten bits of mantissa, on a device that has tensor cores for them.
+    Tf32,
 }
 
 /// `activation(weights ∗ input + bias + skip)`, for weights `[taps, inputs, outputs]` and a bias
@@ -33,17 +38,27 @@ pub(crate) struct Convolution {
 }
 
 impl Convolution {
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
     pub(crate) fn apply(
         self,
+        arithmetic: Arithmetic,
         input: Tensor<5>,
         weights: Tensor<3>,
         bias: Tensor<3>,
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
-        match autodiff::is_on_cpu(&input) {
-            true => self.winograd(Level::new(), input, weights, bias, skip),
-            false => self.plain(input, weights, bias, skip),
+        let [taps, in_channels, out_channels] = weights.dims();
+        assert!(
+            taps == self.kernel.side().pow(3) && in_channels == input.dims()[4] && bias.dims() == [1, 1, out_channels]
+        );
+        assert!(skip.iter().all(|skip| skip.dims() == self.kernel.output(input.dims(), out_channels)));
+        let is_odd = input.dims()[1..4].iter().any(|side| side % 2 == 1);
+        assert!(!(is_odd && self.kernel == Kernel::Halve && self.padding == Padding::Periodic));
+        #[cfg(feature = "gpu")]
+        if !autodiff::is_on_cpu(&input) {
+            return self.on_gpu(arithmetic, input, weights, bias, skip);
         }
+        self.winograd(Level::new(), input, weights, bias, skip)
     }
 
     /// Runs the CPU kernel with the SIMD instructions of `level`.
@@ -55,8 +70,6 @@ impl Convolution {
         bias: Tensor<3>,
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
-        let is_odd = input.dims()[1..4].iter().any(|side| side % 2 == 1);
-        assert!(!(is_odd && self.kernel == Kernel::Halve && self.padding == Padding::Periodic));
         // An operator has a fixed number of inputs, so the bias stands in for a missing skip.
         let operator = Winograd { layer: self, level, has_skip: skip.is_some() };
         let skip = skip.map_or_else(|| bias.clone().into(), Into::into);
@@ -64,6 +77,7 @@ impl Convolution {
     }
 
     /// Computes the same convolution with Burn's operations.
+    #[cfg(test)]
     pub(super) fn plain(
         self,
         input: Tensor<5>,
@@ -71,6 +85,10 @@ impl Convolution {
         bias: Tensor<3>,
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
+        use burn::tensor::activation::leaky_relu;
+        use burn::tensor::module::{conv_transpose3d, conv3d};
+        use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
+
         let side = self.kernel.side();
         let [_, in_channels, out_channels] = weights.dims();
         let weights = weights.reshape([side, side, side, in_channels, out_channels]);
@@ -135,14 +153,7 @@ impl Operator<4> for Winograd {
 
     fn forward(&self, [input, weights, bias, skip]: [Buffer; 4]) -> (Buffer, Self::Saved) {
         let Convolution { kernel, activation, .. } = self.layer;
-        let [taps, in_channels, out_channels] = weights.shape().dims();
-        let shape = kernel.output(input.shape().dims(), out_channels);
-        assert!(
-            taps == kernel.side().pow(3)
-                && in_channels == input.shape()[4]
-                && bias.shape().num_elements() == out_channels
-        );
-        assert!(!self.has_skip || skip.shape().dims() == shape);
+        let shape = kernel.output(input.shape().dims(), weights.shape()[2]);
         let bias = Some(bias.storage());
         let skip = self.has_skip.then(|| skip.storage());
         let pass = Pass { bias, skip, negative_slope: activation.0, ..self.pass(&input, &weights, shape) };

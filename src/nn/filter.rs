@@ -2,7 +2,7 @@
 //!
 //! Resampling, ∇², ∇⁻² and the drift are all of this form.
 
-use burn::backend::TensorMetadata;
+use burn::backend::{Flex, TensorMetadata};
 use burn::prelude::*;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -50,9 +50,9 @@ impl Filter {
     pub(crate) fn apply(self, fields: Tensor<4>) -> Tensor<4> {
         #[cfg(feature = "gpu")]
         if !autodiff::is_on_cpu(&fields) {
-            return self.on_gpu(fields);
+            return autodiff::apply::<burn::backend::Cube, _, _, _>(self, [fields.into()]);
         }
-        autodiff::apply(self, [fields.into()])
+        autodiff::apply::<Flex, _, _, _>(self, [fields.into()])
     }
 
     /// Returns the adjoint filter, which backpropagates a gradient to an input grid of this `side`.

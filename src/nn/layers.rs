@@ -27,7 +27,7 @@ impl Layer {
         input: Tensor<5>,
         skip: Option<Tensor<5>>,
     ) -> Tensor<5> {
-        self.operator.apply(input, taps, weights[self.bias].clone(), skip)
+        self.operator.apply(weights.arithmetic, input, taps, weights[self.bias].clone(), skip)
     }
 }
 

@@ -1,18 +1,17 @@
 //! The operators that networks and losses are written in.
 //!
 //! Each operator has a hand-written CPU kernel, and a `plain` version that is composed of Burn's operations. The tests
-//! check the kernel against the plain version. A GPU runs the plain version, except for [`Filter`], which has a GPU
-//! kernel too.
+//! check the kernel against the plain version. A GPU has kernels of its own for all but the gate.
 
 mod adam;
 mod autodiff;
 mod convolution;
 mod filter;
-#[cfg(feature = "gpu")]
-mod filter_gpu;
 #[cfg(test)]
 mod filter_plain;
 mod gate;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod layers;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -21,7 +20,7 @@ mod winograd;
 
 pub(crate) use adam::{Adam, norm};
 use burn::prelude::*;
-pub(crate) use convolution::Activation;
+pub(crate) use convolution::{Activation, Arithmetic};
 pub(crate) use filter::Filter;
 pub(crate) use layers::{GatedBlock, Layer, LayerBuilder, ResidualBlock};
 pub(crate) use weights::{ParameterList, Weights};

@@ -8,7 +8,7 @@ use rand::RngExt;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-use super::{tensor, values};
+use super::{Arithmetic, tensor, values};
 use crate::random;
 
 /// The first key of the random stream for initial weights, which sets it apart from the stream for samples.
@@ -50,27 +50,37 @@ pub(crate) struct ParameterList(Vec<Parameter>);
 
 /// The values of a network's parameters, in the order of its [`ParameterList`].
 #[derive(Clone)]
-pub(crate) struct Weights(pub Vec<Tensor<3>>);
+pub(crate) struct Weights {
+    pub tensors: Vec<Tensor<3>>,
+    /// How the layers multiply by these values.
+    pub arithmetic: Arithmetic,
+}
+
+impl FromIterator<Tensor<3>> for Weights {
+    fn from_iter<I: IntoIterator<Item = Tensor<3>>>(tensors: I) -> Self {
+        Self { tensors: tensors.into_iter().collect(), arithmetic: Arithmetic::F32 }
+    }
+}
 
 impl Index<ParameterId> for Weights {
     type Output = Tensor<3>;
     fn index(&self, id: ParameterId) -> &Tensor<3> {
-        &self.0[id.0]
+        &self.tensors[id.0]
     }
 }
 
 impl Weights {
     pub(crate) fn device(&self) -> Device {
-        self.0[0].device()
+        self.tensors[0].device()
     }
 
     /// Returns the same values as the leaves of a new autodiff graph.
     pub(crate) fn tracked(&self) -> Self {
-        Self(self.0.iter().map(|tensor| tensor.clone().autodiff().require_grad()).collect())
+        self.tensors.iter().map(|tensor| tensor.clone().autodiff().require_grad()).collect()
     }
 
     pub(crate) fn zeros_like(&self) -> Self {
-        Self(self.0.iter().map(Tensor::zeros_like).collect())
+        self.tensors.iter().map(Tensor::zeros_like).collect()
     }
 }
 
@@ -92,7 +102,7 @@ impl ParameterList {
             let values = (0..shape.iter().product()).map(|_: usize| bound * random.random_range(-1.0..1.0));
             tensor(values.collect(), *shape, device)
         };
-        Weights(self.0.iter().enumerate().map(draw).collect())
+        self.0.iter().enumerate().map(draw).collect()
     }
 
     pub(crate) fn save(&self, weights: &Weights) -> Vec<u8> {
@@ -100,7 +110,7 @@ impl ParameterList {
             let values = values(tensor.clone());
             parameter.stored_order().map(|at| values[at]).collect_vec()
         };
-        let stored = self.0.iter().zip(&weights.0).map(reorder).collect_vec();
+        let stored = self.0.iter().zip(&weights.tensors).map(reorder).collect_vec();
         let views = self.0.iter().zip(&stored).map(|(Parameter { name, stored_shape, .. }, values)| {
             let view = TensorView::new(Dtype::F32, stored_shape.clone(), bytemuck::cast_slice(values));
             (name, view.expect("both shapes hold as many values"))
@@ -119,6 +129,6 @@ impl ParameterList {
             parameter.stored_order().zip(stored).for_each(|(at, value)| values[at] = value);
             Ok(tensor(values, parameter.shape, device))
         };
-        self.0.iter().map(load).try_collect().map(Weights)
+        self.0.iter().map(load).collect()
     }
 }

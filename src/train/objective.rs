@@ -7,7 +7,7 @@ use itertools::{Itertools, izip};
 
 use super::samples::Sample;
 use crate::model::{Architecture, LossKind, Network, PhysicsResidual, TrainSettings};
-use crate::nn::{Weights, norm};
+use crate::nn::{Arithmetic, Weights, norm};
 
 /// What training minimises.
 pub(crate) struct Objective {
@@ -33,11 +33,13 @@ impl Objective {
     /// Returns a loss and its gradient. Each loss has a graph of its own, since Burn can backpropagate through a graph
     /// only once.
     fn loss_and_gradient(&self, kind: LossKind, weights: &Weights, batch: &[Sample]) -> (f64, Vec<Tensor<3>>) {
-        let leaves = weights.tracked();
+        // A physics loss takes a small difference of two predictions, which coarser products would bury in noise.
+        let arithmetic = if kind == LossKind::Data { Arithmetic::Tf32 } else { Arithmetic::F32 };
+        let leaves = Weights { arithmetic, ..weights.tracked() };
         let loss = self.loss(kind, &leaves, batch);
         let mut gradients = loss.backward();
         let take = |leaf: &Tensor<3>| leaf.grad_remove(&mut gradients).expect("every parameter is used");
-        (loss.into_scalar(), leaves.0.iter().map(take).collect())
+        (loss.into_scalar(), leaves.tensors.iter().map(take).collect())
     }
 
     /// Returns the data loss, the physics loss unless α is zero, and the gradient of data + α·w·physics. The weight w

@@ -110,13 +110,15 @@ impl Trainer {
         }
         let adam = Adam::new(step + 1, train.learning_rate_at(step), (train.clip / gradient_norm).min(1.0));
         // The tensors are moved out, so that they are unshared and Adam updates them in place.
-        let [first, second] = self.moments.each_mut().map(|moments| std::mem::take(&mut moments.0));
-        for (weights, first, second, gradient) in izip!(std::mem::take(&mut self.weights.0), first, second, gradients) {
+        let [first, second] = self.moments.each_mut().map(|moments| std::mem::take(&mut moments.tensors));
+        for (weights, first, second, gradient) in
+            izip!(std::mem::take(&mut self.weights.tensors), first, second, gradients)
+        {
             let (weights, moments) = adam.update(weights, [first, second], gradient);
-            self.weights.0.push(weights);
-            izip!(&mut self.moments, moments).for_each(|(all, moment)| all.0.push(moment));
+            self.weights.tensors.push(weights);
+            izip!(&mut self.moments, moments).for_each(|(all, moment)| all.tensors.push(moment));
         }
-        // The next step may run on another thread, and a GPU keeps a queue for each.
+        // Waiting for a GPU puts its time, and any failure, in this step.
         self.weights.device().sync().map_err(|error| Error::Failed(format!("the device failed: {error}")))?;
         self.progress.steps += 1;
         let row = TrainingRow {
@@ -186,7 +188,7 @@ impl Trainer {
     /// Saves the best weights, or the last where there was nothing to validate on.
     pub(crate) fn finish(&self) -> Result<()> {
         let weights = self.best.as_ref().unwrap_or(&self.weights);
-        if !norm(&weights.0).is_finite() {
+        if !norm(&weights.tensors).is_finite() {
             return Err(self.divergence_error());
         }
         self.tables.save_history(&self.history)?;

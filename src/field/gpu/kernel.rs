@@ -1,382 +1,277 @@
-//! The one GPU kernel. A block of threads loads a few lines along one axis into shared memory, transforms them, and
-//! writes them back. Pointwise work is fused into the load, or done between a forward and an inverse transform.
+//! The kernel of a pass. A block of threads takes a few lines along one axis through the [stages](Pass::stages) of the
+//! pass. It reads and writes the field once, in the first stage and the last.
 
 use cubecl::prelude::*;
 
-pub(crate) const THREADS: usize = 256;
+use super::THREADS;
+use super::butterfly::{Pair, cis_turns, conj, im, norm_sqr, pair, re, times, transform};
+use super::plan::{Pass, Step, X, Y, Z};
+use super::totals::{MAX, write_block_totals};
 
-/// Where a pass takes its values from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Load {
-    /// The field's own values.
-    InPlace,
-    /// The other field's values.
-    Copied,
-    /// The modes of the other field, whose side is the number given. Modes that both grids hold are kept. The smaller
-    /// grid's Nyquist planes are kept only if the flag is set.
-    Resized(usize, bool),
-    /// The field's own values, times exp(i·kick·Re other). The pass's maximum is the largest |Re other|.
-    Kicked,
-    /// The contrast |other|² − 1. The pass's maximum is the largest contrast.
-    Contrast,
+/// The numbers that a pass reads beside its fields.
+#[derive(CubeType, CubeLaunch)]
+pub(super) struct Tables<F: Float> {
+    /// As [`LineFft::constants`](super::plan::LineFft::constants) gives them.
+    pub constants: Box<[Pair<F>]>,
+    /// For each index along the line, its gain or, where the pass resizes, its index in the other field (negative if it
+    /// has none). Then follow the radial scale, and the kick's strength and offset in turns.
+    pub parameters: Box<[Pair<F>]>,
 }
 
-/// The compile-time parameters of the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Pass {
-    pub side: usize,
-    pub axis: usize,
-    /// The number of lines in each block.
-    pub lines: usize,
-    pub load: Load,
-    pub forward: bool,
-    /// If set, a pass along x multiplies each mode by `scale·(−k²)^power` and by each axis's gain. With a power of
-    /// zero, the totals are the mass in the non-constant modes, at the edge, and in the mean. With any other power, the
-    /// first total is Σ new·old*.
-    pub power: Option<i32>,
-    pub inverse: bool,
-    /// The number of terms in the Taylor series of the sine and cosine.
-    pub taylor_terms: usize,
+/// The butterfly that a thread is working on.
+#[derive(CubeType)]
+struct Butterfly {
+    /// The line's number among those of the field, and among those of the block.
+    line: usize,
+    line_in_block: usize,
+    /// The butterfly's number within the line.
+    number: usize,
+    #[cube(comptime)]
+    level: usize,
+    #[cube(comptime)]
+    radix: usize,
+    #[cube(comptime)]
+    pass: Pass,
 }
 
-impl Pass {
-    /// The radix of each of Stockham's stages.
-    fn radices(self) -> Vec<usize> {
-        let mut quotient = self.side;
-        let mut radices = Vec::new();
-        for radix in [4, 2, 3, 5, 7] {
-            while quotient.is_multiple_of(radix) {
-                quotient /= radix;
-                radices.push(radix);
-            }
+#[cube]
+impl Butterfly {
+    /// The index along the line of value `q`. It holds in real space at the first level, and in Fourier space at the
+    /// last.
+    fn index(&self, #[comptime] q: usize) -> usize {
+        self.number + comptime![q * self.pass.fft.side / self.radix]
+    }
+
+    /// Whether the index of value `q` is below `end`. For most `q` that is known at compile time.
+    fn is_below(&self, #[comptime] q: usize, #[comptime] end: usize) -> bool {
+        let per_line = comptime![self.pass.fft.side / self.radix];
+        if comptime![q * per_line < end && end < (q + 1) * per_line] {
+            self.index(q) < end
+        } else {
+            comptime![q * per_line < end].runtime()
         }
-        radices
     }
 
-    /// The number of reals in each of the two halves of shared memory that the stages alternate between.
-    fn half(self) -> usize {
-        2 * self.side * self.lines
+    /// The position of value `q` in a field whose rows have the length `row_len`.
+    fn cell_in(&self, #[comptime] q: usize, #[comptime] row_len: usize) -> usize {
+        let plane_len = comptime![self.pass.fft.side * row_len];
+        if comptime![self.pass.axis == X] {
+            self.index(q) * plane_len + self.line
+        } else if comptime![self.pass.axis == Y] {
+            self.line / row_len * plane_len + self.index(q) * row_len + self.line % row_len
+        } else {
+            self.line * row_len + self.index(q)
+        }
     }
 
-    /// The offset of the values in shared memory after this number of `transforms`.
-    fn start(self, transforms: usize) -> usize {
-        transforms * self.radices().len() % 2 * self.half()
+    fn cell(&self, #[comptime] q: usize) -> usize {
+        self.cell_in(q, comptime![self.pass.row_len])
     }
 
-    pub(crate) fn shared_reals(self) -> usize {
-        (2 * self.half()).max(3 * THREADS)
-    }
-
-    pub(crate) fn has_totals(self) -> bool {
-        self.power.is_some() || matches!(self.load, Load::Kicked | Load::Contrast)
-    }
-
-    fn resized_from(self) -> (usize, bool) {
-        if let Load::Resized(side, keeps_nyquist) = self.load { (side, keeps_nyquist) } else { (0, false) }
+    /// The position of value `q` in shared memory. Neighbouring threads get neighbouring positions, as in the field.
+    fn slot(&self, #[comptime] q: usize) -> usize {
+        let spacing = comptime![self.pass.fft.spacing(self.level)];
+        let gap_every = comptime![self.pass.fft.last_radix()];
+        let first = self.number / spacing * comptime![spacing * self.radix] + self.number % spacing;
+        let position = first + first / gap_every + comptime![q * (spacing + spacing / gap_every)];
+        if comptime![self.pass.axis == Z] {
+            self.line_in_block * comptime![self.pass.fft.shared_len()] + position
+        } else {
+            position * comptime![self.pass.lines] + self.line_in_block
+        }
     }
 }
 
-/// Runs one pass. `table` holds `side` twiddles and `side` gains, each as a real and an imaginary part, and then the
-/// scale, the kick in turns, and π.
-#[cube(launch)]
-pub(crate) fn line_pass<F: Float>(
-    field: &mut [F],
-    other: &[F],
-    table: &[F],
+/// Runs one pass over `field`, and writes each block's totals.
+#[cube(launch_unchecked)]
+#[allow(clippy::needless_range_loop, reason = "CubeCL unrolls only ranges")]
+pub(super) fn line_pass<F: Float>(
+    field: &mut [Pair<F>],
+    other: &[Pair<F>],
+    tables: &Tables<F>,
     block_totals: &mut [F],
     #[comptime] pass: Pass,
 ) {
-    let count = comptime![pass.side * pass.lines];
-    let mut shared = Shared::<[F]>::new_slice(comptime![pass.shared_reals()]);
-    let mut totals = Array::<F>::new(3usize);
+    let stages = comptime![pass.stages()];
+    let mut shared = Shared::<[Pair<F>]>::new_slice(comptime![pass.lines * pass.fft.shared_len()]);
+    let mut totals = Array::<F>::new(4usize);
     #[unroll]
-    for part in 0..3usize {
+    for part in 0..4usize {
         totals[part] = F::from_int(0);
     }
-
-    let mut slot = UNIT_POS as usize;
-    while slot < count {
-        let (re, im) = load::<F>(&*field, other, table, cell_of(slot, pass), &mut totals, pass);
-        shared[slot] = re;
-        shared[slot + count] = im;
-        slot += THREADS;
-    }
-    sync_cube();
-    if comptime![pass.forward] {
-        transform::<F>(&mut shared, table, 0usize, false, pass);
-    }
-    if comptime![pass.power.is_some()] {
-        multiply::<F>(&mut shared, table, &mut totals, comptime![pass.start(usize::from(pass.forward))], pass);
-        sync_cube();
-    }
-    if comptime![pass.inverse] {
-        transform::<F>(&mut shared, table, comptime![pass.start(usize::from(pass.forward))], true, pass);
-    }
-    let start = comptime![pass.start(usize::from(pass.forward) + usize::from(pass.inverse))];
-    let mut slot = UNIT_POS as usize;
-    while slot < count {
-        let cell = cell_of(slot, pass);
-        field[2 * cell] = shared[start + slot];
-        field[2 * cell + 1] = shared[start + slot + count];
-        slot += THREADS;
+    #[unroll]
+    for stage in 0..comptime![stages.len()] {
+        if comptime![stage > 0] {
+            sync_cube();
+        }
+        let level = comptime![stages[stage].0];
+        let radix = comptime![pass.fft.radices()[level]];
+        let per_line = comptime![pass.fft.side / radix];
+        for item in range_stepped(UNIT_POS as usize, comptime![pass.lines * per_line], THREADS) {
+            let line_in_block = if comptime![pass.axis == Z] { item / per_line } else { item % comptime![pass.lines] };
+            let number = if comptime![pass.axis == Z] { item % per_line } else { item / comptime![pass.lines] };
+            let line = CUBE_POS * comptime![pass.lines] + line_in_block;
+            let at = Butterfly { line, line_in_block, number, level, radix, pass };
+            let mut values = Array::<Pair<F>>::new(radix);
+            #[unroll]
+            for step in 0..comptime![stages[stage].1.len()] {
+                let step = comptime![stages[stage].1[step]];
+                if comptime![matches!(step, Step::Forward | Step::Inverse)] {
+                    combine::<F>(&mut values, tables, &at, comptime![step == Step::Inverse]);
+                } else {
+                    #[unroll]
+                    for q in 0..radix {
+                        if comptime![step == Step::ReadShared] {
+                            values[q] = shared[at.slot(q)];
+                        } else if comptime![step == Step::WriteShared] {
+                            shared[at.slot(q)] = values[q];
+                        } else if comptime![matches!(step, Step::MultiplyAlong | Step::MultiplyRadially(_))] {
+                            values[q] = multiply::<F>(values[q], tables, &mut totals, &at, q, step);
+                        } else if comptime![matches!(step, Step::Store | Step::AddToField | Step::Kick)] {
+                            update::<F>(&mut values, &*field, tables, &mut totals, &at, q, step);
+                        } else {
+                            values[q] = load::<F>(&*field, other, tables, &mut totals, &at, q, step);
+                        }
+                    }
+                    // The stores follow all of the loads, which could not pass them.
+                    if comptime![matches!(step, Step::Store | Step::AddToField | Step::Kick)] {
+                        store::<F>(field, &values, &at);
+                    }
+                }
+            }
+        }
     }
     if comptime![pass.has_totals()] {
-        sync_cube();
-        reduce::<F>(&mut shared, &totals, block_totals);
+        write_block_totals::<F>(&totals, block_totals);
     }
 }
 
-/// The cell of the field that a slot of shared memory holds. Neighbouring slots are neighbours in the field, so that
-/// the reads of a block's threads coalesce.
+/// One butterfly: a short transform, with the twiddles after it or, for the inverse, before it.
 #[cube]
-fn cell_of(slot: usize, #[comptime] pass: Pass) -> usize {
-    let side = comptime![pass.side];
-    let lines = comptime![pass.lines];
-    let line = CUBE_POS * lines + slot % lines;
-    if comptime![pass.axis == 2] {
-        CUBE_POS * lines * side + slot
-    } else if comptime![pass.axis == 1] {
-        (line / side * side + slot / lines) * side + line % side
-    } else {
-        slot / lines * side * side + line
+fn combine<F: Float>(values: &mut Array<Pair<F>>, tables: &Tables<F>, at: &Butterfly, #[comptime] inverse: bool) {
+    let radix = comptime![at.radix];
+    let spacing = comptime![at.pass.fft.spacing(at.level)];
+    if comptime![!inverse] {
+        transform::<F>(values, radix, false);
     }
+    #[unroll]
+    for q in 1..comptime![if spacing > 1 { radix } else { 1 }] {
+        let twiddle =
+            tables.constants[comptime![at.pass.fft.first_twiddle(at.level) + q * spacing] + at.number % spacing];
+        values[q] = times(values[q], if comptime![inverse] { conj(twiddle) } else { twiddle });
+    }
+    if comptime![inverse] {
+        transform::<F>(values, radix, true);
+    }
+}
+
+/// How many of a real field's modes the one at this `index` along z stands for. It is zero in the padding.
+#[cube]
+fn multiplicity<F: Float>(index: usize, #[comptime] side: usize) -> F {
+    F::cast_from(usize::cast_from(2 * index <= side) + usize::cast_from(index > 0 && 2 * index < side))
 }
 
 #[cube]
 fn load<F: Float>(
-    field: &[F],
-    other: &[F],
-    table: &[F],
-    cell: usize,
+    field: &[Pair<F>],
+    other: &[Pair<F>],
+    tables: &Tables<F>,
     totals: &mut Array<F>,
-    #[comptime] pass: Pass,
-) -> (F, F) {
-    let side = comptime![pass.side];
-    let mut re = F::from_int(0);
-    let mut im = F::from_int(0);
-    if comptime![pass.load == Load::InPlace] {
-        re = field[2 * cell];
-        im = field[2 * cell + 1];
-    } else if comptime![pass.load == Load::Copied] {
-        re = other[2 * cell];
-        im = other[2 * cell + 1];
-    } else if comptime![pass.load == Load::Contrast] {
-        re = other[2 * cell] * other[2 * cell] + other[2 * cell + 1] * other[2 * cell + 1] - F::from_int(1);
-        totals[2] = max(totals[2], re);
-    } else if comptime![pass.load == Load::Kicked] {
-        let (sin, cos) =
-            sin_cos::<F>(other[2 * cell] * table[4 * side + 1], table[4 * side + 2], comptime![pass.taylor_terms]);
-        re = field[2 * cell] * cos - field[2 * cell + 1] * sin;
-        im = field[2 * cell] * sin + field[2 * cell + 1] * cos;
-        totals[2] = max(totals[2], other[2 * cell].abs());
+    at: &Butterfly,
+    #[comptime] q: usize,
+    #[comptime] step: Step,
+) -> Pair<F> {
+    let side = comptime![at.pass.fft.side];
+    let mut value = Pair::<F>::new(F::from_int(0));
+    if comptime![step == Step::Load] {
+        value = field[at.cell(q)];
+    } else if comptime![step == Step::LoadOther] {
+        value = other[at.cell(q)];
+    } else if comptime![step == Step::LoadContrast] {
+        let contrast = norm_sqr(other[at.cell_in(q, side)]) - F::from_int(1);
+        totals[MAX] = max(totals[MAX], contrast);
+        value = pair(contrast, F::from_int(0));
+    } else if comptime![step == Step::LoadPotential] {
+        if at.is_below(q, comptime![side / 2 + 1]) {
+            let mode = other[at.cell_in(q, comptime![at.pass.fft.real_row_len()])];
+            value = mode * Pair::<F>::new(multiplicity::<F>(at.index(q), side));
+        }
     } else {
-        let from = comptime![pass.resized_from().0];
-        let positive = comptime![pass.side.min(pass.resized_from().0) / 2];
-        let negative = comptime![positive - usize::from(!pass.resized_from().1)];
-        let mut source = 0usize;
-        let mut is_on_both_grids = true;
-        #[unroll]
-        for axis in 0..3usize {
-            let index = cell / comptime![pass.side.pow(2 - axis as u32)] % side;
-            is_on_both_grids = is_on_both_grids && (index < positive || index + negative >= side);
-            source = source * from + select(index < positive, index, index + from - side);
-        }
-        if is_on_both_grids {
-            re = other[2 * source];
-            im = other[2 * source + 1];
+        let other_side = comptime![if let Step::LoadResized(side) = step { side } else { unreachable!() }];
+        let x = re(tables.parameters[at.index(q)]);
+        let y = re(tables.parameters[at.line / side]);
+        let z = re(tables.parameters[at.line % side]);
+        if min(x, min(y, z)) >= F::from_int(0) {
+            value = other[(usize::cast_from(x) * other_side + usize::cast_from(y)) * other_side + usize::cast_from(z)];
         }
     }
-    (re, im)
+    value
 }
 
-/// The sine and cosine of 2π·turns, from the half angle. A GPU's own sine may be good to only three digits.
-#[cube]
-fn sin_cos<F: Float>(turns: F, pi: F, #[comptime] taylor_terms: usize) -> (F, F) {
-    let one = F::from_int(1);
-    let angle = (turns - (turns + F::new(0.5f32)).floor()) * pi;
-    let mut sin = F::from_int(1);
-    let mut cos = F::from_int(1);
-    #[unroll]
-    for step in 1..taylor_terms {
-        let order = comptime![2 * (taylor_terms - step) as i64];
-        sin = one - sin * angle * angle * (one / F::from_int(comptime![order * (order + 1)]));
-        cos = one - cos * angle * angle * (one / F::from_int(comptime![order * (order - 1)]));
-    }
-    let twice = (sin + sin) * angle;
-    (twice * cos, one - twice * sin * angle)
-}
-
-/// Stockham's autosort transform of the lines at `start`, without normalisation.
-#[cube]
-fn transform<F: Float>(
-    shared: &mut Shared<[F]>,
-    table: &[F],
-    #[comptime] start: usize,
-    #[comptime] inverse: bool,
-    #[comptime] pass: Pass,
-) {
-    #[unroll]
-    for stage in 0..comptime![pass.radices().len()] {
-        let from = comptime![(start + stage * pass.half()) % (2 * pass.half())];
-        let radix = comptime![pass.radices()[stage]];
-        let span = comptime![pass.radices()[..stage].iter().product::<usize>()];
-        let mut butterfly = UNIT_POS as usize;
-        while butterfly < comptime![pass.lines * pass.side / radix] {
-            combine::<F>(shared, table, butterfly, from, radix, span, inverse, pass);
-            butterfly += THREADS;
-        }
-        sync_cube();
-    }
-}
-
-/// One butterfly, which joins `radix` transforms of length `span`.
-#[cube]
-#[allow(clippy::too_many_arguments)]
-fn combine<F: Float>(
-    shared: &mut Shared<[F]>,
-    table: &[F],
-    butterfly: usize,
-    #[comptime] from: usize,
-    #[comptime] radix: usize,
-    #[comptime] span: usize,
-    #[comptime] inverse: bool,
-    #[comptime] pass: Pass,
-) {
-    let side = comptime![pass.side];
-    let count = comptime![pass.side * pass.lines];
-    let parts = comptime![pass.side / radix];
-    let step = comptime![if pass.axis == 2 { 1 } else { pass.lines }];
-    let j = butterfly / step % parts;
-    let line = if comptime![pass.axis == 2] { butterfly / parts * side } else { butterfly % step };
-    let sign = F::from_int(comptime![if inverse { -1 } else { 1 }]);
-    let mut re = Array::<F>::new(radix);
-    let mut im = Array::<F>::new(radix);
-    #[unroll]
-    for q in 0..radix {
-        let at = from + line + (j + q * parts) * step;
-        re[q] = shared[at];
-        im[q] = shared[at + count];
-        if comptime![q > 0 && span > 1] {
-            let twiddle = 2 * (j % span) * comptime![q * parts / span];
-            let cos = table[twiddle];
-            let sin = sign * table[twiddle + 1];
-            let real = re[q];
-            re[q] = real * cos - im[q] * sin;
-            im[q] = real * sin + im[q] * cos;
-        }
-    }
-    #[unroll]
-    for p in 0..radix {
-        let mut sum_re = re[0];
-        let mut sum_im = im[0];
-        #[unroll]
-        for q in 1..radix {
-            let root = comptime![p * q % radix];
-            if comptime![root == 0] {
-                sum_re += re[q];
-                sum_im += im[q];
-            } else if comptime![2 * root == radix] {
-                sum_re -= re[q];
-                sum_im -= im[q];
-            } else if comptime![radix == 4 && (root == 1) != inverse] {
-                sum_re += im[q];
-                sum_im -= re[q];
-            } else if comptime![radix == 4] {
-                sum_re -= im[q];
-                sum_im += re[q];
-            } else {
-                let cos = table[2 * root * parts];
-                let sin = sign * table[2 * root * parts + 1];
-                sum_re += re[q] * cos - im[q] * sin;
-                sum_im += re[q] * sin + im[q] * cos;
-            }
-        }
-        let at = comptime![pass.half() - from] + line + (j / span * span * radix + j % span + p * span) * step;
-        shared[at] = sum_re;
-        shared[at + count] = sum_im;
-    }
-}
-
-/// Multiplies the modes at `start` by their gains, and adds to `totals` as [`Pass::power`] describes.
+/// Multiplies a mode by its gain, and adds to the totals that [`Gain`](super::Gain) describes.
 #[cube]
 fn multiply<F: Float>(
-    shared: &mut Shared<[F]>,
-    table: &[F],
+    mode: Pair<F>,
+    tables: &Tables<F>,
     totals: &mut Array<F>,
-    #[comptime] start: usize,
-    #[comptime] pass: Pass,
-) {
-    let side = comptime![pass.side];
-    let count = comptime![pass.side * pass.lines];
-    let mut slot = UNIT_POS as usize;
-    while slot < count {
-        let cell = cell_of(slot, pass);
-        let mut gain_re = table[4 * side];
-        let mut gain_im = F::from_int(0);
-        let mut square = 0usize;
-        let mut largest = 0usize;
-        #[unroll]
-        for axis in 0..3usize {
-            let index = cell / comptime![pass.side.pow(axis as u32)] % side;
-            let cos = table[2 * (side + index)];
-            let sin = table[2 * (side + index) + 1];
-            // CubeCL makes a plain copy of a mutable variable into an alias, so this is a new value.
-            let real = gain_re * cos - gain_im * sin;
-            gain_im = gain_re * sin + gain_im * cos;
-            gain_re = real;
-            let k = min(index, side - index);
-            square += k * k;
-            largest = max(largest, k);
-        }
-        let old_re = shared[start + slot];
-        let old_im = shared[start + slot + count];
-        let mut re = old_re * gain_re - old_im * gain_im;
-        let mut im = old_re * gain_im + old_im * gain_re;
-        if comptime![pass.power == Some(0)] {
-            let mass = re * re + im * im;
-            totals[0] += select(square > 0, mass, F::from_int(0));
-            totals[1] += select(8 * largest > 3 * side, mass, F::from_int(0));
-            totals[2] += select(square > 0, F::from_int(0), mass);
+    at: &Butterfly,
+    #[comptime] q: usize,
+    #[comptime] step: Step,
+) -> Pair<F> {
+    let side = comptime![at.pass.fft.side];
+    let row_len = comptime![at.pass.row_len];
+    let mass = norm_sqr(mode);
+    let along = tables.constants[at.index(q)];
+    if comptime![step == Step::MultiplyAlong] {
+        totals[0] += if comptime![q == 0] { mass * min(re(along), F::from_int(1)) } else { mass };
+        totals[1] += mass * im(along);
+        totals[2] += mass;
+        times(mode, tables.parameters[at.index(q)])
+    } else {
+        let square = re(along) + re(tables.constants[at.line / row_len]) + re(tables.constants[at.line % row_len]);
+        let scale = re(tables.parameters[side]);
+        let gain = if comptime![step == Step::MultiplyRadially(-1)] {
+            select(square > F::from_int(0), -scale / max(square, F::from_int(1)), F::from_int(0))
+        } else if comptime![step == Step::MultiplyRadially(1)] {
+            -scale * square
         } else {
-            let mut radial = -F::cast_from(square);
-            if comptime![pass.power == Some(-1)] {
-                radial = select(square > 0, -F::from_int(1) / F::cast_from(max(square, 1)), F::from_int(0));
-            }
-            re *= radial;
-            im *= radial;
-            totals[0] += re * old_re + im * old_im;
-        }
-        shared[start + slot] = re;
-        shared[start + slot + count] = im;
-        slot += THREADS;
+            scale
+        };
+        totals[0] += gain * mass * multiplicity::<F>(at.line % row_len, side);
+        mode * Pair::<F>::new(gain)
     }
 }
 
-/// Writes the block's two sums and its maximum.
+/// Turns value `q` into what the field is to hold in its place.
 #[cube]
-fn reduce<F: Float>(shared: &mut Shared<[F]>, totals: &Array<F>, block_totals: &mut [F]) {
-    let slot = 3 * UNIT_POS as usize;
-    #[unroll]
-    for part in 0..3usize {
-        shared[slot + part] = totals[part];
+fn update<F: Float>(
+    values: &mut Array<Pair<F>>,
+    field: &[Pair<F>],
+    tables: &Tables<F>,
+    totals: &mut Array<F>,
+    at: &Butterfly,
+    #[comptime] q: usize,
+    #[comptime] step: Step,
+) {
+    if comptime![step == Step::AddToField] {
+        values[q] += field[at.cell(q)];
+    } else if comptime![step == Step::Kick] {
+        let potential = re(values[q]);
+        let kick = tables.parameters[comptime![at.pass.fft.side + 1]];
+        totals[MAX] = max(totals[MAX], potential.abs());
+        let rotation = cis_turns::<F>(potential * re(kick) + im(kick), comptime![at.pass.taylor_terms]);
+        values[q] = times(field[at.cell(q)], rotation);
     }
+}
+
+/// Writes the values to the field, but for the modes that a real field does not store.
+#[cube]
+fn store<F: Float>(field: &mut [Pair<F>], values: &Array<Pair<F>>, at: &Butterfly) {
+    let len = comptime![if at.pass.axis == Z { at.pass.row_len } else { at.pass.fft.side }];
     #[unroll]
-    for level in 1..comptime![THREADS.ilog2() as usize + 1] {
-        let stride = comptime![3 * (THREADS >> level)];
-        sync_cube();
-        if slot < stride {
-            let first = shared[slot + stride];
-            let second = shared[slot + stride + 1];
-            let third = shared[slot + stride + 2];
-            shared[slot] += first;
-            shared[slot + 1] += second;
-            shared[slot + 2] = max(shared[slot + 2], third);
-        }
-    }
-    if slot == 0 {
-        #[unroll]
-        for part in 0..3usize {
-            block_totals[3 * CUBE_POS + part] = shared[part];
+    for q in 0..comptime![at.radix] {
+        if at.is_below(q, len) {
+            field[at.cell(q)] = values[q];
         }
     }
 }

@@ -40,7 +40,10 @@ impl Stem {
         let condition =
             self.out.forward(weights, self.hidden.forward(weights, embedded)).reshape([batch, CONDITION_CHANNELS]);
         let (constants, taps) = if batch < CONDITION_CHANNELS {
-            let folded = condition.unsqueeze::<3>().matmul(taps.clone().narrow(1, 3, CONDITION_CHANNELS));
+            // Burn's matrix product may round to TF32 on a GPU, which would hide a physics loss's small step in a.
+            let condition_taps = taps.clone().narrow(1, 3, CONDITION_CHANNELS).unsqueeze_dim::<4>(1);
+            let folded =
+                (condition.reshape([1, batch, CONDITION_CHANNELS, 1]) * condition_taps).sum_dim(2).squeeze_dim(2);
             (Tensor::eye(batch, &fields.device()), Tensor::cat(vec![taps.narrow(1, 0, 3), folded], 1))
         } else {
             (condition, taps)

@@ -31,7 +31,7 @@ use tiles::Target;
 pub(crate) type Shape = [usize; 5];
 
 /// The size and stride of a convolution. Every kernel but `Point` pads its input by one node.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
     /// 1×1×1.
     Point,
@@ -64,7 +64,7 @@ impl Kernel {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Padding {
     Zeros,
     Periodic,

@@ -3,13 +3,9 @@
 use bytemuck::cast_slice_mut;
 
 use crate::field::simd::*;
-use crate::field::{Complex, FreeDrift, PassTotals, Real, is_edge, signed_wavenumber};
+use crate::field::{Complex, PassTotals, Real, is_edge, signed_wavenumber};
 
-/// The drift along one axis, as the change that it makes: exp(−i·phase·k²) − 1.
-///
-/// A transform's rounded twiddles err in the same way at every step. If ψ itself were transformed forward and back,
-/// those errors would add up with the number of steps. Transforming only its change back makes them grow with the
-/// length of the run, however many steps that takes.
+/// The [drift](super::drift) along one axis, as the change that it makes.
 pub(crate) struct DriftKernel<T> {
     /// The factors divided by the side, laid out for [`complex_mul`].
     re: Vec<T>,
@@ -30,11 +26,11 @@ impl<T: Real> DriftKernel<T> {
         }
     }
 
-    /// Sets the factors for `drift`, so that ψ is also multiplied by `scale`.
-    pub(crate) fn set(&mut self, drift: FreeDrift, scale: Complex<f64>) {
+    /// Sets the factors from the `change` in the mode of each wavenumber.
+    pub(crate) fn set(&mut self, change: impl Fn(i64) -> Complex<f64>) {
         let side = self.re.len() / 2;
         for i in 0..side {
-            let change = (scale * drift.factor(signed_wavenumber(i, side)) - 1.0) / side as f64;
+            let change = change(signed_wavenumber(i, side)) / side as f64;
             self.re[2 * i..][..2].fill(T::of(change.re));
             self.im[2 * i..][..2].copy_from_slice(&[T::of(-change.im), T::of(change.im)]);
         }

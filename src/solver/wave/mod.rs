@@ -3,6 +3,7 @@
 //! [`step_size`] chooses each step and its grid, [`splitting`] divides it into kicks and drifts, and a
 //! [`Stepper`] carries those out on the CPU or a GPU. [`error_monitor`] says when to estimate the grid's error.
 
+mod drift;
 mod error_monitor;
 mod forecast;
 #[cfg(feature = "gpu")]
@@ -159,8 +160,10 @@ impl<T: Real> WaveSolver<T> {
         if let Some(gpu) = device.gpu() {
             let mut solver = self;
             let psi = solver.stepper.copy_psi(0.0).0;
-            let grid = solver.control.full.with_side(solver.state.side);
-            solver.stepper = Box::new(gpu::GpuStepper::new(&gpu, &psi, grid, solver.control.clock.clone()));
+            let WaveState { side, steps, .. } = solver.state;
+            let psi = crate::field::gpu::GpuField::upload(&gpu.client(), psi, side);
+            let grid = solver.control.full.with_side(side);
+            solver.stepper = Box::new(gpu::GpuStepper::new(psi, steps, grid, solver.control.clock.clone()));
             return solver;
         }
         assert_eq!(device, Device::Cpu);

@@ -8,18 +8,14 @@
 //! So V and δ never exist beyond one plane in cache. The first pass leaves y and z swapped. The equations treat those
 //! axes alike, so they are swapped back only for a copy of ψ.
 
-use std::f64::consts::GOLDEN_RATIO;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::drift::DitheredDrift;
 use super::kernels::{DriftKernel, PoissonKernel};
 use crate::cosmology::Clock;
 use crate::field::{ColumnTransform, Complex, Fft3, FreeDrift, Grid, Modes, Nyquist, PassTotals, Real, simd};
-
-/// The size of the dither in each drift. It is large enough that the cells of a faint field round differently from each
-/// other, and small enough that the transforms add little error with it.
-const DITHER: f64 = 0.1;
 
 pub(crate) struct CpuStepper<T> {
     grid: Grid,
@@ -65,11 +61,11 @@ pub(crate) struct PotentialDiagnostics {
 /// What a kick and a drift measured.
 pub(crate) struct StepDiagnostics {
     pub max_potential: f64,
-    /// The mass in modes other than the constant one. The CPU averages it over the axes, and so may give as little as a
-    /// third of it.
+    /// The mass in modes other than the constant one. It is averaged over the axes, and so may be as little as a third
+    /// of that mass.
     pub varying_mass: f64,
-    /// The mass in modes beyond 3/4 of Nyquist. The CPU counts a mode once for each axis on which it lies there, and so
-    /// may give up to three times that mass.
+    /// The mass in modes beyond 3/4 of Nyquist. A mode counts once for each axis on which it lies there, so this may be
+    /// up to three times that mass.
     pub edge_mass: f64,
     pub mass: f64,
 }
@@ -115,27 +111,18 @@ impl<T: Real> CpuStepper<T> {
 impl<T: Real> Stepper<T> for CpuStepper<T> {
     fn kick_and_drift(&mut self, kick: f64, dtau: f64, scale: f64) -> StepDiagnostics {
         let hbar_over_m = self.clock.hbar_over_m();
-        let drift = FreeDrift::new(dtau, hbar_over_m, self.grid);
-        // Short steps add nearly the same change each time, which would round the same way each time. A dither prevents
-        // that: a phase and a factor that differ from step to step. The drift along the last axis takes them out again.
-        let dither = DITHER * ((self.drifts as f64 * GOLDEN_RATIO).fract() - 0.5);
-        self.drift.set(drift, (1.0 + dither).into());
+        let drift = DitheredDrift::new(FreeDrift::new(dtau, hbar_over_m, self.grid), scale, self.drifts);
+        self.drift.set(|k| drift.change_along_first_axes(k));
         let planes = self.psi.planes_mut().zip(self.potential.planes());
         let along_yz = self.fft.planes(planes, |fft, real, (psi, potential)| {
             fft.inverse_real(potential, real);
-            let max = simd::rotate_with_offset(psi, real, -kick / hbar_over_m, dither);
+            let max = simd::rotate_with_offset(psi, real, -kick / hbar_over_m, drift.dither);
             PassTotals { max, ..fft.add_filtered(psi, |lines| self.drift.apply(lines)) }
         });
         self.drifts += 1;
-        let scale = scale / (1.0 + dither).powi(2);
-        self.drift.set(drift, Complex::from_polar(scale, -dither));
+        self.drift.set(|k| drift.change_along_last_axis(k));
         let along_x = self.fft.columns(&mut self.psi, ColumnTransform::Increment, |_, lines| self.drift.apply(lines));
-        StepDiagnostics {
-            max_potential: along_yz.max,
-            varying_mass: (along_yz.sums[0] + along_x.sums[0]) / 3.0,
-            edge_mass: along_yz.sums[1] + along_x.sums[1],
-            mass: along_x.sums[2] * scale * scale,
-        }
+        drift.diagnostics(along_yz, along_x)
     }
 
     fn solve_potential(&mut self) {
