@@ -114,7 +114,7 @@ def test_a_missing_device_is_refused(pair):
 
 @only_cuda
 def test_a_missing_toolkit_is_refused(pair):
-    assert "/none/include/cuda_runtime.h is missing" in refusal(pair[1], {"CUDA_PATH": "/none"})
+    assert "the CUDA toolkit in /none cannot compile" in refusal(pair[1], {"CUDA_PATH": "/none"})
 
 
 @only_cuda
@@ -127,5 +127,6 @@ def test_a_compiler_that_is_newer_than_the_driver_is_refused(pair, tmp_path):
 
 @only_cuda
 def test_a_network_that_the_gpu_cannot_hold_is_refused(pair):
-    job = pair[1].write(simulation={"grid": 256}, train={"network": "paper", "channels": 64, "batch": 64})
+    train = {"network": "paper", "channels": 64, "batch": 64, "holdout": 0, "validation": 0}
+    job = pair[1].write(simulation={"grid": 256}, train=train)
     assert "of the GPU's memory" in refusal(job, {}, "--solver-device", "cpu")

@@ -13,12 +13,11 @@ use crate::simulation::{Case, CaseSettings, Run};
 
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
-/// The reals for each cell that a run holds on a GPU at its peak: ψ, V̂ and a snapshot's copy of ψ, or ψ on two grids
-/// while the grid grows.
-const GPU_REALS_PER_CELL: usize = 7;
+/// How much more a network is taken to need on a GPU, where rows are padded and fewer operators work in place.
+const GPU_NETWORK_MARGIN: f64 = 1.5;
 
 /// How many runs are solved at once. A GPU has at least two, so that it steps one while the other's
-/// snapshot is copied and measured.
+/// snapshot is measured.
 pub(crate) fn concurrency(runs: &[Run], device: Device) -> usize {
     let on_cores = runs.iter().map(|run| run.case.grid().concurrency()).min().unwrap_or(1);
     on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
@@ -57,12 +56,11 @@ pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
 
 /// The peak bytes that the same job holds on a `gpu`.
 fn gpu_memory(plan: &Plan, gpu: Device, simulated: &[Run], all: &[Run]) -> f64 {
-    let run_bytes =
-        |run: &Run| GPU_REALS_PER_CELL * run.case.settings.simulation.precision.bytes() * run.case.grid().cells();
-    let largest = simulated.iter().filter(|_| plan.devices.solver == gpu).map(run_bytes).max().unwrap_or(0);
+    let solvers =
+        simulated.iter().filter(|_| plan.devices.solver == gpu).map(|run| run.case.settings.simulation.gpu_bytes());
     let training = plan.train.as_ref().filter(|_| plan.devices.trainer == gpu).zip(all.first());
-    (concurrency(simulated, gpu) * largest) as f64
-        + training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid().side))
+    let network = training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid().side));
+    concurrency(simulated, gpu) as f64 * solvers.fold(0.0, f64::max) + GPU_NETWORK_MARGIN * network
 }
 
 /// The bytes and the number of files that a run takes on disk with this number of `snapshots`.
@@ -91,7 +89,8 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
         .map(|(run, _)| run.clone())
         .collect_vec();
     for gpu in [plan.devices.solver, plan.devices.trainer].into_iter().filter(|&device| device != Device::Cpu) {
-        let fix = "use a smaller grid, f32, a smaller batch or a `train.crop`, or `--solver-device cpu`";
+        let trains = plan.train.is_some() && gpu == plan.devices.trainer;
+        let fix = if trains { "use a smaller grid or batch, or a `train.crop`" } else { "use a smaller grid, or f32" };
         gpu.check_memory("this job", gpu_memory(plan, gpu, &to_do, runs), fix)?;
     }
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";

@@ -48,8 +48,9 @@ impl Device {
         match is_built {
             #[cfg(feature = "gpu")]
             true => {
-                let missing =
-                    || Error::input(format!("no {name} device was found"), "check its driver, or use `--device cpu`");
+                let missing = || {
+                    Error::input(format!("no {name} device was found"), "check its driver, or give `cpu` as the device")
+                };
                 let gpu = self.gpu().ok_or_else(missing)?;
                 #[cfg(feature = "cuda")]
                 if self == Self::Cuda {
@@ -58,7 +59,7 @@ impl Device {
                 super::gpu::check(&gpu, name, side, precision)
             }
             _ => {
-                let fix = format!("build with `--features {name}`, or use `--device cpu`");
+                let fix = format!("build with `--features {name}`, or give `cpu` as the device");
                 Err(Error::input(format!("this psistream was built without {name}"), fix))
             }
         }
@@ -75,7 +76,10 @@ impl Device {
         };
         let Some(free) = free.filter(|&free| needed > free as f64) else { return Ok(()) };
         let [needed, free] = [needed as u64, free].map(DecimalBytes);
-        Err(Error::input(format!("{what} needs about {needed} of the GPU's memory, and {free} is free"), fix))
+        Err(Error::input(
+            format!("{what} needs about {needed} of the GPU's memory, and {free} is free"),
+            format!("{fix}; or give `cpu` as the device"),
+        ))
     }
 
     /// The CubeCL device. It is `None` for the CPU, and for a device that is missing.

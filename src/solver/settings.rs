@@ -34,7 +34,8 @@ pub(crate) struct SimulationSettings {
     /// `scale_factors = { from = 0.08, to = 0.1, count = 5 }`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_factors: Option<ListOr<f64, Span>>,
-    /// In place of `scale_factors`, as in `redshifts = [20, 15, 10]` or `redshifts = { from = 20, to = 10, count = 3 }`.
+    /// In place of `scale_factors`, as in `redshifts = [20, 15, 10]` or `redshifts = { from = 20, to = 10, count = 3
+    /// }`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redshifts: Option<ListOr<f64, Span>>,
     /// The floating-point type of the solver and the snapshots, as in `precision = "f64"`.
@@ -153,6 +154,12 @@ impl SimulationSettings {
 
     pub(crate) fn full_grid(&self) -> Grid {
         Grid::new(self.grid, self.box_mpc_h)
+    }
+
+    /// The peak bytes that a run holds on a GPU: ψ, V̂ and a snapshot's copy of ψ, or ψ on two grids while the grid
+    /// grows.
+    pub(crate) fn gpu_bytes(&self) -> f64 {
+        (7 * self.precision.bytes()) as f64 * (self.grid as f64).powi(3)
     }
 
     /// The seeds as a checked list, which is empty if none are given.

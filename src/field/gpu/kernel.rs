@@ -208,7 +208,7 @@ fn load<F: Float>(
     value
 }
 
-/// Multiplies a mode by its gain, and adds to the totals that [`Gain`](super::Gain) describes.
+/// Multiplies a mode by its gain, and adds to the totals that [`Gain`](crate::field::gpu::Gain) describes.
 #[cube]
 fn multiply<F: Float>(
     mode: Pair<F>,

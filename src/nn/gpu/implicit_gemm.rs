@@ -109,7 +109,7 @@ struct Nodes {
     tile: usize,
 }
 
-/// What a step of [`convolve`] multiplies: sixteen input channels, at one tap.
+/// What a step of [`convolve()`] multiplies: sixteen input channels, at one tap.
 #[derive(CubeType)]
 struct Step {
     /// The tap's number among those that the phase meets.
@@ -308,7 +308,7 @@ fn slope(value: Quad, negative_slope: f32) -> Quad {
     select_many(value.greater_than(&Quad::new(0.0f32)), Quad::new(1.0f32), Quad::new(negative_slope))
 }
 
-/// How [`correlate`] goes through the target's nodes: in steps of [`WARP_SIDE`] along z.
+/// How [`correlate()`] goes through the target's nodes: in steps of [`WARP_SIDE`] along z.
 #[derive(CubeType, CubeLaunch)]
 pub(super) struct Steps {
     pub along_x: FastDivmod<usize>,
@@ -320,7 +320,7 @@ pub(super) struct Steps {
     pub per_part: usize,
 }
 
-/// The weights that a warp of [`correlate`] sums: those of one tap, in one tile of source and of target channels.
+/// The weights that a warp of [`correlate()`] sums: those of one tap, in one tile of source and of target channels.
 #[derive(CubeType)]
 struct WeightTile {
     tap: Sides,

@@ -66,6 +66,7 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
         check_case(&model, case, extrapolate)?;
         case.check_device(devices.solver)?;
+        model.check_fits_device(case.grid().side)?;
     }
     let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
     if !extrapolate {

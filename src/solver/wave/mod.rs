@@ -323,7 +323,11 @@ impl SolverFactory for WaveFactory {
     }
 
     fn check_device(&self, settings: &SimulationSettings, device: Device) -> Result<()> {
-        device.check(settings.grid, settings.precision)
+        device.check(settings.grid, settings.precision)?;
+        match device {
+            Device::Cpu => Ok(()),
+            gpu => gpu.check_memory("a run", settings.gpu_bytes(), "use a smaller grid, or f32"),
+        }
     }
 
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, device: Device) -> Result<Box<dyn Solver>> {
