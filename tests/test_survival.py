@@ -56,7 +56,8 @@ def test_sigkill_at_any_moment_loses_nothing_and_changes_nothing(job):
 def test_a_signal_leaves_a_restart_point_that_the_rerun_uses(job, stop):
     job.write(LONG).run()
     stopped = job.beside("stopped").write(LONG)
-    command = [BINARY, "run", stopped.file, "--out", stopped.out, "-vv"]
+    # If the tests run under `nohup`, the process would inherit an ignored SIGHUP.
+    command = ["env", "--default-signal=HUP", BINARY, "run", stopped.file, "--out", stopped.out, "-vv"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("took a step" in line for line in process.stderr)
         process.send_signal(stop)

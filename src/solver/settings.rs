@@ -34,8 +34,7 @@ pub(crate) struct SimulationSettings {
     /// `scale_factors = { from = 0.08, to = 0.1, count = 5 }`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_factors: Option<ListOr<f64, Span>>,
-    /// In place of `scale_factors`, as in `redshifts = [20, 15, 10]` or `redshifts = { from = 20, to = 10, count = 3
-    /// }`.
+    /// In place of `scale_factors`, as in `redshifts = [20, 15, 10]` or `{ from = 20, to = 10, count = 3 }`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redshifts: Option<ListOr<f64, Span>>,
     /// The floating-point type of the solver and the snapshots, as in `precision = "f64"`.

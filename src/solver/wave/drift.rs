@@ -9,12 +9,23 @@
 
 use std::f64::consts::GOLDEN_RATIO;
 
-use super::stepper::StepDiagnostics;
 use crate::field::{Complex, FreeDrift, PassTotals};
 
 /// The size of the dither in each drift. It is large enough that the cells of a faint field round differently from each
 /// other, and small enough that the transforms add little error with it.
 const DITHER: f64 = 0.1;
+
+/// What a kick and a drift measured.
+pub(crate) struct StepDiagnostics {
+    pub max_potential: f64,
+    /// The mass in modes other than the constant one. It is averaged over the axes, and so may be as little as a third
+    /// of that mass.
+    pub varying_mass: f64,
+    /// The mass in modes beyond 3/4 of Nyquist. A mode counts once for each axis on which it lies there, so this may be
+    /// up to three times that mass.
+    pub edge_mass: f64,
+    pub mass: f64,
+}
 
 pub(super) struct DitheredDrift {
     free: FreeDrift,

@@ -10,8 +10,8 @@
 
 use std::sync::Arc;
 
-use super::drift::DitheredDrift;
-use super::stepper::{PotentialDiagnostics, StepDiagnostics, Stepper};
+use super::drift::{DitheredDrift, StepDiagnostics};
+use super::stepper::{PotentialDiagnostics, Stepper};
 use crate::cosmology::Clock;
 use crate::field::ColumnTransform::{Forward, Increment, Inverse, RoundTrip};
 use crate::field::gpu::{Gain, GpuField, Load, PendingTotals, X, Y, Z};

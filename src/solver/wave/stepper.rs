@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::drift::DitheredDrift;
+use super::drift::{DitheredDrift, StepDiagnostics};
 use super::kernels::{DriftKernel, PoissonKernel};
 use crate::cosmology::Clock;
 use crate::field::{ColumnTransform, Complex, Fft3, FreeDrift, Grid, Modes, Nyquist, PassTotals, Real, simd};
@@ -56,18 +56,6 @@ pub(crate) struct PotentialDiagnostics {
     /// The potential energy W = ⟨V|ψ|²⟩/2.
     pub binding: f64,
     pub max_density: f64,
-}
-
-/// What a kick and a drift measured.
-pub(crate) struct StepDiagnostics {
-    pub max_potential: f64,
-    /// The mass in modes other than the constant one. It is averaged over the axes, and so may be as little as a third
-    /// of that mass.
-    pub varying_mass: f64,
-    /// The mass in modes beyond 3/4 of Nyquist. A mode counts once for each axis on which it lies there, so this may be
-    /// up to three times that mass.
-    pub edge_mass: f64,
-    pub mass: f64,
 }
 
 impl<T: Real> CpuStepper<T> {
