@@ -45,12 +45,16 @@ pub(super) enum Method {
     Gpu(Device, Arithmetic),
 }
 
+/// A distance from an activation's kink that rounding in f32 does not cross.
+pub(super) const KINK_MARGIN: f32 = 1e-2;
+
 /// Returns the output, and then the gradients of the input, the skip, the weights and the bias.
 pub(super) fn output_and_gradients(
     layer: Convolution,
     shape: [usize; 5],
     out_channels: usize,
     method: &Method,
+    kink_margin: f32,
 ) -> Vec<Vec<f32>> {
     let out = layer.kernel.output(shape, out_channels);
     let leaves = |device: &Device| {
@@ -73,7 +77,7 @@ pub(super) fn output_and_gradients(
     };
     // Rounding could put a value on either side of the kink, so those near it get no gradient.
     let sums = convolve(Convolution { activation: Activation::NONE, ..layer }, &Method::Plain, leaves(&Device::flex()));
-    let cotangent = values(noise(out, 5).mask_fill(sums.inner().abs().lower_elem(0.1), 0.0));
+    let cotangent = values(noise(out, 5).mask_fill(sums.inner().abs().lower_elem(kink_margin), 0.0));
     let device = &match method {
         #[cfg(feature = "gpu")]
         Method::Gpu(device, _) => device.clone(),
@@ -91,8 +95,13 @@ pub(super) fn output_and_gradients(
     [values(output)].into_iter().chain(volume_gradients).chain(parameter_gradients).collect()
 }
 
-/// Checks each of the `methods`, with its tolerance, against the plain convolution on an awkward shape.
-pub(super) fn check_convolution(seed: u64, methods: impl IntoIterator<Item = (Method, f32)>) {
+/// Checks each of the `methods` against the plain convolution on an awkward shape.
+pub(super) fn check_convolution(
+    seed: u64,
+    methods: impl IntoIterator<Item = Method>,
+    tolerance: f32,
+    kink_margin: f32,
+) {
     let mut random = random::keyed(&[seed]);
     let layer = Convolution {
         kernel: [Kernel::Same, Kernel::Halve, Kernel::Double, Kernel::Point][seed as usize % 4],
@@ -104,9 +113,9 @@ pub(super) fn check_convolution(seed: u64, methods: impl IntoIterator<Item = (Me
     let side_limit = if in_channels * out_channels < 400 { 22 } else { 7 };
     let [x, y, z] = [(); 3].map(|()| random.random_range(1..side_limit as usize).next_multiple_of(step));
     let shape = [random.random_range(1..4), x, y, z, in_channels];
-    let expected = output_and_gradients(layer, shape, out_channels, &Method::Plain);
-    for (method, tolerance) in methods {
-        for (part, found) in output_and_gradients(layer, shape, out_channels, &method).iter().enumerate() {
+    let expected = output_and_gradients(layer, shape, out_channels, &Method::Plain, kink_margin);
+    for method in methods {
+        for (part, found) in output_and_gradients(layer, shape, out_channels, &method, kink_margin).iter().enumerate() {
             let error = relative_error(found, &expected[part]);
             assert!(
                 error < tolerance,
@@ -119,7 +128,7 @@ pub(super) fn check_convolution(seed: u64, methods: impl IntoIterator<Item = (Me
 #[test]
 fn convolutions_and_their_gradients_match_on_awkward_shapes_and_every_instruction_set() {
     for seed in 0..96 {
-        check_convolution(seed, levels().into_iter().map(|level| (Method::Winograd(level), 1e-4)));
+        check_convolution(seed, levels().into_iter().map(Method::Winograd), 1e-4, KINK_MARGIN);
     }
 }
 
@@ -128,7 +137,9 @@ fn the_thread_count_changes_no_bit_of_a_convolution() {
     let layer = Convolution { kernel: Kernel::Same, padding: Padding::Periodic, activation: Activation::LEAKY };
     let on = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| output_and_gradients(layer, [2, 21, 20, 18, 40], 35, &Method::Winograd(Level::new())))
+        pool.install(|| {
+            output_and_gradients(layer, [2, 21, 20, 18, 40], 35, &Method::Winograd(Level::new()), KINK_MARGIN)
+        })
     };
     assert!(on(1) == on(3) && on(1) == on(32));
 }
