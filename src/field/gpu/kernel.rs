@@ -1,5 +1,5 @@
 //! The kernel of a pass. A block of threads takes a few lines along one axis through the [stages](Pass::stages) of the
-//! pass. It reads and writes the field once, in the first stage and the last.
+//! pass. Between its loads and its stores, the lines stay in registers and shared memory.
 
 use cubecl::prelude::*;
 

@@ -43,14 +43,18 @@ impl LineFft {
     /// The signed wavenumber at each index of a transformed line.
     pub(super) fn wavenumbers(self) -> Vec<i64> {
         let radices = self.radices();
-        let butterflies = self.side / self.last_radix();
+        let last_radix = self.last_radix();
+        let butterflies = self.side / last_radix;
         let wavenumber = |index: usize| {
-            // A butterfly of the last level leaves its modes `butterflies` apart. Its number, with the digits reversed,
-            // is the first of them.
-            let position = index % butterflies * self.last_radix() + index / butterflies;
-            let digits =
-                radices.iter().enumerate().map(|(level, radix)| (radix, position / self.spacing(level) % radix));
-            signed_wavenumber(digits.rev().fold(0, |k, (radix, digit)| k * radix + digit), self.side)
+            // A butterfly of the last level leaves its modes `butterflies` apart. The wavenumber is the position in
+            // shared memory, with its digits reversed.
+            let mut position = index % butterflies * last_radix + index / butterflies;
+            let mut k = 0;
+            for radix in radices.iter().rev() {
+                k = k * radix + position % radix;
+                position /= radix;
+            }
+            signed_wavenumber(k, self.side)
         };
         (0..self.side).map(wavenumber).collect()
     }

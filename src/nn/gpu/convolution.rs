@@ -13,9 +13,9 @@ use crate::nn::autodiff::{self, Operator};
 use crate::nn::convolution::{Activation, Convolution};
 use crate::nn::{Arithmetic, Kernel};
 
-/// The weights' gradient is summed in enough parts to give this many warps work, but in parts of no fewer steps than
-/// this.
+/// The weights' gradient is summed in enough parts to give this many warps work.
 const WANTED_WARPS: usize = 4096;
+/// A part has at least this many steps, so that storing its sums costs little beside computing them.
 const MIN_STEPS_PER_PART: usize = 32;
 /// About this many threads sum the bias's gradient.
 const BIAS_THREADS: usize = 1 << 18;

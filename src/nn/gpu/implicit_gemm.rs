@@ -152,11 +152,11 @@ fn load_nodes(
     let start = ((nodes.sample * sides.x + x) * sides.y * sides.z + z) * comptime![gather.source_quads] + step.quad;
     let y_end = select(step.exists && x < sides.x && z < sides.z, sides.y, 0);
     #[unroll]
-    for row in 0..WARP_SIDE {
-        let y = source_position(nodes.first.y + row, nodes.phase.y, step.tap.y, sides.y, gather);
-        quads[row] = Quad::new(0.0f32);
+    for column in 0..WARP_SIDE {
+        let y = source_position(nodes.first.y + column, nodes.phase.y, step.tap.y, sides.y, gather);
+        quads[column] = Quad::new(0.0f32);
         if y < y_end {
-            quads[row] = source[start + y * (sides.z * comptime![gather.source_quads])];
+            quads[column] = source[start + y * (sides.z * comptime![gather.source_quads])];
         }
     }
 }
