@@ -50,7 +50,7 @@
 //! | `simulation`, `exchange` | the loop that makes one run's snapshots, with no disk; other codes' files |
 //! | `store`, `catalog`, `augment` | Zarr; Parquet and SQL; symmetries, crops and downsampling |
 //! | `initial`, `solver` | the first state; the solvers, behind one trait |
-//! | `analysis` | spectra, diagnostics and errors |
+//! | `analysis` | spectra, diagnostics, halos and errors |
 //! | `field`, `cosmology` | grids, named fields and transforms; the clock and linear spectra |
 //! | `storage` | where output folders are kept: atomic replacement and claims |
 //! | `hash`, `memory`, `paths`, `random` | SHA-256; the limit on memory; users' paths; keyed random numbers |
@@ -117,8 +117,8 @@ pub use memory::BoundedAllocator;
 pub use model::PredictOptions;
 #[cfg(feature = "train")]
 pub use pipeline::{EvaluateOptions, Evaluation, Timing};
-pub use pipeline::{JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, Summary, UnresolvedRun};
-pub use solver::MAX_GRID;
+pub use pipeline::{HaloCounts, JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, Summary, UnresolvedRun};
+pub use solver::{Limit, MAX_GRID};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use store::time_store;

@@ -35,7 +35,7 @@ def open_ensemble(
         times, group = list(indices[: counts.min()]), store(root, str(run_id))
         members.append(xr.open_zarr(group, chunks=None).isel(time=times))
         for field, time in product(members[-1].data_vars, times):
-            group.check(str(field), time)
+            group.check(str(field), time, members[-1][field].ndim - 1)
     first = members[0]
     if not all(member.coords.equals(first.coords) and set(member) == set(first) for member in members):
         cases = sorted(set(chosen.case_name))

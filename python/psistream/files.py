@@ -93,9 +93,9 @@ class RunStore(LocalStore):
             raise damaged(self.root / key, "is missing")
         return found
 
-    def check(self, field: str, snapshot: int) -> None:
-        """Raises at once what reading that snapshot would."""
-        if not (shard := self.root / field / f"c.{snapshot}.0.0.0").exists():
+    def check(self, field: str, snapshot: int, axes: int = 3) -> None:
+        """Raises at once what reading that snapshot would. The field has this number of `axes` beside time."""
+        if not (shard := self.root / field / f"c.{snapshot}{'.0' * axes}").exists():
             raise damaged(shard, "is missing")
 
 

@@ -58,16 +58,20 @@ impl DensityStatistics {
     /// Measures the density of `psi`, and also returns the modes of δ.
     pub(crate) fn of<T: Real>(psi: &[Complex<T>], grid: Grid, clock: &dyn Clock) -> (Self, Modes<T>) {
         let (delta, largest) = contrast(psi);
-        let mean_contrast = sum_cells(grid, |cell| [delta[cell].wide()])[0] / grid.cells() as f64;
         let modes = Fft3::new(grid.side).forward_real(&delta);
-        let (spectrum, power_over_k2) = shells(&modes, grid);
-        let statistics = Self {
-            mean_contrast,
+        (Self::of_modes(&delta, largest, &modes, grid, clock), modes)
+    }
+
+    /// Measures δ from its values, whose `largest` is known, and from its `modes` on `grid`.
+    pub(crate) fn of_modes<T: Real>(delta: &[T], largest: f64, modes: &Modes<T>, grid: Grid, clock: &dyn Clock) -> Self {
+        let sums: Vec<f64> = delta.par_chunks(1 << 14).map(|part| part.iter().map(|delta| delta.wide()).sum()).collect();
+        let (spectrum, power_over_k2) = shells(modes, grid);
+        Self {
+            mean_contrast: sums.iter().sum::<f64>() / delta.len() as f64,
             max_density: 1.0 + largest,
             energy: -0.5 * clock.poisson_coefficient() * power_over_k2 / grid.fundamental().powi(2),
             spectrum,
-        };
-        (statistics, modes)
+        }
     }
 
     /// Measures the density of `psi`, and also returns the potential V.

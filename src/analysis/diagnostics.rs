@@ -8,19 +8,23 @@ use crate::cosmology::Clock;
 use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot};
 
 /// How far a snapshot can be trusted, and its power spectrum.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Diagnostics {
     /// The total change in ⟨|ψ|²⟩ since the start, including any that the solver renormalised away.
     pub mass_error: f64,
     /// The Layzer–Irvine error |Δ(K + aW) − ∫W da| / |aW|. It is `None` if the run's history is not known.
     pub energy_error: Option<f64>,
-    /// The share of the mass in modes beyond 3/4 of Nyquist.
-    pub edge_mass: f64,
-    /// The estimate of [`grid_error`].
-    pub grid_error: f64,
+    /// The share of the mass in modes beyond 3/4 of Nyquist. Particles have none.
+    pub edge_mass: Option<f64>,
+    /// The estimate of [`grid_error`]. Particles have none.
+    pub grid_error: Option<f64>,
     pub max_density: f64,
     /// The minimum and the maximum of V.
-    pub potential_range: [f64; 2],
+    pub potential_range: Option<[f64; 2]>,
+    /// The wavenumber up to which a density that is made of particles holds.
+    pub max_wavenumber: Option<f64>,
+    /// The particles' share of the mass in a zoom's halo.
+    pub particle_share: Option<f64>,
     pub spectrum: Vec<Shell>,
     /// For each shell, whether its power can be trusted if the run is resolved.
     pub is_converged: Vec<bool>,
@@ -93,10 +97,12 @@ pub(crate) fn measure<T: Real>(
     let diagnostics = Diagnostics {
         mass_error: ((1.0 + density.mean_contrast) * history.map_or(1.0, |history| history.renormalised) - 1.0).abs(),
         energy_error: history.map(energy_error).filter(|error| error.is_finite()),
-        edge_mass: profile.edge_mass(grid.side),
-        grid_error,
+        edge_mass: Some(profile.edge_mass(grid.side)),
+        grid_error: Some(grid_error),
         max_density: density.max_density,
-        potential_range: range(&potential),
+        potential_range: Some(range(&potential)),
+        max_wavenumber: None,
+        particle_share: None,
         is_converged: noise.converged(&density.spectrum, grid.box_size, steps),
         spectrum: density.spectrum,
     };

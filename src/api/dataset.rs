@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::snapshot::Snapshot;
+use crate::analysis::HaloSettings;
 use crate::dataset::{self, SnapshotChoice, Verification};
 use crate::error::Result;
 use crate::paths;
-use crate::pipeline::{self, Monitor, Summary};
+use crate::pipeline::{self, HaloCounts, Monitor, Summary};
 use crate::simulation::{Run, find_run};
 use crate::storage::Location;
 
@@ -84,6 +85,15 @@ impl Dataset {
     ) -> Result<()> {
         let memory = memory_bytes.min(crate::memory::limit() / 2) as usize;
         crate::catalog::sql::query(pipeline::table_files(&self.folder, &self.runs)?, sql, memory, take)
+    }
+
+    /// Fills the `halos` and `profiles` tables for each snapshot that they lack, of every finished run.
+    ///
+    /// `overdensity` is a halo's mean density over that of all matter, and by default Bryan and Norman's. Snapshots that
+    /// were searched with another are searched again. A run whose density is not stored is simulated again.
+    pub fn find_halos(&self, overdensity: Option<f64>, monitor: &Monitor) -> Result<HaloCounts> {
+        // A handle of its own gives the writers' claim back when the call ends.
+        pipeline::find_all_halos(&dataset::Dataset::new(self.folder.root.clone()), HaloSettings { overdensity }, monitor)
     }
 
     /// Checks every snapshot, table and model, and notes the damage for the pipeline's next run to repair.

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
 use crate::exchange::{Labels, numpy};
-use crate::field::{self, Array, Complex, Grid, Lattice, Values};
+use crate::field::{self, Array, Complex, Field, Grid, Lattice, Values};
 use crate::memory;
 use crate::pipeline::on_pool;
 use crate::simulation::Run;
@@ -110,6 +110,9 @@ impl Snapshot {
 
     /// The snapshot on a grid that is `factor` times coarser, in single precision, as training makes its inputs.
     pub fn downsample(&self, factor: usize, method: DownsampleMethod) -> Result<Self> {
+        if self.fields.has(Field::PATCH) {
+            return Err(Error::input("a zoom's snapshot cannot be downsampled", "give one of a whole box"));
+        }
         let fine = self.side();
         let Some(coarse) =
             fine.checked_div(factor).filter(|coarse| coarse * factor == fine && coarse % 2 == 0 && *coarse >= 4)
@@ -128,7 +131,7 @@ impl Snapshot {
     pub fn wave_on_grid(&self, side: usize, region: Option<Region>) -> Result<Self> {
         if !self.fields.has_wavefunction() || self.labels.region.is_some() {
             let problem = "the snapshot does not have `psi`, or `envelope` and `carrier_phase`, over the whole box";
-            return Err(Error::input(problem, "simulate with the default `store.fields`"));
+            return Err(Error::input(problem, "simulate the whole box with the wave or the carrier solver, and the default `store.fields`"));
         }
         let Region { corner, size } = region.unwrap_or(Region { corner: [0.0; 3], size: self.box_size() });
         check_range("grid", side, 1..=MAX_GRID, "give the nodes on one side, such as 256")?;

@@ -82,6 +82,7 @@ impl Symmetry {
                 let sign = T::of(if self.mirrored[axis] { -1.0 } else { 1.0 });
                 Values::of(gather(component, offsets, |value| sign * value))
             }
+            ArrayKind::Frame { .. } => unreachable!("zooms are not trained on"),
         }
     }
 }

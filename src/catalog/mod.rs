@@ -28,7 +28,7 @@ use crate::error::{At, Result};
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
 pub(crate) use rows::{
-    EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow,
+    EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, HaloRow, ProfileRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow,
 };
 
 /// The footer's keys for the id of the file's case or model, and for its checksum.
@@ -78,7 +78,7 @@ pub struct ColumnDescription {
 }
 
 /// The tables that every output folder has.
-pub fn tables() -> [TableDescription; 7] {
+pub fn tables() -> [TableDescription; 9] {
     fn table<R: Row + schemars::JsonSchema>() -> TableDescription {
         // The JSON Schema holds the doc comments of the row's struct.
         let docs = schemars::schema_for!(R).to_value();
@@ -101,6 +101,8 @@ pub fn tables() -> [TableDescription; 7] {
         table::<RunRow>(),
         table::<SnapshotRow>(),
         table::<SpectrumRow>(),
+        table::<HaloRow>(),
+        table::<ProfileRow>(),
         table::<TrainingRow>(),
         table::<EvaluationRow>(),
         table::<EvaluationSpectrumRow>(),

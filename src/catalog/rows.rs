@@ -62,7 +62,7 @@ pub(crate) struct RunRow {
     pub input_sha256: Option<String>,
     pub psistream_version: String,
     pub format_version: i64,
-    /// wave or carrier. Null for imported runs, and in format 1, which has only the wave solver.
+    /// wave, carrier, particle-mesh or zoom. Null for imported runs, and in format 1, which has only the wave solver.
     pub solver: Option<String>,
     /// The folder of `initial.dataset`, relative to this one.
     pub parent: Option<String>,
@@ -70,6 +70,10 @@ pub(crate) struct RunRow {
     pub continued_from: Option<f64>,
     /// The scale factor of the state that an unresolved run keeps in `last_resolved/`; null if it keeps none.
     pub last_resolved: Option<f64>,
+    /// False for the particle-mesh solver, which has no interference, quantum pressure or solitons. Null in format 1.
+    pub wave_effects: Option<bool>,
+    /// What an unresolved run exceeded: grid, or for a zoom also rim or particles. Null for other runs, and in format 1.
+    pub exceeded: Option<String>,
 }
 
 /// One committed snapshot.
@@ -81,20 +85,65 @@ pub(crate) struct SnapshotRow {
     pub a: f64,
     /// The whole drift of ⟨|ψ|²⟩ since the start, with any that was renormalised away.
     pub mass_error: f64,
-    /// The Layzer–Irvine error over |aW|; null for imported or uniform fields.
+    /// The Layzer–Irvine error over |aW|; null for zooms, and for imported or uniform fields.
     pub energy_error: Option<f64>,
-    /// The share of the mass beyond 3/4 of Nyquist: of ψ or, for the carrier solver, of its envelope.
-    pub edge_mass: f64,
-    /// An upper estimate of the grid's error in the density. Above 0.01 the run is unresolved. Null in format 1.
+    /// The share of the mass beyond 3/4 of Nyquist: of ψ or, for the carrier solver, of its envelope. Null for particles.
+    pub edge_mass: Option<f64>,
+    /// An upper estimate of the grid's error in the density. Above 0.01 the run is unresolved. Null for particles, and in format 1.
     pub grid_error: Option<f64>,
-    /// The peak of |ψ|².
+    /// The peak of the density, over the mean.
     pub max_density: f64,
-    /// The least V, in (km/s)². Null in format 1.
+    /// The least V, in (km/s)². Null for a zoom, and in format 1.
     pub min_potential: Option<f64>,
     /// The greatest V, likewise.
     pub max_potential: Option<f64>,
     /// Ties the row to its shards; null where snapshots are not kept.
     pub checksum: Option<String>,
+    /// The wavenumber in h/Mpc up to which a density made of particles has P(k) right to 10%. Null for a box of waves.
+    pub max_wavenumber: Option<f64>,
+    /// The particles' share of the mass in a zoom's halo. Above 0.01 the run is unresolved. Null before there is a halo.
+    pub particle_share: Option<f64>,
+    /// The number of its rows in `halos`. Null if it has not been searched.
+    pub halos: Option<i64>,
+    /// The mean density of those halos, over that of all matter.
+    pub halo_overdensity: Option<f64>,
+}
+
+/// One spherical-overdensity halo of a snapshot. Lengths are comoving Mpc/h, and masses are M☉/h.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct HaloRow {
+    pub run_id: String,
+    pub snapshot: i64,
+    /// Its rank by mass in this snapshot, from 0.
+    pub halo: i64,
+    /// The position of its peak in the box.
+    pub x: f64,
+    pub y: f64,
+    pub z: f64,
+    /// The radius within which the mean density is `overdensity`.
+    pub radius: f64,
+    /// The mass within `radius`.
+    pub mass: f64,
+    /// Over the mean density of all matter.
+    pub overdensity: f64,
+    /// Where the fitted soliton's density has halved. Null unless the core is a soliton that the grid resolves.
+    pub core_radius: Option<f64>,
+    /// The soliton's central density, over the mean.
+    pub core_density: Option<f64>,
+    /// The soliton's mass within `core_radius`.
+    pub core_mass: Option<f64>,
+}
+
+/// One shell of a halo's radial profile.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ProfileRow {
+    pub run_id: String,
+    pub snapshot: i64,
+    pub halo: i64,
+    /// The mean distance of the shell's nodes from the halo's centre, in comoving Mpc/h.
+    pub r: f64,
+    /// Their mean density, over that of all matter.
+    pub density: f64,
 }
 
 /// One shell of a snapshot's density power spectrum.
@@ -208,6 +257,14 @@ impl Row for SnapshotRow {
 
 impl Row for SpectrumRow {
     const TABLE: &str = "spectra";
+}
+
+impl Row for HaloRow {
+    const TABLE: &str = "halos";
+}
+
+impl Row for ProfileRow {
+    const TABLE: &str = "profiles";
 }
 
 impl Row for TrainingRow {

@@ -77,6 +77,14 @@ pub(crate) enum Verb {
         #[arg(long, value_name = "MIB", default_value_t = 2048)]
         memory_mib: u32,
     },
+    /// Find the halos of a stored dataset, and fill its halos and profiles tables
+    #[command(after_help = examples(&["halos out/cold-twin", "halos out/cold-twin --overdensity 200"]))]
+    Halos {
+        folder: PathBuf,
+        /// A halo's mean density over that of all matter [default: Bryan and Norman's]
+        #[arg(long, value_name = "RATIO")]
+        overdensity: Option<f64>,
+    },
     /// Check every snapshot, table and model; `run` then remakes what is damaged
     #[command(after_help = examples(&["verify out/ensemble"]))]
     Verify { folder: PathBuf },

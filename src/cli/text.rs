@@ -7,7 +7,7 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use crate::{
-    CaseScales, Cost, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, SolverAdvice, Summary,
+    CaseScales, Cost, HaloCounts, Limit, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, SolverAdvice, Summary,
     UnresolvedRun, Verification,
 };
 #[cfg(feature = "train")]
@@ -67,6 +67,7 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
             count(*snapshots, "snapshot")
         ),
     ];
+    lines.extend(summary.halos.as_ref().map(halos));
     if let Some((weights, scores)) = &summary.model {
         lines.push(format!("Model    {}", weights.display()));
         lines.extend(
@@ -82,13 +83,32 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
             format!("  a = {span}: {resolved} of {total} ({}%) {case}", 100 * resolved / total).trim_end().to_string()
         };
         lines.extend(abridged(summary.resolved_counts.iter().map(line), ""));
-        lines.push("To rerun on a finer grid:".into());
-        let line = |UnresolvedRun { run_id, resolved_until, grid }: &_| {
-            format!("  {run_id}: resolved until a = {resolved_until:.4}; {}", grid_needed(*grid))
+        let needs_only_grids = unresolved.iter().all(|run| run.limit != Limit::Particles);
+        lines.push(if needs_only_grids { "To rerun on a finer grid:" } else { "To rerun:" }.into());
+        let line = |UnresolvedRun { run_id, resolved_until, limit, grid }: &_| {
+            let need = if *limit == Limit::Particles { "it needs a larger region".into() } else { grid_needed(*grid) };
+            format!("  {run_id}: resolved until a = {resolved_until:.4}; {need}")
         };
         lines.extend(abridged(unresolved.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
     lines.join("\n") + "\n"
+}
+
+pub(crate) fn halos(&HaloCounts { snapshots, halos, cores, skipped_runs }: &HaloCounts) -> String {
+    let found = format!("Halos    {halos} in {}, {cores} with a resolved soliton", count(snapshots, "snapshot"));
+    match skipped_runs {
+        0 => found,
+        _ => format!("{found}; {} left out as unfinished, damaged or being written", count(skipped_runs, "run")),
+    }
+}
+
+/// What happened to a run that passed this `limit`.
+fn cause(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Grid => "flows or peaks too fine for the grid",
+        Limit::Rim => "a wave at the rim of its largest patch",
+        Limit::Particles => "particles over 1% of the halo's mass",
+    }
 }
 
 fn mean_scores(mean_scores: &MeanScores) -> String {
@@ -134,8 +154,9 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
 
 pub(crate) fn unresolved(Summary { folder, unresolved, advice, .. }: &Summary) -> String {
     format!(
-        "{} stopped unresolved, with flows or peaks too fine for the grid; earlier snapshots are kept\n{}",
+        "{} stopped unresolved, with {}; earlier snapshots are kept\n{}",
         count(unresolved.len(), "run"),
+        unresolved.iter().map(|run| run.limit).sorted().dedup().map(cause).join(", or "),
         abridged(advice.iter().map(|advice| rerun(advice, folder)), " cases").join("\n")
     )
 }
@@ -144,6 +165,7 @@ pub(crate) fn unresolved(Summary { folder, unresolved, advice, .. }: &Summary) -
 fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
     let RerunAdvice {
         case,
+        limit,
         seeds,
         grid,
         resolved_until,
@@ -158,6 +180,9 @@ fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
     let end = (END_MARGIN * resolved_until * 1e4).floor() / 1e4;
     let or_earlier = if end > *start { format!(", or end by a = {end}") } else { String::new() };
     let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
+    if *limit == Limit::Particles {
+        return format!("  fix: {of_case}run into a new --out with a larger `zoom.radius_mpc_h`, or a region that is centred on the halo{or_earlier}");
+    }
     if *has_noisy_start {
         let problem = "the particles leave noise at the scale of the grid";
         return format!("  fix: {of_case}{problem}; use `initial.method = \"field\"`, or a higher `initial.redshift`");
@@ -229,7 +254,7 @@ pub(crate) fn cost(cost: &Cost) -> String {
     };
     let run = |run: &RunCost| {
         let remark = if run.stops_unresolved { ", before the last snapshot" } else { "" };
-        let resolved_until = format!("{:.3}{remark}", run.resolved_until);
+        let resolved_until = run.resolved_until.map_or("not foreseen".into(), |a| format!("{a:.3}{remark}"));
         row([
             &run.run_id,
             &run.steps.to_string(),

@@ -45,6 +45,9 @@ pub(crate) fn fits_in_memory(case: &Case, side: usize) -> bool {
 pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, side: usize) -> Option<SolverAdvice> {
     // A file fixes the grid, and the forecasts do not know the noise that particles leave on it.
     let case = &runs.first().filter(|run| run.case.is_drawn_from_spectrum() && !run.case.starts_from_particles())?.case;
+    if case.settings.zoom.is_some() || !case.solver().has_wave_effects() {
+        return None;
+    }
     let own = variant(case, case.settings.simulation.solver, side);
     let advise = |solver: SolverKind| {
         // The smallest grid resolves nothing, so its forecast names the grid that is needed.
@@ -55,7 +58,8 @@ pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, sid
         let other = variant(case, solver, grid);
         let saves_memory = side < NO_SIDE && MIN_SAVING * run_memory(&other) < run_memory(&own);
         let is_better = saves_memory || (fits(&other) && !fits(&own));
-        (is_better && grid <= MAX_GRID).then_some(SolverAdvice { solver: solver.name(), grid })
+        (is_better && grid <= MAX_GRID).then_some(SolverAdvice { solver: solver.factory().name(), grid })
     };
-    SolverKind::ALL.into_iter().filter(|&solver| solver != case.settings.simulation.solver).find_map(advise)
+    let is_candidate = |&solver: &SolverKind| solver != case.settings.simulation.solver && solver.factory().has_wave_effects();
+    SolverKind::ALL.into_iter().filter(is_candidate).find_map(advise)
 }

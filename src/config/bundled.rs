@@ -22,7 +22,8 @@ macro_rules! bundle {
 
 /// Every example pipeline.
 pub const BUNDLED_PIPELINES: &[BundledPipeline] = bundle! {
-    "quickstart" "ensemble" "from-disk" "mass-sweep" "large-box" "super-resolution" "evolution" "paper-task"
+    "quickstart" "ensemble" "from-disk" "mass-sweep" "large-box" "first-halo" "cold-twin" "zoom"
+    "super-resolution" "evolution" "paper-task"
     "paper-super-resolution-data" "paper-super-resolution-sp" "paper-super-resolution-kdk"
     "paper-super-resolution-small" "paper-evolution-one" "paper-evolution-many" "paper-evolution-small"
 };

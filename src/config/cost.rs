@@ -74,8 +74,8 @@ pub struct RunCost {
     pub disk_bytes: u64,
     /// The number of its files.
     pub files: u64,
-    /// The scale factor up to which the run should be resolved.
-    pub resolved_until: f64,
+    /// The scale factor up to which the run should be resolved. That is not foreseen for a zoom.
+    pub resolved_until: Option<f64>,
     /// Whether the run should become unresolved before its last snapshot.
     pub stops_unresolved: bool,
     /// False if the figures are those of another seed of the same case, as in a very large plan.
@@ -195,7 +195,7 @@ impl RunCost {
             memory_bytes: (BASE_BYTES + run_memory(case)) as u64,
             disk_bytes: bytes as u64,
             files,
-            resolved_until: forecast.resolved_until,
+            resolved_until: Some(forecast.resolved_until).filter(|a| a.is_finite()),
             stops_unresolved,
             from_own_seed,
         }

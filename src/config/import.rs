@@ -128,6 +128,7 @@ impl ImportSettings {
         let mut store = self.store.clone();
         store.validate(header.precision)?;
         let settings = CaseSettings {
+            zoom: None,
             cosmology: Cosmology { sigma8: self.cosmology.sigma8, ..cosmology },
             simulation,
             initial: None,

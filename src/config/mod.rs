@@ -9,6 +9,7 @@ mod resources;
 #[cfg(test)]
 mod schemas;
 mod sweep;
+mod zoom;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -17,15 +18,16 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::HaloSettings;
 use crate::cosmology::{Cosmology, Spectrum};
 use crate::dataset::{CaseRuns, Manifest, Parents, copy_path};
 use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
-use crate::field::Devices;
-use crate::initial::{InitialConditions, InitialSettings};
+use crate::field::{Devices, Field};
+use crate::initial::{InitialConditions, InitialSettings, Method};
 use crate::model::TrainSettings;
 use crate::simulation::{Case, CaseSettings, Origin, Run};
-use crate::solver::SimulationSettings;
+use crate::solver::{SimulationSettings, ZoomSettings};
 use crate::storage::Location;
 use crate::store::StoreSettings;
 pub use alternative::SolverAdvice;
@@ -54,6 +56,8 @@ struct PipelineFile {
     initial: InitialSettings,
     #[serde(default)]
     store: StoreSettings,
+    zoom: Option<ZoomSettings>,
+    halos: Option<HaloSettings>,
     /// Every combination is run, as in `"cosmology.axion_mass_ev" = [1.5e-22, 2.5e-22]`.
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
@@ -95,6 +99,7 @@ pub(crate) struct Plan {
     parents: Parents,
     /// The path of each input file, keyed by the path of its copy in the output folder.
     pub inputs: BTreeMap<PathBuf, PathBuf>,
+    pub halos: Option<HaloSettings>,
     pub train: Option<TrainSettings>,
     pub has_report: bool,
     /// The devices to compute on. They come from the command line, and not from the file.
@@ -129,9 +134,7 @@ impl Plan {
         for variant in &variants {
             let mut pipeline: PipelineFile =
                 document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
-            if let Some(simulation) = pipeline.simulation.as_ref().filter(|_| !document.has("store.fields")) {
-                pipeline.store.fields = simulation.solver.factory().fields().into();
-            }
+            pipeline.apply_solver_defaults(|key| document.has(key) || variant.settings.iter().any(|set| set.key == key));
             if let Some((entry, start)) =
                 pipeline.resolve_case(variant, &mut inputs).map_err(|error| variant.locate(error))?
             {
@@ -152,6 +155,7 @@ impl Plan {
         let parents = Parents::default();
         parents.check(&Location::new("/"), &runs).map_err(|error| error.in_setting("initial.dataset"))?;
         pipeline.check_source_of_runs(&document)?;
+        pipeline.halos.iter().try_for_each(HaloSettings::validate)?;
         if let Some(train) = &mut pipeline.train {
             if !cfg!(feature = "train") {
                 return Err(without_training());
@@ -166,24 +170,27 @@ impl Plan {
         pipeline.psistream_version = Some(crate::VERSION.into());
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
-        if let Some(toml::Value::Table(store)) = record.get_mut("store")
-            && !manifest.cases.iter().map(|entry| &entry.case.settings.store.fields).all_equal()
-        {
-            // Each case stores the fields of its own solver.
-            store.remove("fields");
+        if !manifest.cases.iter().map(|entry| entry.case.solver().name()).all_equal() {
+            // Each case takes the defaults of its own solver.
+            for (table, key) in [("store", "fields"), ("initial", "method")] {
+                if let Some(toml::Value::Table(values)) = record.get_mut(table).filter(|_| !document.has(&format!("{table}.{key}"))) {
+                    values.remove(key);
+                }
+            }
         }
         if !cases.is_empty() {
             record.remove("sweep");
             record.insert("case".into(), variants.iter().map(Variant::to_case).collect::<Vec<_>>().into());
         }
         record.retain(|key, _| !runs.is_empty() || !matches!(key, "cosmology" | "initial"));
-        let PipelineFile { train, store, report, .. } = pipeline;
+        let PipelineFile { halos, train, store, report, .. } = pipeline;
         Ok(Self {
             manifest,
             runs,
             starts,
             parents,
             inputs,
+            halos,
             train,
             has_report: report.is_some(),
             devices: Devices::default(),
@@ -238,11 +245,25 @@ impl Plan {
 }
 
 impl PipelineFile {
+    /// Sets the stored fields and the method of the start to the solver's own, unless their dotted keys are given.
+    fn apply_solver_defaults(&mut self, is_given: impl Fn(&str) -> bool) {
+        let Some(simulation) = &self.simulation else { return };
+        let solver = simulation.factory(self.zoom.as_ref());
+        if !is_given("store.fields") {
+            self.store.fields = solver.fields().into();
+        } else if self.zoom.is_some() && self.store.fields.contains(&Field::PSI) {
+            self.store.fields.push(Field::PATCH);
+        }
+        if !solver.has_wave_effects() && !is_given("initial.method") && self.initial.file.is_none() {
+            self.initial.method = Method::Particles;
+        }
+    }
+
     /// Checks that the runs come from exactly one of `[simulation]` and `train.dataset`.
     fn check_source_of_runs(&self, document: &Document) -> Result<()> {
         let from_disk = self.train.as_ref().is_some_and(|train| train.dataset.is_some());
         let unused =
-            ["simulation", "cosmology", "initial", "sweep", "case"].into_iter().find(|table| document.has(table));
+            ["simulation", "cosmology", "initial", "zoom", "halos", "sweep", "case"].into_iter().find(|table| document.has(table));
         match (from_disk, unused) {
             (true, Some(table)) => {
                 let problem = "it would have no effect, since the runs come from `train.dataset`";
@@ -275,15 +296,17 @@ impl PipelineFile {
             simulation: SimulationSettings { seeds: None, ..simulation.clone() },
             initial: Some(initial.clone()),
             store: store.clone(),
+            zoom: self.zoom.clone(),
         };
         let mut case = Case {
             name: variant.name.clone(),
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
-        if case.swept.iter().any(|key| key == "simulation.solver") {
-            case.swept.push("store.fields".into());
+        if case.swept.iter().any(|key| key == "simulation.solver" || key.starts_with("zoom.")) {
+            case.swept.extend(["store.fields", "initial.method", "zoom"].map(String::from));
         }
+        case.check_start()?;
         case.check_stored_fields()?;
         let (start, file_seed) = match &initial.file {
             Some(file) => {
@@ -310,6 +333,7 @@ impl PipelineFile {
             case.input_sha256 = Some(hash);
         }
         let runs = if seeds.is_empty() { vec![case.file_run_key(file_seed)] } else { case.run_keys(&seeds) };
+        case.settings.zoom = zoom::resolve(&case, &runs)?;
         Ok(Some((CaseRuns { runs, case: case.with_id() }, start)))
     }
 }

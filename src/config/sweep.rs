@@ -160,10 +160,10 @@ fn leaves(table: &Table, origin: &str) -> Result<Vec<Setting>> {
     let setting = |(key, value): (String, Value)| {
         let origin = format!("{origin}.{key}");
         match key.split_once('.') {
-            Some(("cosmology" | "simulation" | "initial", _)) => Ok(Setting { key, value, origin }),
+            Some(("cosmology" | "simulation" | "initial" | "zoom", _)) => Ok(Setting { key, value, origin }),
             _ => Err(Error::setting(
                 &origin,
-                "expected a key of cosmology, simulation or initial",
+                "expected a key of cosmology, simulation, initial or zoom",
                 "name its table too, as in `cosmology.h`",
             )),
         }

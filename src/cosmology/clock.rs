@@ -33,6 +33,11 @@ pub(crate) trait Clock: Send + Sync {
     /// The coefficient of Poisson's equation, ∇²V / δ.
     fn poisson_coefficient(&self) -> f64;
 
+    /// The length s, if only the share 1 − exp(−k²s²) of each mode's gravity is solved for on this grid.
+    fn gravity_range(&self) -> Option<f64> {
+        None
+    }
+
     /// Δτ from one time to another.
     fn tau(&self, from: f64, to: f64) -> f64;
 

@@ -9,6 +9,7 @@ mod columns;
 mod growth;
 mod header;
 mod plausibility;
+mod second_order;
 mod spectrum;
 mod table;
 
@@ -19,11 +20,14 @@ use crate::error::{Result, check_range};
 pub(crate) use builtin::half_mode_wavenumber;
 pub(crate) use clock::{Axes, AxisLabel, Clock};
 pub(crate) use growth::LinearGrowth;
+pub(crate) use second_order::ColdGrowth;
 pub(crate) use spectrum::{Spectrum, interpolate};
 pub(crate) use table::TableSettings;
 
 /// The Hubble constant in km/s per Mpc/h.
 pub(crate) const H0: f64 = 100.0;
+/// 3H₀²/8πG, in M☉/h for each (Mpc/h)³.
+const CRITICAL_DENSITY: f64 = 2.775_366e11;
 /// ħ / (10⁻²² eV/c²), in Mpc·km/s.
 const HBAR_OVER_M22: f64 = 1.91715e-2;
 
@@ -91,6 +95,33 @@ impl Cosmology {
     /// f = d ln D / d ln a.
     pub(crate) fn growth_rate(&self, a: f64) -> f64 {
         self.omega_m_at(a) * (2.5 * a / self.growth_factor(a) - 1.5)
+    }
+
+    /// The mean density of matter, in M☉/h for each comoving (Mpc/h)³.
+    pub(crate) fn mean_density(&self) -> f64 {
+        CRITICAL_DENSITY * self.omega_m
+    }
+
+    /// The mean density of a virialised halo over that of all matter, from Bryan & Norman (1998).
+    pub(crate) fn virial_overdensity(&self, a: f64) -> f64 {
+        let x = self.omega_m_at(a) - 1.0;
+        (18.0 * std::f64::consts::PI.powi(2) + 82.0 * x - 39.0 * x * x) / (1.0 + x)
+    }
+
+    /// The mass inside the core radius that Schive et al. (2014) find in a halo of this mass. Both are in M☉/h.
+    pub(crate) fn expected_core_mass(&self, halo_mass: f64, a: f64) -> f64 {
+        0.25 * self.min_halo_mass(a).powf(2.0 / 3.0) * halo_mass.cbrt()
+    }
+
+    /// The mass in M☉/h of a halo that is nothing but its soliton, from Schive et al. (2014). No wave halo is lighter.
+    pub(crate) fn min_halo_mass(&self, a: f64) -> f64 {
+        let overdensity_ratio = self.virial_overdensity(a) / self.virial_overdensity(1.0);
+        4.4e7 * self.h * self.m22().powf(-1.5) * a.powf(-0.75) * overdensity_ratio.powf(0.25)
+    }
+
+    /// The same universe with a particle so heavy that it has no wave effects.
+    pub(crate) fn cold(self) -> Self {
+        Self { axion_mass_ev: 1.0, ..self }
     }
 
     /// The wavenumber above which quantum pressure stops growth, in h/Mpc.

@@ -88,6 +88,11 @@ impl Spectrum {
         Ok(self)
     }
 
+    /// The spectrum that cold matter has at the same amplitude. A table must be one of cold matter.
+    pub(crate) fn without_cutoff(self) -> Self {
+        Self { fuzzy_cutoff: false, table_a: None, ..self }
+    }
+
     /// Returns P(k) in (Mpc/h)³ for a run that starts at `a`. It is zero outside a table's range.
     pub(crate) fn at_start(&self, a: f64) -> impl Fn(f64) -> f64 {
         let cold_growth = self.cosmology.growth_factor(a) / self.cosmology.growth_factor(1.0);

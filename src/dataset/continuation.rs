@@ -116,7 +116,7 @@ impl Parent {
         let [theirs, ours] = [earlier, run].map(|run| (run.case.solver_name(), run.case.grid()));
         let is_accurate = |snapshot: &SnapshotRow| {
             // Format 1 has no estimate of the error.
-            let error = snapshot.grid_error.unwrap_or(snapshot.edge_mass.sqrt());
+            let error = snapshot.grid_error.or(snapshot.edge_mass.map(f64::sqrt)).unwrap_or(f64::INFINITY);
             snapshot.a <= row.resolved_until && (error <= MAX_INHERITED_ERROR || theirs == ours)
         };
         let lossless = if earlier.case.settings.store.is_lossless() { dataset.snapshots(earlier)? } else { Vec::new() };
@@ -177,7 +177,7 @@ impl Dataset {
             let inherited = Inherited {
                 mass_error: diagnostics.mass_error,
                 energy_error: diagnostics.energy_error.unwrap_or_default(),
-                grid_error: diagnostics.grid_error,
+                grid_error: diagnostics.grid_error.unwrap_or_default(),
                 ..Inherited::default()
             };
             Ok((snapshot, inherited))

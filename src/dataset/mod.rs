@@ -7,6 +7,7 @@
 mod claims;
 mod continuation;
 mod create;
+mod halos;
 mod inputs;
 mod manifest;
 mod migrate;
@@ -21,14 +22,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::catalog::{Catalog, Row, RunRow, SnapshotRow, SpectrumRow, Status, TableFile};
+use crate::catalog::{Catalog, HaloRow, ProfileRow, Row, RunRow, SnapshotRow, SpectrumRow, Status, TableFile};
 use crate::error::{At, Error, Result};
 use crate::simulation::Run;
+use crate::solver::Limit;
 use crate::storage::{Claim, Location};
 use crate::store::ZarrGroup;
 pub(crate) use claims::ClaimTarget;
 pub(crate) use continuation::Parents;
 pub(crate) use create::{Additions, PIPELINE_RECORD};
+pub(crate) use halos::HaloTables;
 pub(crate) use inputs::copy_path;
 pub(crate) use manifest::{CaseRuns, Manifest, is_plain_name};
 pub(crate) use snapshot_reader::SnapshotReader;
@@ -57,6 +60,8 @@ pub(crate) struct RunOutcome {
     pub status: Status,
     pub snapshots: usize,
     pub resolved_until: f64,
+    /// The limit that an unresolved run passed.
+    pub limit: Limit,
 }
 
 impl RunOutcome {
@@ -71,6 +76,7 @@ struct OutcomeColumns {
     status: String,
     snapshots: i64,
     resolved_until: f64,
+    exceeded: Option<String>,
 }
 
 impl Row for OutcomeColumns {
@@ -109,8 +115,8 @@ impl Dataset {
     }
 
     /// The files of the catalog that belong to `run`.
-    pub(crate) fn tables(&self, run: &Run) -> [TableFile; 3] {
-        [self.table::<RunRow>(run), self.table::<SnapshotRow>(run), self.table::<SpectrumRow>(run)]
+    pub(crate) fn tables(&self, run: &Run) -> [TableFile; 5] {
+        [self.table::<RunRow>(run), self.table::<SnapshotRow>(run), self.table::<SpectrumRow>(run), self.table::<HaloRow>(run), self.table::<ProfileRow>(run)]
     }
 
     pub(crate) fn group<'a>(&self, run: &'a Run) -> ZarrGroup<'a> {
@@ -129,7 +135,8 @@ impl Dataset {
     fn recorded_outcome(&self, run: &Run) -> Result<Option<RunOutcome>> {
         let Some(row) = self.rows::<OutcomeColumns>(run)?.pop() else { return Ok(None) };
         let status = Status::named(&row.status).ok_or("unknown status").at(self.table::<RunRow>(run).location)?;
-        Ok(Some(RunOutcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until }))
+        let limit = Limit::named(row.exceeded.as_deref());
+        Ok(Some(RunOutcome { status, snapshots: row.snapshots as usize, resolved_until: row.resolved_until, limit }))
     }
 
     /// Whether the run was still resolved at the snapshot with this `index`.

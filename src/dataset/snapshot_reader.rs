@@ -23,6 +23,14 @@ pub(crate) struct SnapshotReader {
 /// Snapshots of one run, each of which is read or made when it is asked for.
 pub(crate) type RunSnapshots = Box<dyn Iterator<Item = Result<Snapshot>> + Send>;
 
+impl Dataset {
+    /// Starts a run again, to give its snapshots with these ascending `indices`.
+    pub(crate) fn simulate_again(&self, run: &Run, indices: Vec<usize>, device: Device) -> Result<Simulation> {
+        let simulation = Simulation::new(run.clone(), &self.initial_conditions(&run.case)?, self.origin_in_parent(run)?, device)?;
+        Ok(simulation.with_snapshots(indices).with_forced_snapshots(usize::MAX))
+    }
+}
+
 impl SnapshotReader {
     /// The snapshots with these `indices`, which must be in ascending order.
     pub(crate) fn snapshots(&self, run: &Run, indices: Vec<usize>) -> Result<RunSnapshots> {
@@ -34,10 +42,7 @@ impl SnapshotReader {
                 indices.into_iter().map(move |index| dataset.read_wave(&run, row_of(&rows, &run, index)?)),
             ));
         }
-        let initial = dataset.initial_conditions(&run.case)?;
-        let mut simulation = Simulation::new(run.clone(), &initial, dataset.origin_in_parent(&run)?, device)?
-            .with_snapshots(indices)
-            .with_forced_snapshots(usize::MAX);
+        let mut simulation = dataset.simulate_again(&run, indices, device)?;
         let simulated = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
         Ok(Box::new(simulated.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
     }

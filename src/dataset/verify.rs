@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Dataset;
 use super::claims::ClaimTarget;
+use super::halos::HaloTables;
 use super::manifest::Manifest;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow};
 use crate::error::{At, Error, Result};
@@ -91,6 +92,9 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
             }
         }
     }
+    if let Some(Err(error)) = (!damage.catalog).then(|| HaloTables::read(dataset, run, &rows)) {
+        report("halos", error.with_fix(format!("`psistream halos {}` finds them again", dataset.root)));
+    }
     let last_resolved = dataset.rows::<RunRow>(run).ok().and_then(|mut rows| rows.pop()?.last_resolved);
     if let Some(Err(error)) = last_resolved.map(|time| dataset.last_resolved(run, time)) {
         report("last resolved state", error);
@@ -111,7 +115,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     verification
 }
 
-/// Checks that the run's tables agree , and returns whether it is finished, and its snapshot rows. The tables are read
+/// Checks that the run's tables agree, and returns whether it is finished, and its snapshot rows. The tables are read
 /// in the reverse of the order in which they are written, so that a run in progress never seems to lack rows.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;

@@ -1,4 +1,5 @@
-//! Writes one run. A commit writes the shards first, then `spectra` and `snapshots`, and the `runs` row last.
+//! Writes one run. A commit writes the shards first, then `profiles`, `halos`, `spectra` and `snapshots`, and the
+//! `runs` row last.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -7,12 +8,18 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::claims::ClaimTarget;
+use super::halos::HaloTables;
 use super::verify::Damage;
 use super::{Dataset, FORMAT_VERSION, RunOutcome};
+use crate::analysis::Halos;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::error::Result;
 use crate::simulation::{CaseSettings, MeasuredSnapshot, Origin, RestartPoint, Run, SolverProgress};
+use crate::solver::Limit;
 use crate::storage::Claim;
+
+const NO_WAVE_EFFECTS: &str = "These are particles, with no wave effects. The column max_wavenumber of the snapshots \
+                               table says down to which scale each snapshot holds.";
 
 /// A row of `spectra`, without its run and snapshot.
 struct ShellRow {
@@ -27,7 +34,7 @@ impl Run {
     /// any change to them.
     fn attributes(&self, [settings, psistream_version, format_version]: [Value; 3]) -> Value {
         let checksum = json!((&self.case.id, &settings, &psistream_version, &format_version)).to_string();
-        json!({
+        let mut attributes = json!({
             "run_id": self.id,
             "seed": self.realization.seed,
             "box_mpc_h": self.case.settings.simulation.box_mpc_h,
@@ -35,7 +42,11 @@ impl Run {
             "psistream_version": psistream_version,
             "format_version": format_version,
             "checksum": crate::hash::sha256(checksum.as_bytes())[..16],
-        })
+        });
+        if !self.case.solver().has_wave_effects() {
+            attributes["comment"] = NO_WAVE_EFFECTS.into();
+        }
+        attributes
     }
 
     /// The attributes that the run's group should have, given the settings and the versions in its `found`
@@ -62,6 +73,7 @@ pub(crate) struct RunWriter {
     run: Run,
     _claim: Box<dyn Claim>,
     rows: BTreeMap<usize, (SnapshotRow, Vec<ShellRow>)>,
+    halos: HaloTables,
     /// The damage that `verify` recorded, without the snapshots that have since been remade.
     damage: Damage,
     /// The row of a finished run, which remaking some of its snapshots must not change.
@@ -102,6 +114,10 @@ impl RunWriter {
                 finished_row = row;
             }
         }
+        let halos = HaloTables::read(dataset, run, rows.values().map(|(row, _)| row)).unwrap_or_else(|_| {
+            rows.values_mut().for_each(|(row, _)| (row.halos, row.halo_overdensity) = (None, None));
+            HaloTables::default()
+        });
         let has_all_times = || {
             run.created_times(&dataset.group(run).attributes()).is_some_and(|times| times.starts_with(&run.case.times))
         };
@@ -111,6 +127,7 @@ impl RunWriter {
             _claim: claim,
             has_group: !rows.is_empty() && !damage.metadata && (finished_row.is_some() || has_all_times()),
             rows,
+            halos,
             finished_row,
             damage,
             progress,
@@ -175,22 +192,30 @@ impl RunWriter {
 
     /// Stores a snapshot. Its rows wait for [`Self::commit`].
     pub(crate) fn write_snapshot(&mut self, measured: &MeasuredSnapshot) -> Result<()> {
-        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, progress } = measured;
+        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, ref halos, progress } = measured;
         self.create_group()?;
         let group = self.dataset.group(&self.run);
-        let row = SnapshotRow {
+        let earlier = self.rows.get(&index).map(|(row, _)| row);
+        let mut row = SnapshotRow {
             run_id: self.run.id.clone(),
             snapshot: index as i64,
             a: self.run.case.times[index],
             mass_error: diagnostics.mass_error,
             energy_error: diagnostics.energy_error,
             edge_mass: diagnostics.edge_mass,
-            grid_error: Some(diagnostics.grid_error),
+            grid_error: diagnostics.grid_error,
             max_density: diagnostics.max_density,
-            min_potential: Some(diagnostics.potential_range[0]),
-            max_potential: Some(diagnostics.potential_range[1]),
+            min_potential: diagnostics.potential_range.map(|range| range[0]),
+            max_potential: diagnostics.potential_range.map(|range| range[1]),
             checksum: group.settings.keep_snapshots.then(|| group.write(index, snapshot)).transpose()?,
+            max_wavenumber: diagnostics.max_wavenumber,
+            particle_share: diagnostics.particle_share,
+            halos: earlier.and_then(|row| row.halos),
+            halo_overdensity: earlier.and_then(|row| row.halo_overdensity),
         };
+        if let Some(halos) = halos {
+            self.halos.insert(&mut row, halos);
+        }
         let shells = diagnostics.spectrum.iter().enumerate().map(|(position, shell)| {
             let is_accurate = diagnostics.is_converged[position] && !progress.unresolved;
             ShellRow {
@@ -205,6 +230,17 @@ impl RunWriter {
         self.progress = progress;
         self.next_commit.get_or_insert_with(|| Instant::now() + self.commit_interval);
         Ok(())
+    }
+
+    /// The committed snapshots, with whether each has been searched for halos.
+    pub(crate) fn snapshot_rows(&self) -> impl Iterator<Item = &SnapshotRow> {
+        self.rows.values().map(|(row, _)| row)
+    }
+
+    /// Replaces the halos of a committed snapshot. They wait for [`Self::commit`].
+    pub(crate) fn write_halos(&mut self, index: usize, halos: &Halos) {
+        self.halos.insert(&mut self.rows.get_mut(&index).expect("the snapshot is committed").0, halos);
+        self.next_commit.get_or_insert_with(|| Instant::now() + self.commit_interval);
     }
 
     pub(crate) fn commit_due(&self) -> Option<Instant> {
@@ -257,13 +293,15 @@ impl RunWriter {
                 file.remove()?;
             }
             let status = if self.progress.unresolved { Status::Unresolved } else { Status::Complete };
-            self.finished_row = Some(RunRow { last_resolved, ..self.run_row(status) });
+            let exceeded = self.progress.unresolved.then(|| self.progress.limit.name().into());
+            self.finished_row = Some(RunRow { last_resolved, exceeded, ..self.run_row(status) });
         }
         let row = self.write_catalog()?;
         self.dataset.remove_restart(&self.run)?;
         self.dataset.damage_note(&self.run).remove()?;
         let status = Status::named(&row.status).expect("a finished run has a status");
-        Ok(RunOutcome { status, snapshots: self.rows.len(), resolved_until: row.resolved_until })
+        let limit = Limit::named(row.exceeded.as_deref());
+        Ok(RunOutcome { status, snapshots: self.rows.len(), resolved_until: row.resolved_until, limit })
     }
 
     fn write_catalog(&self) -> Result<RunRow> {
@@ -281,8 +319,9 @@ impl RunWriter {
                 linear_power,
             })
         });
+        self.halos.write(dataset, run)?;
         dataset.table::<SpectrumRow>(run).write(shells)?;
-        dataset.table::<SnapshotRow>(run).write(self.rows.values().map(|(row, _)| row.clone()))?;
+        dataset.table::<SnapshotRow>(run).write(self.snapshot_rows().cloned())?;
         dataset.table::<RunRow>(run).write([row.clone()])?;
         tracing::debug!(snapshots = row.snapshots, status = row.status, "committed");
         Ok(row)
@@ -318,6 +357,8 @@ impl RunWriter {
             parent: case.parent().map(|path| path.display().to_string()),
             continued_from: self.progress.inherited.time,
             last_resolved: None,
+            wave_effects: Some(case.solver().has_wave_effects()),
+            exceeded: None,
         }
     }
 }

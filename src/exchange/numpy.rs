@@ -305,8 +305,8 @@ pub(crate) fn write_npz(path: &Path, snapshot: &Snapshot, scalars: &[(&str, Scal
 
 fn write_archive(file: impl Write, snapshot: &Snapshot, scalars: &[(&str, Scalar)]) -> io::Result<()> {
     let mut archive = ZipWriter::new_stream(file);
-    let shape = [snapshot.grid.side as u64; 3];
     for Array { spec, values } in &snapshot.arrays {
+        let shape = spec.shape(snapshot.grid.side);
         with_precision!(values.precision(), T => match spec.is_complex() {
             true => write_array(&mut archive, spec.name, &shape, values.as_complex::<T>()),
             false => write_array(&mut archive, spec.name, &shape, values.as_slice::<T>()),

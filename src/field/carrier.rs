@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 
 use rayon::prelude::*;
 
-use super::{Complex, Fft3, Field, Modes, Real, Snapshot, Values, simd};
+use super::{Complex, Fft3, Field, Modes, Nyquist, Real, Snapshot, Values, resample, simd};
 
 pub(crate) struct CarrierWave {
     /// E on the nodes.
@@ -32,6 +32,18 @@ impl CarrierWave {
         simd::rotate_field(&mut psi, &phase, -1.0);
         let phase = Fft3::new(side).forward_real(&Values::of(phase).into_vec::<f64>());
         Self { envelope: Values::of_complex(psi), phase }
+    }
+
+    /// The same wave on a grid of this `side`.
+    pub(crate) fn resized(self, side: usize) -> Self {
+        let from = self.phase.side();
+        if from == side {
+            return self;
+        }
+        let envelope = with_precision!(self.envelope.precision(), T => {
+            Values::of_complex(resample::<T>(self.envelope.as_complex(), from, side, Nyquist::Drop))
+        });
+        Self { envelope, phase: self.phase.resized(side, Nyquist::Drop) }
     }
 
     /// E and S on the nodes, in the precision `T`. The envelope takes up what rounding takes from S, so ψ loses nothing.

@@ -2,6 +2,8 @@
 
 use std::f64::consts::TAU;
 
+use crate::error::{Error, Result};
+
 /// A periodic cube with `side` nodes along each axis. Its length, `box_size`, is in comoving Mpc/h.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Grid {
@@ -54,6 +56,11 @@ impl Grid {
         (x * self.side + y) * self.side + z
     }
 
+    /// The shortest of the periodic images of an `offset` along one axis.
+    pub(crate) fn nearest_image(self, offset: f64) -> f64 {
+        offset - self.box_size * (offset / self.box_size).round()
+    }
+
     /// The next cell along `axis`, wrapping at the edge of the box.
     pub(crate) fn neighbour(self, cell: usize, axis: usize) -> usize {
         let mut node = self.node(cell);
@@ -70,6 +77,15 @@ impl Grid {
             quotient
         };
         side > 0 && side.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(side, divide_out) == 1
+    }
+
+    /// Refuses the setting `key` unless it is a [valid side](Self::is_valid_side).
+    pub(crate) fn check_side(key: &str, side: usize) -> Result<()> {
+        if Self::is_valid_side(side) {
+            return Ok(());
+        }
+        let problem = format!("expected an even number with no prime factor above 7, found {side}");
+        Err(Error::setting(key, problem, format!("use {}", Self::next_valid_side(side))))
     }
 
     /// The smallest valid side that is at least `side`.

@@ -27,10 +27,16 @@ impl Lattice {
         let values = fields.iter().map(|&field| {
             with_precision!(snapshot.precision(), T => match field {
                 Field::PSI => Values::of_complex(self.psi::<T>(snapshot)),
-                _ => Values::of(self.real::<T>(snapshot, field)),
+                _ => Values::of(self.real(snapshot.values(field).as_slice::<T>(), snapshot.grid)),
             })
         });
         Snapshot::new(self.grid, snapshot.time, fields, values)
+    }
+
+    /// The position of the point with the flat index `cell`.
+    pub(crate) fn point(self, cell: usize) -> [f64; 3] {
+        let node = self.grid.node(cell);
+        std::array::from_fn(|axis| self.corner[axis] + node[axis] as f64 * self.grid.spacing())
     }
 
     /// The bytes that [`Self::sample`] needs beside the snapshot.
@@ -56,10 +62,10 @@ impl Lattice {
         psi
     }
 
-    fn real<T: Real>(self, snapshot: &Snapshot, field: Field) -> Vec<T> {
-        let nodes = snapshot.values(field).as_slice::<T>();
+    /// A real field at the lattice's points, from its values on the `nodes` of `grid`.
+    pub(crate) fn real<T: Real>(self, nodes: &[T], grid: Grid) -> Vec<T> {
         let mut values = bytemuck::zeroed_vec(self.grid.cells());
-        self.interpolate(snapshot.grid, |cell| nodes[cell].wide().into(), &mut values, |real, z| *real = T::of(z.re));
+        self.interpolate(grid, |cell| nodes[cell].wide().into(), &mut values, |real, z| *real = T::of(z.re));
         values
     }
 
@@ -158,11 +164,7 @@ mod tests {
     fn a_fast_wave_is_exact_on_any_lattice() {
         let envelope = |[x, y, z]: [f64; 3]| 1.0 + 0.3 * Complex::cis(PI * (2.0 * x - y + 3.0 * z));
         let phase = |[x, y, z]: [f64; 3]| 900.0 * (PI * (x + 2.0 * y)).sin() + 40.0 * (3.0 * PI * z).cos();
-        let points = |Lattice { corner, grid }| {
-            let point =
-                move |cell| std::array::from_fn(|axis| corner[axis] + grid.node(cell)[axis] as f64 * grid.spacing());
-            (0..grid.cells()).map(point)
-        };
+        let points = |lattice: Lattice| (0..lattice.grid.cells()).map(move |cell| lattice.point(cell));
         let nodes = Lattice { corner: [0.0; 3], grid: Grid::new(8, 2.0) };
         let arrays =
             [Values::of_complex(points(nodes).map(envelope).collect()), Values::of(points(nodes).map(phase).collect())];

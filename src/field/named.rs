@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Complex;
 use super::fft::Fft3;
+use super::flow::phase_gradient;
 use super::grid::Grid;
 use super::real::Real;
 use super::values::Values;
@@ -57,6 +58,30 @@ const FIELDS: &[FieldSpec] = &[
         derive: None,
         extra_reals: 0,
     },
+    FieldSpec {
+        name: "particles",
+        arrays: &[
+            ArraySpec::new("displacement_x", ArrayKind::Vector { axis: 0 }, "Mpc/h", "displacement from the node along x"),
+            ArraySpec::new("displacement_y", ArrayKind::Vector { axis: 1 }, "Mpc/h", "displacement from the node along y"),
+            ArraySpec::new("displacement_z", ArrayKind::Vector { axis: 2 }, "Mpc/h", "displacement from the node along z"),
+            ArraySpec::new("particle_velocity_x", ArrayKind::Vector { axis: 0 }, "km s-1", "peculiar velocity along x"),
+            ArraySpec::new("particle_velocity_y", ArrayKind::Vector { axis: 1 }, "km s-1", "peculiar velocity along y"),
+            ArraySpec::new("particle_velocity_z", ArrayKind::Vector { axis: 2 }, "km s-1", "peculiar velocity along z"),
+            ArraySpec::new("particle_mass", ArrayKind::Scalar, "1", "mass over that of a cell at the mean density"),
+        ],
+        derive: None,
+        extra_reals: 7,
+    },
+    FieldSpec {
+        name: "patch",
+        arrays: &[
+            ArraySpec::new("corner", ArrayKind::Frame { is_vector: true }, "Mpc/h", "position of psi's first node"),
+            ArraySpec::new("frame_velocity", ArrayKind::Frame { is_vector: true }, "km s-1", "peculiar velocity of psi's frame"),
+            ArraySpec::new("patch_side", ArrayKind::Frame { is_vector: false }, "Mpc/h", "side of the cube that psi covers"),
+        ],
+        derive: None,
+        extra_reals: 0,
+    },
 ];
 
 /// ρ = |E|².
@@ -64,28 +89,12 @@ fn density<T: Real>(wave: &Wave) -> Values {
     Values::of(wave.envelope.as_complex::<T>().par_iter().map(Complex::norm_sqr).collect())
 }
 
-/// v = (ħ/m)/a·(Im(E*∇E)/|E|² + ∇S). The first term is zero where E vanishes.
+/// v = (ħ/m)/a·∇ arg ψ.
 fn velocity<T: Real>(wave: &Wave) -> [Values; 3] {
-    let envelope = wave.envelope.as_complex::<T>();
-    let mut fft = Fft3::new(wave.grid.side);
-    let velocity_unit = T::of(wave.hbar_over_m / wave.scale_factor);
-    let at_node = |(envelope, gradient): (&Complex<T>, Complex<T>)| match envelope.norm_sqr() {
-        density if density > T::zero() => velocity_unit * (envelope.conj() * gradient).im / density,
-        zero => zero,
-    };
     // The modes of S are found in double precision, since the envelope makes up only for the rounding of its values.
-    let phase = wave.carrier_phase.map(|phase| {
-        Fft3::new(wave.grid.side).forward_real(&phase.clone().into_vec::<f64>()).converted::<T>(velocity_unit.wide())
-    });
-    [0, 1, 2].map(|axis| {
-        let gradient = fft.forward(envelope).derivative(wave.grid, axis);
-        let mut velocity: Vec<_> = envelope.par_iter().zip(fft.inverse(gradient)).map(at_node).collect();
-        if let Some(phase) = &phase {
-            let flow = fft.inverse_real(phase.clone().derivative(wave.grid, axis));
-            velocity.par_iter_mut().zip(flow).for_each(|(velocity, flow)| *velocity += flow);
-        }
-        Values::of(velocity)
-    })
+    let phase = wave.carrier_phase.map(|phase| Fft3::new(wave.grid.side).forward_real(&phase.clone().into_vec::<f64>()));
+    let unit = wave.hbar_over_m / wave.scale_factor;
+    phase_gradient(wave.envelope.as_complex::<T>(), phase.as_ref(), wave.grid, unit).map(Values::of)
 }
 
 /// The wavefunction ψ = E·exp(iS) that a field is derived from, with the constants that deriving it needs.
@@ -131,6 +140,8 @@ pub(crate) enum ArrayKind {
     Wavefunction,
     /// One real component of a vector. Swapping axes swaps the components, and a mirror along `axis` changes its sign.
     Vector { axis: usize },
+    /// One number, or the three of a vector, for the whole snapshot. It places a zoom's patch, and is never rounded.
+    Frame { is_vector: bool },
 }
 
 impl ArraySpec {
@@ -143,7 +154,25 @@ impl ArraySpec {
     }
 
     pub(crate) fn reals_per_cell(&self) -> usize {
-        1 + usize::from(self.is_complex())
+        usize::from(self.is_on_nodes()) + usize::from(self.is_complex())
+    }
+
+    pub(crate) fn is_on_nodes(&self) -> bool {
+        !matches!(self.kind, ArrayKind::Frame { .. })
+    }
+
+    /// The array's shape in one snapshot, on a grid of this `side`.
+    pub(crate) fn shape(&self, side: usize) -> Vec<u64> {
+        match self.kind {
+            ArrayKind::Frame { is_vector: true } => vec![3],
+            ArrayKind::Frame { is_vector: false } => Vec::new(),
+            _ => vec![side as u64; 3],
+        }
+    }
+
+    /// Whether `store.mantissa_bits` applies to it.
+    pub(crate) fn may_be_rounded(&self) -> bool {
+        self.is_on_nodes() && self.kind != ArrayKind::Phase
     }
 }
 
@@ -157,6 +186,10 @@ impl Field {
     pub(crate) const DENSITY: Self = Self(2);
     pub(crate) const ENVELOPE: Self = Self(4);
     pub(crate) const CARRIER_PHASE: Self = Self(5);
+    /// One particle for each node, which is where it started.
+    pub(crate) const PARTICLES: Self = Self(6);
+    /// With this field, ψ covers only a moving part of the box.
+    pub(crate) const PATCH: Self = Self(7);
     /// The fields that the wave solver gives, and that the networks take.
     pub(crate) const WAVE: [Self; 2] = [Self::PSI, Self::POTENTIAL];
 
@@ -174,9 +207,9 @@ impl Field {
             || (self.spec().derive.is_some() && Self::fix_wavefunction(|field| given.contains(&field)))
     }
 
-    /// Whether the fields that are present fix ψ, in either of its forms.
+    /// Whether the fields that are present fix ψ over the whole box, in either of its forms.
     pub(crate) fn fix_wavefunction(is_present: impl Fn(Self) -> bool) -> bool {
-        is_present(Self::PSI) || (is_present(Self::ENVELOPE) && is_present(Self::CARRIER_PHASE))
+        (is_present(Self::PSI) && !is_present(Self::PATCH)) || (is_present(Self::ENVELOPE) && is_present(Self::CARRIER_PHASE))
     }
 
     fn names() -> Vec<&'static str> {

@@ -1,6 +1,9 @@
 //! A snapshot: one time, and a set of named arrays on one grid.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::Complex;
 use super::grid::Grid;
@@ -75,7 +78,7 @@ impl Snapshot {
         self.array(field.spec().arrays[0].name).is_some()
     }
 
-    /// Whether the snapshot has ψ, or the envelope and the carrier phase that make it.
+    /// Whether the snapshot has ψ over the whole box, or the envelope and the carrier phase that make it.
     pub(crate) fn has_wavefunction(&self) -> bool {
         Field::fix_wavefunction(|field| self.has(field))
     }
@@ -88,6 +91,24 @@ impl Snapshot {
     /// The numbers of a field that has one array. Panics if the snapshot lacks the field.
     pub(crate) fn values(&self, field: Field) -> &Values {
         &self.array(field.spec().arrays[0].name).expect("the field was checked for").values
+    }
+
+    /// The corner and the grid of the patch that ψ covers, if that is not the whole box.
+    pub(crate) fn patch(&self) -> Option<([f64; 3], Grid)> {
+        let numbers = |name| Some(self.array(name)?.values.clone().into_vec::<f64>());
+        Some((numbers("corner")?.try_into().ok()?, Grid::new(self.grid.side, numbers("patch_side")?[0])))
+    }
+
+    /// The density on the nodes of the patch if there is one, and otherwise on those of the box. It is `None` if it does
+    /// not follow from the snapshot's fields.
+    pub(crate) fn finest_density(&self) -> Option<Cow<'_, [f32]>> {
+        if self.has(Field::PSI) || self.has(Field::ENVELOPE) {
+            return Some(with_precision!(self.precision(), T => squared_moduli(self.envelope().as_complex::<T>())).into());
+        }
+        self.has(Field::DENSITY).then(|| match self.values(Field::DENSITY) {
+            Values::F32(density) => density.into(),
+            wide => wide.clone().into_vec().into(),
+        })
     }
 
     /// Borrows ψ. Panics unless the snapshot has it in single precision.
@@ -133,4 +154,9 @@ impl Snapshot {
         let convert = |Array { spec, values }| Array { spec, values: Values::F32(values.into_vec()) };
         Self { arrays: self.arrays.into_iter().map(convert).collect(), ..self }
     }
+}
+
+/// |ψ|², in single precision.
+pub(crate) fn squared_moduli<T: Real>(psi: &[Complex<T>]) -> Vec<f32> {
+    psi.par_iter().with_min_len(1 << 14).map(|z| z.norm_sqr().wide() as f32).collect()
 }

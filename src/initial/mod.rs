@@ -1,4 +1,4 @@
-//! The first wavefunction of a run, drawn from a seed and a linear spectrum.
+//! The first wavefunction or particles of a run, drawn from a seed and a linear spectrum.
 
 mod gaussian;
 mod particles;
@@ -11,12 +11,17 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::ModeProfile;
 use crate::analysis::linear::linear_phase;
 use crate::cosmology::{Cosmology, Spectrum, TableSettings};
 use crate::error::{Error, Result, check_range};
-use crate::field::{Complex, Fft3, Grid, Modes, Precision, Real, Values, simd};
+use crate::field::{Complex, Fft3, Grid, Modes, Particles, Precision, Real, Values, simd};
 pub(crate) use gaussian::Realization;
 pub(crate) use spectrum::InitialSpectrum;
+
+/// Beyond this RMS of the linear δ, perturbation theory has failed in many cells.
+const MAX_RMS_CONTRAST: f64 = 0.5;
+const START_EARLIER: &str = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
 
 /// What the runs of a case start from.
 #[derive(Clone)]
@@ -40,6 +45,9 @@ pub(crate) struct InitialSettings {
     pub method: Method,
     /// A table in place of the built-in spectrum, as in `spectrum = { file = "pk.dat", redshift = 127 }`.
     pub spectrum: Option<TableSettings>,
+    /// Whether the spectrum is that of cold matter, for the particle-mesh twin of a fuzzy run, as in `cold = true`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cold: bool,
     /// Whether every mode has exactly its RMS amplitude, as in `fixed_amplitude = true`.
     pub fixed_amplitude: bool,
     /// Whether each seed is run twice, with δ and with −δ, as in `paired = true`.
@@ -68,6 +76,7 @@ impl Default for InitialSettings {
             redshift: 127.0,
             method: Method::Field,
             spectrum: None,
+            cold: false,
             fixed_amplitude: false,
             paired: false,
             file: None,
@@ -83,7 +92,7 @@ impl InitialSettings {
         let has_draw_settings = Self { redshift, file, dataset, ..Self::default() } != *self;
         if self.file.is_some() && has_draw_settings {
             let problem = "a wavefunction from a file leaves nothing to draw";
-            let fix = "remove `file`, or remove `method`, `spectrum`, `fixed_amplitude` and `paired`";
+            let fix = "remove `file`, or remove `method`, `spectrum`, `cold`, `fixed_amplitude` and `paired`";
             return Err(Error::setting("initial.file", problem, fix));
         }
         Ok(())
@@ -104,9 +113,11 @@ impl InitialSettings {
 
     /// Reads the spectrum from the table, or gives the built-in one if there is no table.
     pub(crate) fn read_spectrum(&self, cosmology: Cosmology) -> Result<Spectrum> {
-        self.spectrum
-            .as_ref()
-            .map_or_else(|| Spectrum::builtin(cosmology), |table| Spectrum::from_table(cosmology, table))
+        let spectrum = match &self.spectrum {
+            Some(table) => Spectrum::from_table(cosmology, table),
+            None => Spectrum::builtin(cosmology),
+        }?;
+        Ok(if self.cold { spectrum.without_cutoff() } else { spectrum })
     }
 
     /// Reads the spectrum, and refuses it unless it suits the cosmology and covers the modes of `grid`.
@@ -120,7 +131,16 @@ impl InitialSettings {
         let k_min = grid.fundamental();
         let k_max = 3f64.sqrt() * grid.nyquist();
         let spectrum = self.read_spectrum(cosmology)?;
-        spectrum.check(table, k_min, k_max).map(|()| spectrum)
+        // A cold run needs a table with no cutoff, as `fuzzy_cutoff` does.
+        let checked = spectrum.check(&TableSettings { fuzzy_cutoff: table.fuzzy_cutoff || self.cold, ..table.clone() }, k_min, k_max);
+        checked.map(|()| spectrum).map_err(|error| match error {
+            Error::Setting { key, .. } if self.cold && key.ends_with("fuzzy_cutoff") => Error::setting(
+                "initial.cold",
+                "the table has a cutoff, which cannot be undone",
+                "use the built-in spectrum, or a table of cold matter with `fuzzy_cutoff = true` for both twins",
+            ),
+            other => other,
+        })
     }
 
     /// The modes of the linear δ at the start.
@@ -146,6 +166,23 @@ impl InitialSettings {
         Ok(psi)
     }
 
+    /// Particles of equal mass, moved from the nodes of `grid` by second-order Lagrangian perturbation theory.
+    pub(crate) fn displaced_particles<T: Real>(
+        &self,
+        spectrum: &InitialSpectrum,
+        realization: Realization,
+        grid: Grid,
+        cosmology: &Cosmology,
+    ) -> Result<Particles<T>> {
+        let contrast = self.contrast::<T>(spectrum, grid, realization);
+        let rms = ModeProfile::of(&contrast).sum(|_| true).sqrt();
+        if rms > MAX_RMS_CONTRAST {
+            let problem = format!("at z = {} the contrast has an RMS of {rms:.2}, so streams have crossed", self.redshift);
+            return Err(Error::setting("initial.redshift", problem, START_EARLIER));
+        }
+        Ok(particles::displace(contrast, grid, cosmology, self.scale_factor()))
+    }
+
     /// √(1 + δ) and the modes of θ at the start, by the chosen method.
     pub(crate) fn amplitude_and_phase<T: Real>(
         &self,
@@ -166,8 +203,7 @@ impl InitialSettings {
                 "at z = {} seed {} has a density below zero, so perturbation theory has failed",
                 self.redshift, realization.seed
             );
-            let fix = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
-            return Err(Error::setting("initial.redshift", problem, fix));
+            return Err(Error::setting("initial.redshift", problem, START_EARLIER));
         }
         let amplitude = |delta: T| Complex::from(T::of((1.0 + delta.wide()).sqrt()));
         Ok((contrast.into_par_iter().map(amplitude).collect(), phase))

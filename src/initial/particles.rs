@@ -1,14 +1,42 @@
-//! Initial conditions from particles. They start at the cell centres, are moved by second-order Lagrangian perturbation
-//! theory (2LPT), and are deposited on the nodes with cloud-in-cell weights.
+//! Particles that are moved by second-order Lagrangian perturbation theory (2LPT), and the wave that they stand for.
 
 use std::f64::consts::PI;
 
 use rayon::prelude::*;
 
 use crate::cosmology::{Clock, Cosmology};
-use crate::field::{Complex, Fft3, Grid, Modes, Real, complex};
+use crate::field::{Complex, Fft3, Grid, Modes, Particles, Real, complex};
 
-/// Returns the deposited δ, and the modes of the phase θ, where ∇²θ = (a/λ)∇·v and λ = ħ/m.
+/// Moves a particle from each node, given the modes of the linear δ at the scale factor `a`.
+pub(crate) fn displace<T: Real>(contrast: Modes<T>, grid: Grid, cosmology: &Cosmology, a: f64) -> Particles<T> {
+    let mut fft = Fft3::new(grid.side);
+    let phi1 = contrast.inverse_laplacian(grid, 1.0);
+    let phi2 = second_order(&phi1, grid, &mut fft);
+    let omega = cosmology.omega_m_at(a);
+    let f1 = cosmology.growth_rate(a);
+    let f2 = 2.0 * omega.powf(6.0 / 11.0);
+    let d2 = -3.0 / 7.0 * omega.powf(-1.0 / 143.0);
+    let expansion = cosmology.dlna_dtau(a);
+    let mut displacement: [Vec<T>; 3] = Default::default();
+    let mut velocity: [Vec<T>; 3] = Default::default();
+    for axis in 0..3 {
+        // `s` and `u` start as the gradients of the two potentials, and become the displacement and the velocity.
+        let [mut s, mut u] = [&phi1, &phi2].map(|potential| fft.inverse_real(potential.clone().derivative(grid, axis)));
+        s.par_iter_mut().zip(&mut u).for_each(|(s, u)| {
+            let s1 = -s.wide();
+            let s2 = d2 * u.wide();
+            *s = T::of(s1 + s2);
+            *u = T::of(expansion * (f1 * s1 + f2 * s2));
+        });
+        displacement[axis] = s;
+        velocity[axis] = u;
+    }
+    drop((phi1, phi2));
+    Particles { grid, displacement, velocity, mass: vec![T::one(); grid.cells()] }
+}
+
+/// Moves particles from the cell centres, and deposits them on the nodes with cloud-in-cell weights. Returns δ, and the
+/// modes of the phase θ, where λ∇²θ = ∇·u and λ = ħ/m.
 pub(crate) fn deposit<T: Real>(
     mut contrast: Modes<T>,
     grid: Grid,
@@ -18,28 +46,8 @@ pub(crate) fn deposit<T: Real>(
     let mut fft = Fft3::new(grid.side);
     // Shift by half a cell along each axis, so that node i holds the value at the centre of cell i.
     contrast.update(|mode, z| z * complex(Complex::cis(PI * mode.iter().sum::<i64>() as f64 / grid.side as f64)));
-    let phi1 = contrast.inverse_laplacian(grid, 1.0);
-    let phi2 = second_order(&phi1, grid, &mut fft);
-    let omega = cosmology.omega_m_at(a);
-    let f1 = cosmology.growth_rate(a);
-    let f2 = 2.0 * omega.powf(6.0 / 11.0);
-    let d2 = -3.0 / 7.0 * omega.powf(-1.0 / 143.0);
-    let conformal_hubble = a * cosmology.hubble(a);
-    let mut displacement: [Vec<T>; 3] = Default::default();
-    let mut velocity: [Vec<T>; 3] = Default::default();
-    for axis in 0..3 {
-        // `s` and `v` start as the gradients of the two potentials, and become the displacement and the velocity.
-        let [mut s, mut v] = [&phi1, &phi2].map(|potential| fft.inverse_real(potential.clone().derivative(grid, axis)));
-        s.par_iter_mut().zip(&mut v).for_each(|(s, v)| {
-            let s1 = -s.wide();
-            let s2 = d2 * v.wide();
-            *s = T::of((s1 + s2) / grid.spacing());
-            *v = T::of(conformal_hubble * (f1 * s1 + f2 * s2));
-        });
-        displacement[axis] = s;
-        velocity[axis] = v;
-    }
-    drop((phi1, phi2));
+    let Particles { displacement, velocity, mass, .. } = displace(contrast, grid, cosmology, a);
+    drop(mass);
     let nodes = cloud_in_cell(displacement, velocity, grid);
 
     let mut divergence = vec![T::zero(); grid.cells()];
@@ -48,7 +56,7 @@ pub(crate) fn deposit<T: Real>(
         let gradient = fft.forward_real(&mean_velocity).derivative(grid, axis);
         divergence.par_iter_mut().zip(fft.inverse_real(gradient)).for_each(|(sum, gradient)| *sum += gradient);
     }
-    let phase = fft.forward_real(&divergence).inverse_laplacian(grid, a / cosmology.hbar_over_m());
+    let phase = fft.forward_real(&divergence).inverse_laplacian(grid, cosmology.hbar_over_m().recip());
     (nodes.par_iter().map(|node| node[0] - T::one()).collect(), phase)
 }
 
@@ -63,12 +71,11 @@ fn second_order<T: Real>(phi1: &Modes<T>, grid: Grid, fft: &mut Fft3<T>) -> Mode
     fft.forward_real(&source).inverse_laplacian(grid, 1.0)
 }
 
-/// Returns the mass and the momentum on each node. The displacements are in cells. One thread adds the particles, in
-/// order.
+/// Returns the mass and the momentum on each node. One thread adds the particles, in order.
 fn cloud_in_cell<T: Real>(displacement: [Vec<T>; 3], velocity: [Vec<T>; 3], grid: Grid) -> Vec<[T; 4]> {
     let mut nodes = vec![[T::zero(); 4]; grid.cells()];
     let nodes_and_weights = |index: usize, displacement: T| {
-        let offset = 0.5 + displacement.wide();
+        let offset = 0.5 + displacement.wide() / grid.spacing();
         let below = offset.floor();
         let node = (index as i64).wrapping_add(below as i64).rem_euclid(grid.side as i64) as usize;
         let next = if node + 1 == grid.side { 0 } else { node + 1 };

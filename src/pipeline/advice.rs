@@ -8,6 +8,7 @@ use crate::dataset::{Dataset, RunOutcome};
 use crate::field::Grid;
 use crate::model::TrainSettings;
 use crate::simulation::Run;
+use crate::solver::Limit;
 
 /// A run that its grid stopped resolving.
 #[derive(Clone, Debug)]
@@ -16,6 +17,8 @@ pub struct UnresolvedRun {
     pub run_id: String,
     /// The scale factor up to which it is resolved.
     pub resolved_until: f64,
+    /// The limit that it passed.
+    pub limit: Limit,
     /// A grid side that should resolve it to the last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid: usize,
 }
@@ -25,6 +28,8 @@ pub struct UnresolvedRun {
 pub struct RerunAdvice {
     /// The name of their case. It is `None` if the pipeline trains, since training needs every case and seed.
     pub case: Option<String>,
+    /// The limit that they passed.
+    pub limit: Limit,
     /// Their seeds.
     pub seeds: Vec<u64>,
     /// A grid side that should resolve them all.
@@ -56,7 +61,7 @@ pub(crate) fn advise(
         let resolved_until = outcome.resolved_until;
         let grid =
             run.side_needed(initial.as_ref(), if resolved_until > 0.0 { resolved_until } else { run.case.start() });
-        (run.clone(), UnresolvedRun { run_id: run.id.clone(), resolved_until, grid })
+        (run.clone(), UnresolvedRun { run_id: run.id.clone(), resolved_until, limit: outcome.limit, grid })
     };
     // A forecast from a file reads the whole field, so those are made one at a time.
     let (drawn, from_files): (Vec<_>, Vec<_>) =
@@ -65,15 +70,15 @@ pub(crate) fn advise(
     described.extend(from_files.iter().map(describe));
 
     // Each case has its own advice, so that none is given a finer grid than it needs.
-    let by_case = described.iter().into_group_map_by(|(run, _)| train.is_none().then(|| run.case.name.clone()));
-    let advice = |(case, members): (Option<String>, Vec<&(Run, UnresolvedRun)>)| {
+    let by_case = described.iter().into_group_map_by(|(run, unresolved)| (train.is_none().then(|| run.case.name.clone()), unresolved.limit));
+    let advice = |((case, limit), members): ((Option<String>, Limit), Vec<&(Run, UnresolvedRun)>)| {
         let min_side = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
         let suits =
             |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());
         let grid = (min_side..).find(suits).expect("a power of two suits");
         let first = &members[0].0.case;
         let runs = members.iter().map(|(run, _)| run).collect_vec();
-        let has_states = first.settings.store.keep_snapshots
+        let has_states = first.settings.store.keep_snapshots && first.settings.zoom.is_none()
             && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start());
         // The networks take ψ, which only the wave solver stores.
         let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();
@@ -86,6 +91,7 @@ pub(crate) fn advise(
             alternative: initial.and_then(|initial| alternative_solver(&runs, &initial, grid)),
             kept_grid: has_states.then_some(first.grid().side),
             case,
+            limit,
             seeds: members.iter().map(|(run, _)| run.realization.seed).dedup().collect(),
             grid,
             resolved_until: members.iter().map(|(_, unresolved)| unresolved.resolved_until).fold(1.0, f64::min),

@@ -39,7 +39,7 @@ fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a 
     let mut hashes = String::new();
     for (index, file) in files.enumerate() {
         let (snapshot, diagnostics) = measure(file, &run.case, run.case.times[index])?;
-        progress.unresolved |= diagnostics.grid_error > MAX_GRID_ERROR || Labels::read(file)?.is_unresolved;
+        progress.unresolved |= diagnostics.grid_error > Some(MAX_GRID_ERROR) || Labels::read(file)?.is_unresolved;
         if !progress.unresolved {
             progress.resolved_until = snapshot.time;
         }
@@ -49,6 +49,7 @@ fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a 
             snapshot,
             diagnostics,
             linear_power: Vec::new(),
+            halos: None,
             progress,
         })?;
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::context::Context;
+use super::halos::{HaloCounts, find_missing_halos};
 use crate::config::{self, Plan};
 use crate::dataset::{Additions, Dataset, Manifest, RunOutcome};
 use crate::error::{Error, Result};
@@ -69,6 +70,11 @@ impl Job {
         let outcomes = dataset.outcomes(&runs)?;
 
         Ok(Self { dataset, runs, outcomes, output_has_runs, shard: None })
+    }
+
+    /// With a `[halos]` table, searches the snapshots that were made without it. The runs must have ended.
+    pub(crate) fn finish_halos(&self, Context { plan, monitor, .. }: &Context) -> Result<Option<HaloCounts>> {
+        plan.halos.map(|settings| find_missing_halos(&self.dataset, &self.runs, settings, plan.devices.solver, monitor)).transpose()
     }
 
     /// Checks that the job fits this machine, and then creates the output folder or adds the job to it.

@@ -12,6 +12,7 @@
 mod advice;
 mod context;
 mod folder;
+mod halos;
 mod import;
 mod job;
 mod monitor;
@@ -28,6 +29,8 @@ use crate::error::{Error, Result};
 pub use advice::{RerunAdvice, UnresolvedRun};
 use context::Context;
 pub(crate) use folder::{report, table_files, verify};
+pub use halos::HaloCounts;
+pub(crate) use halos::find_all_halos;
 pub(crate) use import::import;
 use job::Job;
 pub use job::JobShard;
@@ -60,7 +63,7 @@ fn simulate_only(context: &Context, shard: Option<JobShard>) -> Result<Summary> 
     let job = Job::of_planned_runs(context, shard)?.create_folder(context)?;
     let outcomes =
         threads::block_on(async || context.result(context.guard(simulate::finish_runs(context, &job, None)).await))?;
-    Ok(Summary::new(&job.runs, &outcomes, &job.dataset, None))
+    Ok(Summary { halos: job.finish_halos(context)?, ..Summary::new(&job.runs, &outcomes, &job.dataset, None) })
 }
 
 #[cfg(test)]

@@ -181,9 +181,11 @@ impl Stages<'_> {
             let device = self.context.plan.devices.solver;
             let Remaining { snapshots, committed, origin, .. } = remaining;
             let keeps_snapshots = run.case.settings.store.keep_snapshots;
+            let halos = self.context.plan.halos;
             move || {
                 Ok(Simulation::new(run, &initial, origin, device)?
                     .keeping_last_resolved(keeps_snapshots)
+                    .with_halos(halos)
                     .with_snapshots(snapshots)
                     .with_forced_snapshots(committed))
             }

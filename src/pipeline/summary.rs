@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::advice::{RerunAdvice, UnresolvedRun, advise};
+use super::halos::HaloCounts;
 use crate::catalog::Status;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::evaluate::MeanScores;
@@ -30,6 +31,8 @@ pub struct Summary {
     pub advice: Vec<RerunAdvice>,
     /// Whether a run ended before its last snapshot because it became unresolved.
     pub stopped_unresolved: bool,
+    /// What the `halos` table holds, if the pipeline has a `[halos]` table.
+    pub halos: Option<HaloCounts>,
     /// The file of the model's weights and its scores, if the pipeline trains one.
     pub model: Option<(PathBuf, MeanScores)>,
 }
@@ -80,6 +83,7 @@ impl Summary {
             advice,
             unresolved: unresolved_runs,
             stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.times.len()),
+            halos: None,
             model: None,
         }
     }

@@ -74,7 +74,7 @@ fn accuracy_section(records: &[RunRecord]) -> Option<Section> {
     let resolution = Chart {
         x,
         y: Axis::log("relative error, or share of the mass"),
-        curves: vec![curve("grid error", 0, |row| row.grid_error), curve("edge mass", 1, |row| Some(row.edge_mass))],
+        curves: vec![curve("grid error", 0, |row| row.grid_error), curve("edge mass", 1, |row| row.edge_mass)],
         horizontals: vec![(MAX_GRID_ERROR, "the grid error's limit".into())],
         ..Chart::default()
     };
@@ -93,9 +93,9 @@ fn runs_section(records: &[RunRecord]) -> Section {
         text += &format!(" The first {MAX_ROWS} are listed; `psistream query` has them all.");
     }
     let row = |record: &RunRecord| {
-        let max_of = |column: fn(&SnapshotRow) -> f64| record.snapshots.iter().map(column).reduce(f64::max);
+        let max_of = |column: fn(&SnapshotRow) -> Option<f64>| record.snapshots.iter().filter_map(column).reduce(f64::max);
         let [peak, errors @ ..] =
-            [max_of(|row| row.max_density), max_of(|row| row.mass_error), max_of(|row| row.edge_mass)];
+            [max_of(|row| Some(row.max_density)), max_of(|row| Some(row.mass_error)), max_of(|row| row.edge_mass)];
         let mut cells = vec![
             record.run.id.clone(),
             record.status().into(),

@@ -10,12 +10,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::analysis::{LinearPower, wave_snapshot};
+use crate::analysis::{HaloFinder, HaloSettings, LinearPower, wave_snapshot};
 use crate::cosmology::{Clock, Cosmology, Spectrum};
 use crate::error::{Error, Result};
 use crate::field::{Device, Field, Grid, Snapshot};
 use crate::initial::{InitialConditions, InitialSettings, InitialSpectrum, Method, Realization};
-use crate::solver::{ListOr, SimulationSettings, SolverFactory, SolverKind, SolverSetup};
+use crate::solver::{ListOr, SimulationSettings, SolverFactory, SolverKind, SolverSetup, ZoomSettings};
 use crate::store::StoreSettings;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,15 @@ pub(crate) struct CaseSettings {
     /// `None` for imported runs.
     pub initial: Option<InitialSettings>,
     pub store: StoreSettings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zoom: Option<ZoomSettings>,
+}
+
+impl CaseSettings {
+    /// The settings of a whole box, with the default `[store]`.
+    pub(crate) fn new(cosmology: Cosmology, simulation: SimulationSettings, initial: Option<InitialSettings>) -> Self {
+        Self { cosmology, simulation, initial, store: StoreSettings::default(), zoom: None }
+    }
 }
 
 /// The revision of how settings become an initial spectrum. It rises whenever the same settings come to give another
@@ -124,12 +133,12 @@ impl Case {
     }
 
     pub(crate) fn solver(&self) -> &'static dyn SolverFactory {
-        self.settings.simulation.solver.factory()
+        self.settings.simulation.factory(self.settings.zoom.as_ref())
     }
 
     /// The name of the solver, unless the runs were imported.
     pub(crate) fn solver_name(&self) -> Option<&'static str> {
-        self.settings.initial.as_ref().map(|_| self.settings.simulation.solver.name())
+        self.settings.initial.as_ref().map(|_| self.solver().name())
     }
 
     pub(crate) fn check_device(&self, device: Device) -> Result<()> {
@@ -137,8 +146,41 @@ impl Case {
     }
 
     pub(crate) fn solver_setup(&self) -> SolverSetup<'_> {
-        let CaseSettings { simulation, cosmology, .. } = &self.settings;
-        SolverSetup { settings: simulation, clock: self.clock(), cosmology, start: self.start(), times: &self.times }
+        SolverSetup {
+            settings: &self.settings.simulation,
+            zoom: self.settings.zoom.as_ref(),
+            fields: &self.settings.store.fields,
+            clock: self.clock(),
+            cosmology: self.cosmology_of_matter(),
+            start: self.start(),
+            times: &self.times,
+        }
+    }
+
+    pub(crate) fn is_cold(&self) -> bool {
+        self.settings.initial.as_ref().is_some_and(|initial| initial.cold)
+    }
+
+    /// The cosmology, which is [cold](Cosmology::cold) if the spectrum is.
+    fn cosmology_of_matter(&self) -> Cosmology {
+        if self.is_cold() { self.settings.cosmology.cold() } else { self.settings.cosmology }
+    }
+
+    /// The settings that make a seed another universe in `other`. Whether its matter is cold is not among them.
+    pub(crate) fn differences_in_universe(&self, other: &Self) -> Vec<String> {
+        let [ours, theirs] = [self, other].map(Self::physics);
+        let is_of_universe = |key: &&String| {
+            let is_initial = key.starts_with("initial.") && !["initial.method", "initial.cold"].contains(&key.as_str());
+            is_initial || key.starts_with("cosmology.") || *key == "simulation.box_mpc_h"
+        };
+        ours.keys().merge(theirs.keys()).dedup().filter(is_of_universe).filter(|&key| ours.get(key) != theirs.get(key)).cloned().collect()
+    }
+
+    /// The finder for a snapshot that the run may or may not have resolved. A core is fitted only in a wave that is
+    /// resolved. That is not known of imported runs, whose cores are judged by their size alone.
+    pub(crate) fn halo_finder(&self, settings: HaloSettings, is_resolved: bool) -> HaloFinder {
+        let fits_cores = self.solver().has_wave_effects() && (is_resolved || self.settings.initial.is_none());
+        HaloFinder { settings, cosmology: self.cosmology_of_matter(), fits_cores }
     }
 
     /// Tabulates `spectrum` at the start time, on the modes of the grid and on those that any solver's forecast
@@ -153,7 +195,7 @@ impl Case {
     /// What linear theory expects of its runs, if they are drawn from a spectrum.
     pub(crate) fn linear_power(&self, initial: &InitialConditions) -> Option<LinearPower> {
         let InitialConditions::Spectrum(spectrum) = initial else { return None };
-        Some(LinearPower::new(spectrum.power(), self.grid(), self.settings.cosmology, self.start()))
+        Some(LinearPower::new(spectrum.power(), self.grid(), self.cosmology_of_matter(), self.start()))
     }
 
     /// The dataset whose last states its runs go on from. In a manifest, the path is relative to the folder.
@@ -213,8 +255,9 @@ impl Case {
         self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
     }
 
+    /// Whether its first wave is deposited from particles.
     pub(crate) fn starts_from_particles(&self) -> bool {
-        self.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles)
+        self.solver().has_wave_effects() && self.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles)
     }
 
     /// Whether the first snapshot is the initial state.
@@ -233,26 +276,46 @@ impl Case {
         simulation.full_grid().cells() * simulation.precision.bytes() * store.reals_per_cell()
     }
 
+    /// Refuses initial conditions that the solver cannot take.
+    pub(crate) fn check_start(&self) -> Result<()> {
+        if self.is_cold() && self.solver().has_wave_effects() {
+            let problem = "a cold spectrum has no cutoff, so no wave resolves it";
+            return Err(Error::setting("initial.cold", problem, "set `simulation.solver = \"particle-mesh\"`"));
+        }
+        if self.parent().is_some() && !Field::fix_wavefunction(|field| self.solver().fields().contains(&field)) {
+            let problem = format!("the {} solver cannot go on from stored states", self.solver().name());
+            return Err(Error::setting("initial.dataset", problem, "remove it"));
+        }
+        Ok(())
+    }
+
     /// Refuses to store a field that the solver neither gives nor lets the store derive.
     pub(crate) fn check_stored_fields(&self) -> Result<()> {
-        let given = self.solver().fields();
+        let given = &[self.solver().fields(), self.solver().optional_fields()].concat();
         let Some(field) = self.settings.store.fields.iter().find(|field| !field.follows_from(given)) else {
             return Ok(());
         };
         let names = Field::all().filter(|field| field.follows_from(given)).map(|field| field.spec().name).join(", ");
-        let hint = if *field == Field::PSI { "; `psistream export --grid N` then gives ψ" } else { "" };
-        let problem = format!("the {} solver has no `{}`", self.settings.simulation.solver.name(), field.spec().name);
+        let hint = if *field == Field::PSI && given.contains(&Field::ENVELOPE) { "; `psistream export --grid N` then gives ψ" } else { "" };
+        let problem = format!("the {} solver has no `{}`", self.solver().name(), field.spec().name);
         Err(Error::setting("store.fields", problem, format!("store only what it gives: {names}{hint}")))
     }
 
     /// Refuses settings that no pipeline could have given, as in a manifest that was edited.
     pub(crate) fn validate(&self) -> Result<()> {
-        let CaseSettings { cosmology, simulation, initial, store } = &self.settings;
+        let CaseSettings { cosmology, simulation, initial, store, zoom } = &self.settings;
         cosmology.validate()?;
         initial.iter().try_for_each(InitialSettings::validate)?;
         let listed = ListOr::List(self.times.clone());
         let start = initial.as_ref().map_or(1e-5, InitialSettings::scale_factor);
         SimulationSettings { scale_factors: Some(listed), redshifts: None, ..simulation.clone() }.validate(start)?;
+        if let Some(zoom) = zoom {
+            let mut validated = zoom.clone();
+            validated.validate(simulation, cosmology, start, start)?;
+            if validated != *zoom {
+                return Err(Error::setting("zoom.mesh", "it is missing", "restore it"));
+            }
+        }
         store.clone().validate(simulation.precision)
     }
 

@@ -13,11 +13,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{Diagnostics, LinearPower};
+use crate::analysis::{Diagnostics, HaloSettings, Halos, LinearPower};
 use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
 use crate::initial::InitialConditions;
-use crate::solver::{SavedSolver, Solver, SolverStatus};
+use crate::solver::{Limit, SavedSolver, Solver, SolverStatus};
 pub(crate) use case::{Case, CaseSettings, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
 use start::RunStart;
 pub(crate) use stored::{Inherited, StoredState};
@@ -31,6 +31,8 @@ pub(crate) struct SolverProgress {
     pub resolved_until: f64,
     pub unresolved: bool,
     #[serde(default)]
+    pub limit: Limit,
+    #[serde(default)]
     pub inherited: Inherited,
 }
 
@@ -42,6 +44,8 @@ pub(crate) struct MeasuredSnapshot {
     pub diagnostics: Diagnostics,
     /// The power that linear theory expects in each shell. It is empty unless the run was drawn from a spectrum.
     pub linear_power: Vec<f64>,
+    /// Its halos, if they were asked for.
+    pub halos: Option<Halos>,
     pub progress: SolverProgress,
 }
 
@@ -82,6 +86,7 @@ pub(crate) struct Simulation {
     /// The stored states that lie ahead.
     states: VecDeque<StoredState>,
     linear_power: Option<LinearPower>,
+    halos: Option<HaloSettings>,
     seconds: f64,
     /// The indices of the snapshots that are still to be taken.
     wanted: VecDeque<usize>,
@@ -136,6 +141,7 @@ impl Simulation {
             inherited: Inherited::default(),
             states: VecDeque::new(),
             linear_power: None,
+            halos: None,
             seconds: 0.0,
             wanted: (0..count).collect(),
             last: count - 1,
@@ -147,6 +153,11 @@ impl Simulation {
     /// Whether to copy each state that may be the last from which a finer grid can go on.
     pub(crate) fn keeping_last_resolved(self, keeps_last_resolved: bool) -> Self {
         Self { keeps_last_resolved, ..self }
+    }
+
+    /// Finds the halos of each snapshot, if there are `settings`.
+    pub(crate) fn with_halos(self, settings: Option<HaloSettings>) -> Self {
+        Self { halos: settings, ..self }
     }
 
     /// Takes only the snapshots with these ascending indices. If there are none, it still steps to the run's end.
@@ -173,13 +184,14 @@ impl Simulation {
     }
 
     pub(crate) fn progress(&self) -> SolverProgress {
-        let SolverStatus { steps, resolved_until, unresolved, .. } = self.status();
+        let SolverStatus { steps, resolved_until, unresolved, limit, .. } = self.status();
         let inherited = self.inherited;
         SolverProgress {
             steps: inherited.steps + steps,
             seconds: self.seconds,
             resolved_until: inherited.resolved_until.max(if inherited.unresolved { 0.0 } else { resolved_until }),
             unresolved: inherited.unresolved || unresolved,
+            limit,
             inherited,
         }
     }
@@ -255,9 +267,10 @@ impl Simulation {
         let (snapshot, mut diagnostics) = self.solver().snapshot()?;
         self.inherited.add_errors(&mut diagnostics);
         let linear_power = self.linear_power.as_ref().map_or_else(Vec::new, |linear| linear.at(snapshot.time));
+        self.check_finite(diagnostics.is_finite())?;
+        let halos = self.halos.map(|settings| self.run.case.halo_finder(settings, !self.progress().unresolved).find(&snapshot));
         let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
         self.seconds += began.elapsed().as_secs_f64();
-        self.check_finite(diagnostics.is_finite())?;
         let progress = self.progress();
         tracing::debug!(
             index,
@@ -266,7 +279,7 @@ impl Simulation {
             grid_error = diagnostics.grid_error,
             "took a snapshot"
         );
-        Ok(MeasuredSnapshot { index, snapshot, diagnostics, linear_power, progress })
+        Ok(MeasuredSnapshot { index, snapshot, diagnostics, linear_power, halos, progress })
     }
 
     /// Steps to the next snapshot and takes it, or returns `None` at the end. It fails with [`Error::Stopped`] within
@@ -306,7 +319,6 @@ mod tests {
     use crate::field::{Complex, Grid};
     use crate::initial::Realization;
     use crate::solver::SimulationSettings;
-    use crate::store::StoreSettings;
 
     const TIMES: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
 
@@ -321,8 +333,7 @@ mod tests {
                 steps: self.0.steps + 1,
                 resolved_until: time.min(0.6),
                 unresolved: time > 0.6,
-                is_worth_keeping: false,
-                is_finite: true,
+                ..self.0
             };
             Ok(())
         }
@@ -345,25 +356,13 @@ mod tests {
 
     fn simulation() -> Simulation {
         let simulation = SimulationSettings::new(1.0, 4, TIMES.into());
-        let settings = CaseSettings {
-            cosmology: Cosmology::default(),
-            simulation,
-            initial: None,
-            store: StoreSettings::default(),
-        };
+        let settings = CaseSettings::new(Cosmology::default(), simulation, None);
         let run = Run {
             id: String::new(),
             realization: Realization::default(),
             case: Case::new(settings, TIMES.into()).into(),
         };
-        let start = SolverStatus {
-            time: 0.0,
-            steps: 0,
-            resolved_until: 0.0,
-            unresolved: false,
-            is_worth_keeping: false,
-            is_finite: true,
-        };
+        let start = SolverStatus { is_finite: true, ..SolverStatus::default() };
         Simulation::with_solver(run, Box::new(MockSolver(start)))
     }
 

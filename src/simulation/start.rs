@@ -1,13 +1,18 @@
 //! Gives a run's initial conditions to its solver, and asks the solver for forecasts from them.
 
+use rayon::prelude::*;
+
 use super::case::Run;
 use crate::analysis::phase::smooth_phase;
-use crate::analysis::wave_snapshot;
-use crate::cosmology::Cosmology;
-use crate::error::Result;
-use crate::field::{CarrierWave, Grid, Modes, Precision, Snapshot, Values};
-use crate::initial::{InitialConditions, InitialSettings};
+use crate::analysis::{MAX_GRID_ERROR, Resolution, wave_snapshot};
+use crate::cosmology::{Clock, Cosmology};
+use crate::error::{Error, Result};
+use crate::field::{CarrierWave, Complex, Grid, Modes, Particles, Precision, Real, Snapshot, Values};
+use crate::initial::{InitialConditions, InitialSettings, Method};
 use crate::solver::{Forecast, InitialState};
+
+/// No void is as empty as this before streams have crossed.
+const MIN_ONE_STREAM_DENSITY: f64 = 0.02;
 
 pub(crate) struct RunStart<'a> {
     pub run: &'a Run,
@@ -26,6 +31,16 @@ pub(super) fn factor(psi: Values, grid: Grid, a: f64, cosmology: &Cosmology) -> 
     with_precision!(psi.precision(), T => CarrierWave::of_psi::<T>(psi.into_complex(), phase.into_vec(), grid.side))
 }
 
+/// Refuses a wave that particles cannot stand for. Where streams cross, they interfere, and the density has zeros.
+fn check_one_stream<T: Real>(envelope: &[Complex<T>], grid: Grid) -> Result<()> {
+    let has_zeros = envelope.par_iter().any(|z| z.norm_sqr().wide() < MIN_ONE_STREAM_DENSITY);
+    if has_zeros || Resolution::measure(envelope, grid).grid_error > MAX_GRID_ERROR {
+        let problem = "particles need a flow that is one stream, and that the file's grid resolves";
+        return Err(Error::setting("initial.file", problem, "give an earlier snapshot, or use the wave solver"));
+    }
+    Ok(())
+}
+
 impl InitialState for RunStart<'_> {
     fn wavefunction(&self, precision: Precision) -> Result<Values> {
         let Run { case, realization, .. } = self.run;
@@ -38,17 +53,33 @@ impl InitialState for RunStart<'_> {
         }
     }
 
-    fn carrier_wave(&self, precision: Precision) -> Result<CarrierWave> {
+    fn carrier_wave(&self, side: usize, precision: Precision) -> Result<CarrierWave> {
         let Run { case, realization, .. } = self.run;
         match self.initial {
             InitialConditions::Wavefunction(read) => {
                 Ok(factor(read(case.grid(), precision)?, case.grid(), case.start(), &case.settings.cosmology))
             }
             InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
-                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid(), &case.settings.cosmology)?;
+                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid().with_side(side), &case.settings.cosmology)?;
                 Ok(CarrierWave { envelope: Values::of_complex(amplitude), phase: phase.converted(1.0) })
             }),
         }
+    }
+
+    fn particles(&self, side: usize, precision: Precision) -> Result<Vec<Values>> {
+        let Run { case, realization, .. } = self.run;
+        let cosmology = &case.settings.cosmology;
+        let grid = case.grid().with_side(side);
+        with_precision!(precision, T => {
+            if let (InitialConditions::Spectrum(spectrum), Method::Particles) = (self.initial, self.settings().method) {
+                return Ok(self.settings().displaced_particles::<T>(spectrum, *realization, grid, cosmology)?.into_arrays());
+            }
+            let wave = self.carrier_wave(side, precision)?.resized(side);
+            if !case.is_drawn_from_spectrum() {
+                check_one_stream(wave.envelope.as_complex::<T>(), grid)?;
+            }
+            Ok(Particles::<T>::of_wave(&wave, grid.box_size, cosmology.hbar_over_m()).into_arrays())
+        })
     }
 
     fn linear_contrast(&self, grid: Grid) -> Option<Modes<f32>> {
@@ -88,7 +119,6 @@ mod tests {
     use crate::simulation::case::{Case, CaseSettings};
     use crate::simulation::{NextAction, Origin, Simulation};
     use crate::solver::SimulationSettings;
-    use crate::store::StoreSettings;
 
     /// The progress display estimates the time left from the forecast's share of the work.
     #[test]
@@ -100,7 +130,7 @@ mod tests {
                 SimulationSettings { steps, accuracy: 2.0, ..SimulationSettings::new(1.0, 64, times.clone()) };
             let initial = Some(InitialSettings::default());
             let case =
-                Case::new(CaseSettings { cosmology, simulation, initial, store: StoreSettings::default() }, times);
+                Case::new(CaseSettings::new(cosmology, simulation, initial), times);
             let initial = InitialConditions::Spectrum(case.tabulate(&Spectrum::builtin(cosmology).unwrap()));
             let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
             let forecast = run.forecast(&initial).unwrap();

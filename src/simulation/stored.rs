@@ -38,7 +38,7 @@ impl Inherited {
     pub(super) fn add_errors(&self, diagnostics: &mut Diagnostics) {
         diagnostics.mass_error += self.mass_error;
         diagnostics.energy_error = diagnostics.energy_error.map(|error| error + self.energy_error);
-        diagnostics.grid_error = diagnostics.grid_error.max(self.grid_error);
+        diagnostics.grid_error = diagnostics.grid_error.map(|error| error.max(self.grid_error));
     }
 }
 
@@ -59,12 +59,16 @@ impl InitialState for StoredStart<'_> {
         })))
     }
 
-    fn carrier_wave(&self, _: Precision) -> Result<CarrierWave> {
+    fn carrier_wave(&self, _: usize, _: Precision) -> Result<CarrierWave> {
         let Self { run, snapshot } = self;
         Ok(match snapshot.has(Field::PSI) {
             true => factor(snapshot.envelope().clone(), snapshot.grid, snapshot.time, &run.case.settings.cosmology),
             false => CarrierWave::of_snapshot(snapshot),
         })
+    }
+
+    fn particles(&self, _: usize, _: Precision) -> Result<Vec<Values>> {
+        unreachable!("a solver with particles does not go on from stored states")
     }
 
     fn noise(&self) -> NoiseFloor {

@@ -12,7 +12,6 @@ use crate::error::Result;
 use crate::field::{Complex, Device, Precision, Values};
 use crate::initial::{InitialConditions, InitialSettings, Realization};
 use crate::solver::{SimulationSettings, SolverKind};
-use crate::store::StoreSettings;
 
 /// The seconds per cell of one step, measured as the median of up to 21 steps of a uniform field on a 64³ grid.
 pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Result<f64> {
@@ -22,7 +21,7 @@ pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Resu
     let cells = simulation.full_grid().cells();
     let initial = Some(InitialSettings { redshift: 9.0, ..InitialSettings::default() });
     let settings =
-        CaseSettings { cosmology: Cosmology::default(), simulation, initial, store: StoreSettings::default() };
+        CaseSettings::new(Cosmology::default(), simulation, initial);
     let run =
         Run { id: String::new(), realization: Realization::default(), case: Case::new(settings, vec![END]).into() };
     let uniform =

@@ -16,7 +16,7 @@ pub(crate) struct Forecast {
     pub work: f64,
     /// The number of snapshots that are taken before the run stops.
     pub snapshots: usize,
-    /// The time up to which the grid should resolve the run.
+    /// The time up to which the grid should resolve the run. It is infinite if that cannot be foreseen.
     pub resolved_until: f64,
     /// A side that should resolve the last snapshot. It may be larger than the largest grid allowed.
     pub side_needed: usize,

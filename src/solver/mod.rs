@@ -6,8 +6,11 @@
 mod carrier;
 mod error_ratio;
 mod forecast;
+mod particle_mesh;
+mod poisson;
 mod settings;
 mod wave;
+mod zoom;
 
 use std::sync::Arc;
 
@@ -23,8 +26,9 @@ pub(crate) use forecast::{FORECAST_SIDE, Forecast, NO_SIDE};
 pub use settings::MAX_GRID;
 pub(crate) use settings::{ListOr, SimulationSettings};
 pub(crate) use wave::leapfrog_step;
+pub(crate) use zoom::ZoomSettings;
 
-/// The list of solvers.
+/// The solvers of a whole box. A `[zoom]` table chooses [`zoom`], which joins all three.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum SolverKind {
@@ -34,24 +38,26 @@ pub(crate) enum SolverKind {
     /// Steps an envelope and a carrier phase, on a grid that must resolve only the density. It is for large boxes
     /// before collapse.
     Carrier,
+    /// Steps particles, which have no wave effects. It runs to any time in any box.
+    ParticleMesh,
 }
 
 impl SolverKind {
-    pub(crate) const ALL: [Self; 2] = [Self::Wave, Self::Carrier];
+    pub(crate) const ALL: [Self; 3] = [Self::Wave, Self::Carrier, Self::ParticleMesh];
 
     pub(crate) fn factory(self) -> &'static dyn SolverFactory {
         match self {
             Self::Wave => &wave::WaveFactory,
             Self::Carrier => &carrier::CarrierFactory,
+            Self::ParticleMesh => &particle_mesh::ParticleMeshFactory,
         }
     }
+}
 
-    /// The solver's name in a pipeline file.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Wave => "wave",
-            Self::Carrier => "carrier",
-        }
+impl SimulationSettings {
+    /// The solver that these settings choose, together with any `[zoom]` table.
+    pub(crate) fn factory(&self, zoom: Option<&ZoomSettings>) -> &'static dyn SolverFactory {
+        if zoom.is_some() { &zoom::ZoomFactory } else { self.solver.factory() }
     }
 }
 
@@ -69,7 +75,36 @@ pub(crate) trait Solver: Send {
     fn save(&mut self) -> Result<SavedSolver>;
 }
 
-#[derive(Clone, Copy, Debug)]
+/// What a run can exceed, which makes it unresolved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Limit {
+    /// Flows or peaks are too fine for the grid.
+    #[default]
+    Grid,
+    /// A zoom's wave has reached the rim of its patch.
+    Rim,
+    /// Particles make up over 1% of the mass in a zoom's halo.
+    Particles,
+}
+
+impl Limit {
+    /// The limit with this name. Without one, it is the grid's.
+    pub(crate) fn named(name: Option<&str>) -> Self {
+        [Self::Rim, Self::Particles].into_iter().find(|limit| Some(limit.name()) == name).unwrap_or_default()
+    }
+
+    /// Its name in the `runs` table.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Grid => "grid",
+            Self::Rim => "rim",
+            Self::Particles => "particles",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SolverStatus {
     pub time: f64,
     pub steps: u64,
@@ -77,6 +112,8 @@ pub(crate) struct SolverStatus {
     pub resolved_until: f64,
     /// Whether the grid's error has passed its limit. Once set, it stays set.
     pub unresolved: bool,
+    /// The limit that was passed, if the run is unresolved.
+    pub limit: Limit,
     /// Whether a finer grid could go on from the present state, and perhaps from no later one.
     pub is_worth_keeping: bool,
     pub is_finite: bool,
@@ -108,14 +145,32 @@ impl SavedState {
     fn variables<V: DeserializeOwned>(&self) -> Result<V> {
         serde_json::from_value(self.variables.clone().into()).map_err(Error::failed)
     }
+
+    /// The state of a solver that holds the solver of this one, and has these `variables` of its own.
+    fn within(self, variables: &impl Serialize) -> Self {
+        let mut outer = Self::new(self.time, variables);
+        outer.variables.insert("inner".into(), self.variables.into());
+        outer
+    }
+
+    /// Undoes [`Self::within`].
+    fn parts<V: DeserializeOwned>(mut self) -> Result<(V, Self)> {
+        let inner = serde_json::from_value(self.variables.remove("inner").unwrap_or_default()).map_err(Error::failed)?;
+        Ok((self.variables()?, Self { time: self.time, variables: inner }))
+    }
 }
 
 /// What a solver is asked to do.
+#[derive(Clone)]
 pub(crate) struct SolverSetup<'a> {
     pub settings: &'a SimulationSettings,
+    pub zoom: Option<&'a ZoomSettings>,
+    /// The fields that are stored.
+    pub fields: &'a [Field],
     pub clock: Arc<dyn Clock>,
-    /// The cosmology whose linear theory the forecasts follow.
-    pub cosmology: &'a Cosmology,
+    /// The cosmology whose linear theory the forecasts and the particles' steps follow. It is
+    /// [cold](Cosmology::cold) if the spectrum is.
+    pub cosmology: Cosmology,
     /// The time of the initial conditions.
     pub start: f64,
     /// The times of the snapshots.
@@ -134,8 +189,12 @@ pub(crate) trait InitialState {
     /// ψ on the full grid.
     fn wavefunction(&self, precision: Precision) -> Result<Values>;
 
-    /// ψ as an envelope and a carrier phase, on the full grid or a smaller one.
-    fn carrier_wave(&self, precision: Precision) -> Result<CarrierWave>;
+    /// ψ as an envelope and a carrier phase. It is on a grid of this `side` if it is drawn from a spectrum, and otherwise
+    /// on its own.
+    fn carrier_wave(&self, side: usize, precision: Precision) -> Result<CarrierWave>;
+
+    /// The [arrays](crate::field::Particles::into_arrays) of one particle for each node of a grid of this `side`.
+    fn particles(&self, side: usize, precision: Precision) -> Result<Vec<Values>>;
 
     /// The noise that an earlier solver has left in the state's spectrum.
     fn noise(&self) -> NoiseFloor {
@@ -148,8 +207,21 @@ pub(crate) trait InitialState {
 
 /// Starts the runs of one kind of solver, and estimates their cost.
 pub(crate) trait SolverFactory {
+    /// The solver's name in a pipeline file and in the `runs` table.
+    fn name(&self) -> &'static str;
+
+    /// Whether it solves the Schrödinger equation.
+    fn has_wave_effects(&self) -> bool {
+        true
+    }
+
     /// The fields that are stored by default. If they fix ψ, every field that is derived from it can be stored too.
     fn fields(&self) -> &'static [Field];
+
+    /// The other fields that it can give.
+    fn optional_fields(&self) -> &'static [Field] {
+        &[]
+    }
 
     /// Refuses a device on which the solver cannot make this run.
     fn check_device(&self, settings: &SimulationSettings, device: Device) -> Result<()>;
@@ -173,4 +245,13 @@ pub(crate) trait SolverFactory {
 
     /// A run's peak memory, in real numbers for each cell of the full grid.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize;
+}
+
+/// Refuses any other `device` for a solver that runs only on the CPU.
+fn only_on_cpu(solver: &dyn SolverFactory, device: Device) -> Result<()> {
+    if device == Device::Cpu {
+        return Ok(());
+    }
+    let problem = format!("the {} solver runs only on the CPU, and not on {}", solver.name(), device.name());
+    Err(Error::setting("simulation.solver", problem, "use `--device cpu`, or `solver = \"wave\"` on the whole box"))
 }

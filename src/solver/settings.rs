@@ -21,7 +21,7 @@ const MAX_SNAPSHOTS: usize = 100_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SimulationSettings {
-    /// "wave", or for large boxes before collapse `solver = "carrier"`.
+    /// "wave"; "carrier", for large boxes before collapse; or with no wave effects, `solver = "particle-mesh"`.
     #[serde(default)]
     pub solver: SolverKind,
     /// The side of the periodic box in comoving Mpc/h, as in `box_mpc_h = 1.0`.
@@ -130,14 +130,7 @@ impl SimulationSettings {
         check_range("simulation.box_mpc_h", self.box_mpc_h, Self::BOX_SIZES, "give the side in Mpc/h, such as 1.0")?;
         let fix = "give the nodes on one side, such as 128; a large box needs far fewer with `solver = \"carrier\"`";
         check_range("simulation.grid", self.grid, 4..=MAX_GRID, fix)?;
-        if !Grid::is_valid_side(self.grid) {
-            let problem = format!("expected an even number with no prime factor above 7, found {}", self.grid);
-            return Err(Error::setting(
-                "simulation.grid",
-                problem,
-                format!("use {}", Grid::next_valid_side(self.grid)),
-            ));
-        }
+        Grid::check_side("simulation.grid", self.grid)?;
         check_range("simulation.accuracy", self.accuracy, 1.0..=64.0, "1 is the default, and 4 a converged run")?;
         self.seeds()?;
         let snapshots = self.scale_factors(start)?;

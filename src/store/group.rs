@@ -4,7 +4,7 @@
 use std::io;
 
 use super::StoreSettings;
-use super::shard::Shard;
+use super::shard::{Shard, read_lone_chunk, write_lone_chunk};
 use crate::cosmology::Axes;
 use crate::error::{At, Error, Result};
 use crate::field::{Array, ArraySpec, Grid, Precision, Snapshot, Values};
@@ -21,10 +21,12 @@ pub(crate) struct ZarrGroup<'a> {
 }
 
 impl ZarrGroup<'_> {
-    fn shard(&self, spec: &ArraySpec, index: usize) -> (Location, Shard) {
+    /// The file of one array of one snapshot, and its layout if it is a shard.
+    fn shard(&self, spec: &ArraySpec, index: usize) -> (Location, Option<Shard>) {
         let cell_bytes = self.precision.bytes() * spec.reals_per_cell();
         let shard = Shard { side: self.grid.side, cell_bytes, compressed: self.settings.mantissa_bits.is_some() };
-        (self.location.join(format!("{}/c.{index}.0.0.0", spec.name)), shard)
+        let key = format!("{}/c.{index}{}", spec.name, ".0".repeat(spec.shape(self.grid.side).len()));
+        (self.location.join(key), spec.is_on_nodes().then_some(shard))
     }
 
     pub(crate) fn has_first_shard(&self) -> bool {
@@ -42,7 +44,11 @@ impl ZarrGroup<'_> {
                 let mut file = transaction.stage(&location, values.bytes().len())?;
                 // Each array has its own thread, so that one is copied while another waits for the disk.
                 writers.push(scope.spawn(move || {
-                    let checksums = shard.write(values.bytes(), &mut file).writing(&location)?;
+                    let checksums = match shard {
+                        Some(shard) => shard.write(values.bytes(), &mut file),
+                        None => write_lone_chunk(values.bytes(), &mut file),
+                    };
+                    let checksums = checksums.writing(&location)?;
                     file.sync().writing(&location)?;
                     Ok(checksums)
                 }));
@@ -77,8 +83,13 @@ impl ZarrGroup<'_> {
         for spec in self.settings.arrays() {
             let (location, shard) = self.shard(spec, index);
             let file = location.open()?.ok_or("it is missing").at(&location)?;
-            let mut values = Values::zeros(self.precision, grid.cells() * spec.reals_per_cell());
-            checksums.push(read(shard, &*file, values.bytes_mut()).at(&location)?);
+            let len = spec.shape(grid.side).iter().product::<u64>() as usize;
+            let mut values = Values::zeros(self.precision, len * if spec.is_complex() { 2 } else { 1 });
+            let of_array = match shard {
+                Some(shard) => read(shard, &*file, values.bytes_mut()),
+                None => read_lone_chunk(&*file, values.bytes_mut()),
+            };
+            checksums.push(of_array.at(&location)?);
             arrays.push(Array { spec, values });
         }
         match self.times.get(index) {

@@ -10,7 +10,7 @@ use super::group::ZarrGroup;
 use super::shard::{Shard, ZSTD_LEVEL, append_crc32c};
 use crate::cosmology::Axes;
 use crate::error::{At, Result};
-use crate::field::{ArrayKind, ArraySpec, Complex, Precision};
+use crate::field::{ArraySpec, Complex, Precision};
 
 impl ZarrGroup<'_> {
     /// Writes the metadata and the coordinates. A file that passes [`Self::check_metadata`] is left as it is.
@@ -107,17 +107,21 @@ impl ZarrGroup<'_> {
         let mut attributes = label_attributes(spec.units, spec.long_name);
         attributes.insert("coordinates".into(), self.axes.time.name.into());
         let mut codecs: Vec<Arc<dyn BytesToBytesCodecTraits>> = vec![Arc::new(Crc32cCodec::new())];
-        if self.settings.mantissa_bits.is_some() {
-            let error = if spec.kind == ArrayKind::Phase { 0.0 } else { self.settings.rounding_error() };
+        if self.settings.mantissa_bits.is_some() && spec.is_on_nodes() {
+            let error = if spec.may_be_rounded() { self.settings.rounding_error() } else { 0.0 };
             attributes.insert("max_relative_error".into(), error.into());
             codecs.insert(0, Arc::new(ZstdCodec::new(ZSTD_LEVEL, false)));
         }
-        let side = self.grid.side as u64;
-        let chunk_side = Shard::chunk_side(self.grid.side) as u64;
-        let mut array =
-            ArrayBuilder::new(vec![snapshots as u64, side, side, side], vec![1, side, side, side], element_type, fill);
-        array.subchunk_shape(vec![1, chunk_side, chunk_side, chunk_side]).bytes_to_bytes_codecs(codecs);
-        array.dimension_names(Some(["time", "x", "y", "z"])).attributes(attributes);
+        let shape = spec.shape(self.grid.side);
+        let over_times = |times: u64| [&[times], &shape[..]].concat();
+        let mut array = ArrayBuilder::new(over_times(snapshots as u64), over_times(1), element_type, fill);
+        let mut dimensions = &["time", "axis"][..=shape.len().min(1)];
+        if spec.is_on_nodes() {
+            let chunk_side = Shard::chunk_side(self.grid.side) as u64;
+            array.subchunk_shape(vec![1, chunk_side, chunk_side, chunk_side]);
+            dimensions = &["time", "x", "y", "z"];
+        }
+        array.bytes_to_bytes_codecs(codecs).dimension_names(Some(dimensions.iter().copied())).attributes(attributes);
         array
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cosmology::Clock;
 use crate::error::{Error, Result, check_range};
-use crate::field::{ArrayKind, ArraySpec, Field, Precision, Snapshot};
+use crate::field::{ArraySpec, Field, Precision, Snapshot};
 #[cfg(feature = "bench")]
 pub use benchmark::time_store;
 pub(crate) use group::ZarrGroup;
@@ -73,7 +73,7 @@ impl StoreSettings {
             stored
                 .arrays
                 .iter_mut()
-                .filter(|array| array.spec.kind != ArrayKind::Phase)
+                .filter(|array| array.spec.may_be_rounded())
                 .for_each(|array| array.values.round(bits));
         }
         stored

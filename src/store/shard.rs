@@ -161,6 +161,25 @@ pub(crate) fn append_crc32c(bytes: &mut Vec<u8>) -> u32 {
     checksum
 }
 
+/// Writes an array that is one small chunk, and so needs no shard. Returns its checksum.
+pub(super) fn write_lone_chunk(values: &[u8], file: &mut dyn Write) -> io::Result<Vec<u32>> {
+    let mut chunk = values.to_vec();
+    let checksum = append_crc32c(&mut chunk);
+    file.write_all(&chunk).map(|()| vec![checksum])
+}
+
+/// Reads and checks what [`write_lone_chunk`] wrote, and returns its checksum.
+pub(super) fn read_lone_chunk(file: &dyn OpenFile, values: &mut [u8]) -> io::Result<Vec<u32>> {
+    let mut chunk = vec![0; values.len() + size_of::<u32>()];
+    if file.size()? != chunk.len() as u64 {
+        return Err(damaged("it has the wrong size"));
+    }
+    file.read_exact_at(&mut chunk, 0)?;
+    let (stored, checksum) = check_crc32c(&chunk).ok_or_else(|| damaged("it fails its checksum"))?;
+    values.copy_from_slice(stored);
+    Ok(vec![checksum])
+}
+
 fn check_crc32c(bytes: &[u8]) -> Option<(&[u8], u32)> {
     let (data, &checksum) = bytes.split_last_chunk()?;
     let checksum = u32::from_le_bytes(checksum);

@@ -38,7 +38,7 @@ const MAX_FORECAST_SIDE: usize = 192;
 
 /// The side of a grid that holds the modes below the spectrum's cutoff, which make the peaks.
 pub(crate) fn side(setup: &SolverSetup) -> usize {
-    let modes = 3.0 * half_mode_wavenumber(setup.cosmology) / setup.settings.full_grid().fundamental();
+    let modes = 3.0 * half_mode_wavenumber(&setup.cosmology) / setup.settings.full_grid().fundamental();
     Grid::next_valid_side(((2.0 * modes) as usize).clamp(FORECAST_SIDE, MAX_FORECAST_SIDE))
 }
 
@@ -74,10 +74,10 @@ impl InitialPeak {
         let (contrast, phase) = match initial.linear_contrast(grid) {
             Some(contrast) => {
                 let long_modes = contrast.resized(FORECAST_SIDE, Nyquist::Drop);
-                (contrast, linear_phase(long_modes, flow_grid, setup.cosmology, setup.start))
+                (contrast, linear_phase(long_modes, flow_grid, &setup.cosmology, setup.start))
             }
             None => {
-                let CarrierWave { envelope, phase } = initial.carrier_wave(Precision::F32)?;
+                let CarrierWave { envelope, phase } = initial.carrier_wave(setup.settings.grid, Precision::F32)?;
                 // The file may be nonlinear already. This is the linear δ of spherical collapse (Bernardeau 1992).
                 let linear = |z: &Complex<f32>| 1.5 * (1.0 - z.norm_sqr().max(MIN_DENSITY).powf(-2.0 / 3.0));
                 let contrast: Vec<_> = envelope.as_complex().par_iter().map(linear).collect();
@@ -109,14 +109,14 @@ impl InitialPeak {
     /// A side above the run's own that should resolve its initial spectrum, and `margin` times its last compression. The
     /// margin goes no more than halfway to collapse.
     fn finer_side(&self, setup: &SolverSetup, margin: f64) -> usize {
-        let compression = self.compression_at(setup.cosmology, setup.end());
+        let compression = self.compression_at(&setup.cosmology, setup.end());
         let needed = self.side_for((margin * compression).min(0.5 * (compression + COLLAPSE)), setup.end());
         let least = (1.2 * setup.settings.grid as f64).max(side(setup) as f64);
         Grid::next_valid_side(needed.max(least).min(NO_SIDE as f64).ceil() as usize)
     }
 
     pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {
-        let &SolverSetup { settings, cosmology, times, .. } = setup;
+        let &SolverSetup { settings, ref cosmology, times, .. } = setup;
         let control = StepControl::new(setup.clock.clone(), settings);
         let full_side = control.full.side;
         let resolved_until = last_time_when(self.a, |a| self.side_needed(cosmology, a) < full_side as f64);

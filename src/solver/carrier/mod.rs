@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::error_ratio::Ratio;
 use super::forecast::Forecast;
 use super::settings::SimulationSettings;
-use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus};
+use super::{InitialState, SavedSolver, SavedState, Solver, SolverFactory, SolverSetup, SolverStatus, only_on_cpu};
 use crate::analysis::{
     self, Diagnostics, MAX_GRID_ERROR, MAX_INHERITED_ERROR, ModeProfile, NoiseFloor, Resolution, SolverHistory,
 };
@@ -36,6 +36,8 @@ use grid_errors::{GridErrors, MARGINS, MAX_ERROR_GROWTH};
 use step_size::{StepConditions, StepControl};
 use stepper::{Measurement, Stepper, phase_scale};
 
+/// A pancake of this density is a step or two from crossing.
+const MAX_ONE_STREAM_DENSITY: f64 = 6.0;
 const FIELDS: [Field; 4] = [Field::POTENTIAL, Field::DENSITY, Field::ENVELOPE, Field::CARRIER_PHASE];
 
 pub(crate) struct CarrierSolver<T> {
@@ -74,7 +76,7 @@ struct CarrierState {
 
 impl<T: Real> CarrierSolver<T> {
     /// Starts from `wave`, which may be on any grid, and whose spectrum has this `noise` already.
-    fn new(wave: CarrierWave, noise: NoiseFloor, setup: &SolverSetup) -> Self {
+    pub(super) fn new(wave: CarrierWave, noise: NoiseFloor, setup: &SolverSetup) -> Self {
         let &SolverSetup { settings, start: a, .. } = setup;
         let control = StepControl::new(setup.clock.clone(), settings);
         let CarrierWave { envelope, phase } = wave;
@@ -126,7 +128,7 @@ impl<T: Real> CarrierSolver<T> {
     }
 
     /// Restores a solver, which goes on exactly as the saved one would have.
-    fn resume(saved: SavedSolver, setup: &SolverSetup) -> Result<Self> {
+    pub(super) fn resume(saved: SavedSolver, setup: &SolverSetup) -> Result<Self> {
         let state = CarrierState { a: saved.state.time, ..saved.state.variables()? };
         let array = |index: usize, modes: Modes<T>| {
             let filled = saved.arrays.get(index).and_then(|values| modes.filled_from(values.as_complex()));
@@ -140,6 +142,18 @@ impl<T: Real> CarrierSolver<T> {
             stepper: Stepper::new(envelope, phase, setup.settings.box_mpc_h, setup.clock.clone()),
             state,
         })
+    }
+
+    /// The present wave, on the grid in use.
+    pub(super) fn wave(&self) -> CarrierWave {
+        let envelope = Values::of_complex(self.stepper.envelope.to_contiguous());
+        CarrierWave { envelope, phase: self.stepper.phase.converted(phase_scale(self.state.a)) }
+    }
+
+    /// Whether another step may let streams cross, or take the error past what another solver should inherit.
+    pub(super) fn is_near_its_end(&self) -> bool {
+        let CarrierState { side, errors, max_density, .. } = self.state;
+        max_density > MAX_ONE_STREAM_DENSITY || (side == self.control.full.side && errors.max() > 0.5 * MAX_INHERITED_ERROR)
     }
 
     /// Brings the state up to date with the fields, after a step from the scale factor `from` or at the start.
@@ -199,6 +213,7 @@ impl<T: Real> Solver for CarrierSolver<T> {
             is_worth_keeping: max_grid_error <= MAX_INHERITED_ERROR
                 && MAX_ERROR_GROWTH * errors.max() > MAX_INHERITED_ERROR,
             is_finite: (errors.in_box + energy).is_finite(),
+            ..SolverStatus::default()
         }
     }
 
@@ -236,20 +251,20 @@ impl<T: Real> Solver for CarrierSolver<T> {
 pub(crate) struct CarrierFactory;
 
 impl SolverFactory for CarrierFactory {
+    fn name(&self) -> &'static str {
+        "carrier"
+    }
+
     fn fields(&self) -> &'static [Field] {
         &FIELDS
     }
 
     fn check_device(&self, _: &SimulationSettings, device: Device) -> Result<()> {
-        if device == Device::Cpu {
-            return Ok(());
-        }
-        let problem = format!("the carrier solver runs only on the CPU, and not on {}", device.name());
-        Err(Error::setting("simulation.solver", problem, "use `--device cpu`, or `solver = \"wave\"`"))
+        only_on_cpu(self, device)
     }
 
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, _: Device) -> Result<Box<dyn Solver>> {
-        let wave = initial.carrier_wave(setup.settings.precision)?;
+        let wave = initial.carrier_wave(setup.settings.grid, setup.settings.precision)?;
         with_precision!(setup.settings.precision, T => Ok(Box::new(CarrierSolver::<T>::new(wave, initial.noise(), setup))))
     }
 

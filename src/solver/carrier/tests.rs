@@ -34,7 +34,11 @@ impl InitialState for Waves {
         Ok(Values::of_complex(amplitude.iter().zip(phase).map(|(z, phase)| z * Complex::cis(phase)).collect()))
     }
 
-    fn carrier_wave(&self, _: Precision) -> Result<CarrierWave> {
+    fn particles(&self, _: usize, _: Precision) -> Result<Vec<Values>> {
+        unreachable!("these solvers have none")
+    }
+
+    fn carrier_wave(&self, _: usize, _: Precision) -> Result<CarrierWave> {
         let (amplitude, phase) = self.polar();
         Ok(CarrierWave { envelope: Values::of_complex(amplitude), phase: Fft3::new(self.0.side).forward_real(&phase) })
     }
@@ -51,7 +55,7 @@ fn settings(side: usize, precision: Precision) -> SimulationSettings {
 /// Runs to the end. If it `is_interrupted`, every step is followed by a snapshot and a restart.
 fn finish(settings: &SimulationSettings, is_interrupted: bool) -> (Snapshot, Diagnostics) {
     let cosmology = &Cosmology::default();
-    let setup = SolverSetup { settings, clock: Arc::new(*cosmology), cosmology, start: START, times: &[END] };
+    let setup = SolverSetup { settings, zoom: None, fields: &[], clock: Arc::new(*cosmology), cosmology: *cosmology, start: START, times: &[END] };
     let factory = settings.solver.factory();
     let mut solver = factory.start(&setup, &Waves(settings.full_grid()), Device::Cpu).unwrap();
     while solver.status().time < END {

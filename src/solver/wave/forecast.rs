@@ -38,7 +38,7 @@ pub(crate) struct InitialFlow {
 /// A side that should resolve the whole of a run that its own grid resolves up to `resolved_until`. Without the run's
 /// `flow`, a power law is used: the fastest flows need a side that grows about as a^1.5, and faster once halos form.
 pub(crate) fn side_to_resolve(flow: Option<&InitialFlow>, setup: &SolverSetup, resolved_until: f64) -> usize {
-    let cosmology = setup.cosmology;
+    let cosmology = &setup.cosmology;
     let side = setup.settings.grid;
     let end = setup.end();
     let by_power_law = 1.1 * side as f64 * (end / resolved_until).powf(1.6);
@@ -64,7 +64,7 @@ impl InitialFlow {
 
     fn of_linear_contrast(setup: &SolverSetup, contrast: Modes<f32>, grid: Grid) -> Self {
         let mut fft = Fft3::new(grid.side);
-        let phase = linear_phase(contrast.clone(), grid, setup.cosmology, setup.start);
+        let phase = linear_phase(contrast.clone(), grid, &setup.cosmology, setup.start);
         let [x, y, z] = [0, 1, 2].map(|axis| fft.inverse_real(phase.clone().derivative(grid, axis)));
         let wavenumbers = izip!(x, y, z).map(|(x, y, z)| x.abs().max(y.abs()).max(z.abs()) / grid.fundamental() as f32);
         let max_potential =
@@ -123,7 +123,7 @@ impl InitialFlow {
     }
 
     pub(crate) fn forecast(&self, setup: &SolverSetup) -> Forecast {
-        let &SolverSetup { settings, cosmology, times: scale_factors, .. } = setup;
+        let &SolverSetup { settings, ref cosmology, times: scale_factors, .. } = setup;
         let control = StepControl::new(setup.clock.clone(), settings);
         let full_side = control.full.side;
         let linear = self.linear_theory(cosmology);

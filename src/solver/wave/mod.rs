@@ -9,6 +9,7 @@ mod forecast;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod kernels;
+mod patch;
 mod splitting;
 mod step_size;
 mod stepper;
@@ -27,7 +28,7 @@ use crate::cosmology::Clock;
 use crate::error::{Error, Result};
 use crate::field::{Complex, Device, Fft3, Field, Nyquist, Real, Snapshot, Values};
 use error_monitor::ErrorMonitor;
-
+pub(super) use patch::{Patch, PatchClock, PausedPatch};
 use forecast::{InitialFlow, side_to_resolve};
 use splitting::{LEAPFROG, Splitting};
 use step_size::{StepConditions, StepControl};
@@ -76,6 +77,15 @@ struct WaveState {
     /// As in [`SolverStatus`].
     #[serde(default)]
     is_worth_keeping: bool,
+}
+
+impl WaveState {
+    /// The state and the ψ of a restart point.
+    fn with_psi<T: Real>(SavedSolver { state, arrays }: &SavedSolver) -> Result<(Self, &[Complex<T>])> {
+        let state = Self { time: state.time, ..state.variables()? };
+        let psi = arrays.first().map(Values::as_complex).filter(|psi| psi.len() == state.side.pow(3));
+        Ok((state, psi.ok_or_else(|| Error::failed("it has no ψ on its grid"))?))
+    }
 }
 
 impl<T: Real> WaveSolver<T> {
@@ -135,15 +145,9 @@ impl<T: Real> WaveSolver<T> {
     }
 
     /// Restores a solver, which goes on exactly as the saved one would have.
-    fn resume(
-        SavedSolver { state, arrays }: SavedSolver,
-        clock: Arc<dyn Clock>,
-        settings: &SimulationSettings,
-    ) -> Result<Self> {
-        let state = WaveState { time: state.time, ..state.variables()? };
+    fn resume(saved: SavedSolver, clock: Arc<dyn Clock>, settings: &SimulationSettings) -> Result<Self> {
+        let (state, psi) = WaveState::with_psi::<T>(&saved)?;
         let grid = settings.full_grid().with_side(state.side);
-        let psi = arrays.first().map(Values::as_complex).filter(|psi| psi.len() == grid.cells());
-        let psi = psi.ok_or_else(|| Error::failed("it has no ψ on its grid"))?;
         let stepper = Box::new(CpuStepper::from_field(psi, state.steps, grid, clock.clone()));
         Ok(Self {
             control: StepControl::new(clock, settings),
@@ -201,6 +205,47 @@ impl<T: Real> WaveSolver<T> {
         }
     }
 
+    /// The present ψ on the full grid, and how well the grid in use resolves it.
+    fn full_field(&mut self) -> (Vec<Complex<T>>, Resolution) {
+        let full = self.control.full;
+        let WaveState { side, pending_kick, .. } = self.state;
+        self.checked_field.take().unwrap_or_else(|| {
+            let psi = self.stepper.copy_psi(pending_kick).0;
+            let modes = Fft3::new(side).forward(&psi);
+            let finer = (side < full.side).then(|| modes.resized(full.side, Nyquist::Keep));
+            let resolution = Resolution::of(&psi, modes, full.with_side(side));
+            (finer.map_or(psi, |modes| Fft3::new(full.side).inverse(modes)), resolution)
+        })
+    }
+
+    /// Takes one step towards `target`, which may be the time of a snapshot.
+    fn step_to(&mut self, target: f64, is_snapshot: bool) {
+        let WaveState { time, side, max_potential, steps, .. } = self.state;
+        let dtau_left = self.control.clock.tau(time, target);
+        let (splitting, step_count) = match self.fixed_steps {
+            Some(total) => (&LEAPFROG, total.saturating_sub(steps).max(1) as f64),
+            None => self.control.choose_step(
+                dtau_left,
+                &StepConditions {
+                    time,
+                    side,
+                    max_potential,
+                    max_density: self.stepper.potential_diagnostics().max_density,
+                },
+            ),
+        };
+        let reaches_edge = self.step(splitting, dtau_left / step_count);
+        if step_count == 1.0 {
+            self.state.time = target;
+        }
+        self.check_resolution(reaches_edge, is_snapshot && step_count == 1.0);
+        let is_long_step = (self.state.time / time).ln() > LONG_STEP_DLNA;
+        let WaveState { time, side, unresolved, error_monitor, .. } = self.state;
+        let full_side = self.control.full.side;
+        let may_fail = (reaches_edge && side == full_side) || (is_long_step && 2 * side >= full_side);
+        self.state.is_worth_keeping = may_fail && !unresolved && error_monitor.is_under(MAX_INHERITED_ERROR, time);
+    }
+
     /// Takes one step of length `dtau`. Returns whether the field [reached the edge](Self::reaches_edge) of the grid at
     /// the last drift.
     fn step(&mut self, splitting: &Splitting, dtau: f64) -> bool {
@@ -256,30 +301,7 @@ impl<T: Real> WaveSolver<T> {
 
 impl<T: Real> Solver for WaveSolver<T> {
     fn step_towards(&mut self, target: f64) -> Result<()> {
-        let WaveState { time, side, max_potential, steps, .. } = self.state;
-        let dtau_left = self.control.clock.tau(time, target);
-        let (splitting, step_count) = match self.fixed_steps {
-            Some(total) => (&LEAPFROG, total.saturating_sub(steps).max(1) as f64),
-            None => self.control.choose_step(
-                dtau_left,
-                &StepConditions {
-                    time,
-                    side,
-                    max_potential,
-                    max_density: self.stepper.potential_diagnostics().max_density,
-                },
-            ),
-        };
-        let reaches_edge = self.step(splitting, dtau_left / step_count);
-        if step_count == 1.0 {
-            self.state.time = target;
-        }
-        self.check_resolution(reaches_edge, step_count == 1.0);
-        let is_long_step = (self.state.time / time).ln() > LONG_STEP_DLNA;
-        let WaveState { time, side, unresolved, error_monitor, .. } = self.state;
-        let full_side = self.control.full.side;
-        let may_fail = (reaches_edge && side == full_side) || (is_long_step && 2 * side >= full_side);
-        self.state.is_worth_keeping = may_fail && !unresolved && error_monitor.is_under(MAX_INHERITED_ERROR, time);
+        self.step_to(target, true);
         Ok(())
     }
 
@@ -292,19 +314,14 @@ impl<T: Real> Solver for WaveSolver<T> {
             unresolved,
             is_worth_keeping,
             is_finite: (mass + energy).is_finite(),
+            ..SolverStatus::default()
         }
     }
 
     fn snapshot(&mut self) -> Result<(Snapshot, Diagnostics)> {
         let full = self.control.full;
-        let WaveState { time, side, steps, pending_kick, energy, renormalised, noise, .. } = self.state;
-        let (psi, resolution) = self.checked_field.take().unwrap_or_else(|| {
-            let psi = self.stepper.copy_psi(pending_kick).0;
-            let modes = Fft3::new(side).forward(&psi);
-            let finer = (side < full.side).then(|| modes.resized(full.side, Nyquist::Keep));
-            let resolution = Resolution::of(&psi, modes, full.with_side(side));
-            (finer.map_or(psi, |modes| Fft3::new(full.side).inverse(modes)), resolution)
-        });
+        let WaveState { time, steps, energy, renormalised, noise, .. } = self.state;
+        let (psi, resolution) = self.full_field();
         let history = SolverHistory { energy, renormalised, steps, noise };
         Ok(analysis::measure_wave(psi, full, time, &*self.control.clock, resolution, Some(history)))
     }
@@ -318,6 +335,10 @@ impl<T: Real> Solver for WaveSolver<T> {
 pub(crate) struct WaveFactory;
 
 impl SolverFactory for WaveFactory {
+    fn name(&self) -> &'static str {
+        "wave"
+    }
+
     fn fields(&self) -> &'static [Field] {
         &Field::WAVE
     }

@@ -34,6 +34,8 @@ pub(crate) struct StepControl {
     /// The snapshots' grid, and the largest that is used.
     pub full: Grid,
     pub accuracy: f64,
+    /// The edge mass at which the grid grows, in place of the usual threshold.
+    pub fixed_growth_threshold: Option<f64>,
 }
 
 /// The properties of the current state that limit the length of a step.
@@ -46,7 +48,7 @@ pub(crate) struct StepConditions {
 
 impl StepControl {
     pub(crate) fn new(clock: Arc<dyn Clock>, settings: &SimulationSettings) -> Self {
-        Self { clock, full: settings.full_grid(), accuracy: settings.accuracy }
+        Self { clock, full: settings.full_grid(), accuracy: settings.accuracy, fixed_growth_threshold: None }
     }
 
     /// Returns the cheapest way to cover `dtau_left`: a splitting, and the number of its steps.
@@ -76,7 +78,8 @@ impl StepControl {
     /// The edge mass at which the grid grows. It is relative to the mass in non-constant modes, because otherwise a
     /// faint wave on a uniform field would not count. It never falls below the rounding noise.
     pub(crate) fn growth_threshold<T: Real>(&self, varying_mass: f64, side: usize) -> f64 {
-        let threshold = (GROWTH_THRESHOLD * varying_mass).min(GROWTH_CELLS / side.pow(3) as f64);
+        let usual = (GROWTH_THRESHOLD * varying_mass).min(GROWTH_CELLS / side.pow(3) as f64);
+        let threshold = self.fixed_growth_threshold.unwrap_or(usual);
         (threshold / self.accuracy.powi(7)).max(rounding_noise::<T>())
     }
 

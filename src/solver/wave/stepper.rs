@@ -13,9 +13,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::drift::{DitheredDrift, StepDiagnostics};
-use super::kernels::{DriftKernel, PoissonKernel};
+use super::kernels::DriftKernel;
 use crate::cosmology::Clock;
 use crate::field::{ColumnTransform, Complex, Fft3, FreeDrift, Grid, Modes, Nyquist, PassTotals, Real, simd};
+use crate::solver::poisson::PoissonKernel;
 
 pub(crate) struct CpuStepper<T> {
     grid: Grid,
@@ -60,11 +61,15 @@ pub(crate) struct PotentialDiagnostics {
 
 impl<T: Real> CpuStepper<T> {
     fn with_psi(psi: Modes<T>, drifts: u64, grid: Grid, clock: Arc<dyn Clock>) -> Self {
+        let mut poisson = PoissonKernel::new(grid.side, clock.poisson_coefficient() / grid.fundamental().powi(2));
+        if let range @ Some(_) = clock.gravity_range() {
+            poisson = poisson.filtered(grid, |_| 1.0, range);
+        }
         Self {
             grid,
             fft: Fft3::new(grid.side),
             drift: DriftKernel::new(grid.side),
-            poisson: PoissonKernel::new(grid.side, clock.poisson_coefficient() / grid.fundamental().powi(2)),
+            poisson,
             psi,
             drifts,
             potential: Modes::real(grid.side),

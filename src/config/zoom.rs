@@ -1,0 +1,76 @@
+//! Looks up the halo that a `[zoom]` table names. A case records only that halo's place, so it does not depend on the
+//! other dataset afterwards.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use crate::catalog::HaloRow;
+use crate::dataset::{Dataset, HaloTables, SnapshotChoice};
+use crate::error::{Error, Result};
+use crate::simulation::{Case, Run, RunKey, find_run};
+use crate::solver::ZoomSettings;
+use crate::storage::Location;
+
+/// By default, the matter within this many radii of a halo is followed as a wave.
+const HALO_RADII: f64 = 1.5;
+
+/// The validated zoom of `case`, if it has one, with a sphere in place of any halo.
+pub(super) fn resolve(case: &Case, runs: &[RunKey]) -> Result<Option<ZoomSettings>> {
+    let Some(mut zoom) = case.settings.zoom.clone() else { return Ok(None) };
+    match (zoom.dataset.take(), zoom.halo.take(), zoom.run.take(), zoom.snapshot.take()) {
+        (None, None, None, None) => {}
+        (Some(folder), Some(rank), id, snapshot) => {
+            if zoom.centre_mpc_h.is_some() || zoom.scale_factor.is_some() {
+                return Err(Error::setting("zoom.halo", "it gives the centre and the scale factor too", "remove it, or those"));
+            }
+            let [key] = runs else {
+                return Err(Error::setting("simulation.seeds", "a halo belongs to one run", "give only its seed, without `paired`"));
+            };
+            let (halo, a) = find_halo(&folder, case, key, id.as_deref(), snapshot, rank).map_err(|error| error.in_setting("zoom"))?;
+            zoom.centre_mpc_h = Some([halo.x, halo.y, halo.z]);
+            zoom.radius_mpc_h.get_or_insert(HALO_RADII * halo.radius);
+            zoom.scale_factor = Some(a);
+        }
+        _ => return Err(Error::setting("zoom", "a halo is named by both `dataset` and `halo`", "give both, or neither")),
+    }
+    zoom.validate(&case.settings.simulation, &case.settings.cosmology, case.start(), case.end())?;
+    Ok(Some(zoom))
+}
+
+/// The halo of this `rank`, and its scale factor.
+fn find_halo(folder: &Path, case: &Case, key: &RunKey, id: Option<&str>, snapshot: Option<usize>, rank: usize) -> Result<(HaloRow, f64)> {
+    let dataset = Dataset::new(Location::new(folder));
+    let runs = dataset.manifest()?.runs();
+    let run = twin_of(case, key, id.map_or(Ok(&runs[..]), |id| find_run(&runs, id, &dataset.root).map(std::slice::from_ref))?, &dataset)?;
+    let last = dataset.snapshots(run)?.len().saturating_sub(1);
+    let row = dataset.find_snapshot(run, SnapshotChoice::Index(snapshot.unwrap_or(last)))?;
+    let search = format!("`psistream halos {}` finds them", dataset.root);
+    let tables = HaloTables::read(&dataset, run, [&row]).map_err(|error| error.with_fix(&search))?;
+    let Some((halos, _)) = tables.of_snapshot(row.snapshot) else {
+        return Err(Error::input(format!("{} has not been searched for halos", run.id), search));
+    };
+    let halo = halos.get(rank).ok_or_else(|| {
+        let problem = format!("snapshot {} of {} has {} halos, and so no halo {rank}", row.snapshot, run.id, halos.len());
+        Error::input(problem, "give a `halo` and a `snapshot` of its `halos` table; both count from 0")
+    })?;
+    Ok((halo.clone(), row.a))
+}
+
+/// The one of `candidates` that is the same universe as the run `key` of `case`.
+fn twin_of<'a>(case: &Case, key: &RunKey, candidates: &'a [Run], dataset: &Dataset) -> Result<&'a Run> {
+    let folder = &dataset.root;
+    let has_seed = |run: &&Run| (run.realization.seed, run.realization.inverted) == (key.seed, key.inverted) && !run.case.is_cold();
+    let with_seed = candidates.iter().filter(has_seed).collect_vec();
+    let Some(first) = with_seed.first() else {
+        return Err(Error::input(format!("{folder} has no such run of fuzzy matter with seed {}", key.seed), "give the halo's own seed"));
+    };
+    match with_seed.iter().filter(|run| case.differences_in_universe(&run.case).is_empty()).collect_vec()[..] {
+        [run] => Ok(run),
+        [] => {
+            let keys = case.differences_in_universe(&first.case).join(", ");
+            Err(Error::input(format!("{} in {folder} is another universe: it differs in {keys}", first.id), "give that run's settings"))
+        }
+        [one, other, ..] => Err(Error::input(format!("{} and {} in {folder} could both be meant", one.id, other.id), "name one with `run`")),
+    }
+}

@@ -1,0 +1,52 @@
+//! Measures the density on a mesh, and says up to which wavenumber particles get it right.
+
+use rayon::prelude::*;
+
+use super::mesh::Mesh;
+use super::spline;
+use crate::analysis::{DensityStatistics, Diagnostics, NoiseFloor, range};
+use crate::cosmology::Cosmology;
+use crate::field::{Fft3, Modes, Nyquist, Real};
+
+/// P(k) is right to 10% up to this share of the mesh's Nyquist wavenumber.
+const MAX_NYQUIST_SHARE: f64 = 0.5;
+/// Quantum pressure changes P(k) by less than 10% up to this share of the Jeans wavenumber.
+const MAX_JEANS_SHARE: f64 = 0.3;
+/// The particles' lattice leaves noise in the spectrum, as truncating this share of its variance would.
+const LATTICE_NOISE: f64 = 1e-6;
+
+/// What a snapshot needs of a mesh that holds a density.
+pub(crate) struct MeasuredMesh<T> {
+    /// The density, as the spline has smoothed it.
+    pub density: Vec<T>,
+    /// The modes of δ, with that smoothing divided out.
+    pub contrast: Modes<T>,
+    pub diagnostics: Diagnostics,
+}
+
+impl<T: Real> MeasuredMesh<T> {
+    /// The modes and the spectrum are those of a grid of this `side`, which is no coarser than the mesh.
+    pub(crate) fn new(mesh: &Mesh<T>, side: usize, a: f64, cosmology: &Cosmology) -> Self {
+        let grid = mesh.grid;
+        let density = mesh.to_nodes();
+        let delta: Vec<_> = density.par_iter().map(|&density| density - T::one()).collect();
+        let mut contrast = Fft3::new(grid.side).forward_real(&delta).filtered(|k| spline::window(k as f64 / grid.side as f64).recip().into());
+        if side > grid.side {
+            contrast = contrast.resized(side, Nyquist::Drop);
+        }
+        let statistics = DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), cosmology);
+        let jeans = cosmology.jeans_wavenumber(a);
+        let max_wavenumber = (MAX_NYQUIST_SHARE * grid.nyquist()).min(MAX_JEANS_SHARE * jeans);
+        let mut is_converged = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE }.converged(&statistics.spectrum, grid.box_size, 0);
+        is_converged.iter_mut().zip(&statistics.spectrum).for_each(|(flag, shell)| *flag &= shell.k <= max_wavenumber);
+        let diagnostics = Diagnostics {
+            mass_error: statistics.mean_contrast.abs(),
+            max_density: statistics.max_density,
+            max_wavenumber: Some(max_wavenumber),
+            spectrum: statistics.spectrum,
+            is_converged,
+            ..Diagnostics::default()
+        };
+        Self { density, contrast, diagnostics }
+    }
+}

@@ -1,0 +1,41 @@
+//! The piecewise cubic spline (PCS) that shares a point between four nodes on each axis.
+//!
+//! With fewer nodes, as in cloud-in-cell, particles that are still near their lattice feel a force whose error is of the
+//! order of (kΔx)² and that no filter removes. Over many e-folds of growth it changes P(k) by several percent.
+
+use std::array::from_fn;
+use std::f64::consts::PI;
+
+use crate::field::Real;
+
+pub(super) const NODES: usize = 4;
+
+/// Six times the weight of each node, as the coefficients of f³, f², f and 1. The point lies the share f of a cell past
+/// the second node.
+const POLYNOMIALS: [[f64; NODES]; 4] =
+    [[-1.0, 3.0, -3.0, 1.0], [3.0, -6.0, 3.0, 0.0], [-3.0, 0.0, 3.0, 0.0], [1.0, 4.0, 1.0, 0.0]];
+
+#[inline(always)]
+pub(super) fn weights<T: Real>(f: T) -> [T; NODES] {
+    let [a, b, c, d] = POLYNOMIALS;
+    from_fn(|i| ((T::of(a[i] / 6.0) * f + T::of(b[i] / 6.0)) * f + T::of(c[i] / 6.0)) * f + T::of(d[i] / 6.0))
+}
+
+/// The derivatives of [`weights`].
+#[inline(always)]
+pub(super) fn slopes<T: Real>(f: T) -> [T; NODES] {
+    let [a, b, c, _] = POLYNOMIALS;
+    from_fn(|i| (T::of(a[i] / 2.0) * f + T::of(b[i] / 3.0)) * f + T::of(c[i] / 6.0))
+}
+
+/// The factor W by which the spline multiplies a mode with this number of `turns` in a cell, along one axis.
+pub(super) fn window(turns: f64) -> f64 {
+    if turns == 0.0 { 1.0 } else { ((PI * turns).sin() / (PI * turns)).powi(NODES as i32) }
+}
+
+/// The factor that undoes the windows of a deposit and of a force, along one axis. It is Hockney and Eastwood's optimal
+/// W²/(ΣW²)², with the sum over aliases, since 1/W² would amplify those.
+pub(super) fn influence(turns: f64) -> f64 {
+    let with_aliases: f64 = (-3..=3).map(|alias| window(turns + f64::from(alias)).powi(2)).sum();
+    (window(turns) / with_aliases).powi(2)
+}
