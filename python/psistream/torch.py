@@ -16,18 +16,26 @@ from .files import Folder, data_folder, store
 from .split import Part
 
 
+def components(vector: str) -> list[str]:
+    return [f"{vector}_{axis}" for axis in "xyz"]
+
+
 def default_fields(row: pd.Series) -> list[str]:
     settings = json.loads(row.settings)
-    if settings["simulation"].get("solver", "wave") == "wave":
+    if settings["simulation"].get("solver", "wave") == "wave" and "zoom" not in settings:
         return ["psi", "potential"]
-    arrays = {"velocity": ["velocity_x", "velocity_y", "velocity_z"]}
+    arrays = {
+        "velocity": components("velocity"),
+        "particles": [*components("displacement"), *components("particle_velocity"), "particle_mass"],
+        "patch": ["corner", "frame_velocity", "patch_side"],
+    }
     return [name for field in settings["store"]["fields"] for name in arrays.get(field, [field])]
 
 
 class Snapshots(Dataset[dict[str, torch.Tensor]]):
     """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`.
 
-    By default those are `psi` and `potential` or, for the carrier solver, every stored array.
+    By default those are `psi` and `potential` or, for the other solvers and for zooms, every stored array.
     """
 
     def __init__(

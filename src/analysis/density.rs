@@ -63,8 +63,15 @@ impl DensityStatistics {
     }
 
     /// Measures δ from its values, whose `largest` is known, and from its `modes` on `grid`.
-    pub(crate) fn of_modes<T: Real>(delta: &[T], largest: f64, modes: &Modes<T>, grid: Grid, clock: &dyn Clock) -> Self {
-        let sums: Vec<f64> = delta.par_chunks(1 << 14).map(|part| part.iter().map(|delta| delta.wide()).sum()).collect();
+    pub(crate) fn of_modes<T: Real>(
+        delta: &[T],
+        largest: f64,
+        modes: &Modes<T>,
+        grid: Grid,
+        clock: &dyn Clock,
+    ) -> Self {
+        let sums: Vec<f64> =
+            delta.par_chunks(1 << 14).map(|part| part.iter().map(|delta| delta.wide()).sum()).collect();
         let (spectrum, power_over_k2) = shells(modes, grid);
         Self {
             mean_contrast: sums.iter().sum::<f64>() / delta.len() as f64,

@@ -14,7 +14,7 @@ mod scores;
 
 pub(crate) use density::{DensityStatistics, contrast, normalise, range, variance, wave_snapshot};
 pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure, measure_wave};
-pub(crate) use halos::{Core, Halo, HaloFinder, HaloSettings, Halos, enclosing_sphere};
+pub(crate) use halos::{Core, HaloFinder, HaloSettings, Halos, enclosing_sphere};
 pub(crate) use linear_power::LinearPower;
 pub(crate) use linear_system::solve_positive_definite;
 pub(crate) use mode_profile::ModeProfile;

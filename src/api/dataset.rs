@@ -93,7 +93,11 @@ impl Dataset {
     /// were searched with another are searched again. A run whose density is not stored is simulated again.
     pub fn find_halos(&self, overdensity: Option<f64>, monitor: &Monitor) -> Result<HaloCounts> {
         // A handle of its own gives the writers' claim back when the call ends.
-        pipeline::find_all_halos(&dataset::Dataset::new(self.folder.root.clone()), HaloSettings { overdensity }, monitor)
+        pipeline::find_all_halos(
+            &dataset::Dataset::new(self.folder.root.clone()),
+            HaloSettings { overdensity },
+            monitor,
+        )
     }
 
     /// Checks every snapshot, table and model, and notes the damage for the pipeline's next run to repair.

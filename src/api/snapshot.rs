@@ -69,7 +69,8 @@ impl Snapshot {
     }
 
     pub(super) fn of_run(fields: field::Snapshot, run: &Run, is_resolved: bool) -> Self {
-        let labels = Labels::of(fields.time, fields.grid.box_size, &run.case.cosmology());
+        let mut labels = Labels::of(fields.time, fields.grid.box_size, &run.case.cosmology());
+        labels.region = fields.patch().map(|(corner, patch)| (corner, patch.box_size));
         Self { fields, labels: labels.of_run(run.realization.seed, is_resolved) }
     }
 
@@ -131,7 +132,10 @@ impl Snapshot {
     pub fn wave_on_grid(&self, side: usize, region: Option<Region>) -> Result<Self> {
         if !self.fields.has_wavefunction() || self.labels.region.is_some() {
             let problem = "the snapshot does not have `psi`, or `envelope` and `carrier_phase`, over the whole box";
-            return Err(Error::input(problem, "simulate the whole box with the wave or the carrier solver, and the default `store.fields`"));
+            return Err(Error::input(
+                problem,
+                "simulate the whole box with the wave or the carrier solver, and the default `store.fields`",
+            ));
         }
         let Region { corner, size } = region.unwrap_or(Region { corner: [0.0; 3], size: self.box_size() });
         check_range("grid", side, 1..=MAX_GRID, "give the nodes on one side, such as 256")?;

@@ -28,7 +28,8 @@ use crate::error::{At, Result};
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
 pub(crate) use rows::{
-    EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, HaloRow, ProfileRow, RunRow, SnapshotRow, SpectrumRow, Status, TrainingRow,
+    EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, HaloRow, ProfileRow, RunRow, SnapshotRow, SpectrumRow,
+    Status, TrainingRow,
 };
 
 /// The footer's keys for the id of the file's case or model, and for its checksum.

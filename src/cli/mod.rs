@@ -78,7 +78,10 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
         Verb::Query { folder, sql, format, memory_mib } => query::run(&Dataset::open(folder)?, sql, format, memory_mib),
         Verb::Halos { folder, overdensity } => {
             let monitor = signals::stopping_monitor()?;
-            print(text::halos(&display.show(&monitor, || Dataset::open(folder)?.find_halos(overdensity, &monitor))?) + "\n")
+            print(
+                text::halos(&display.show(&monitor, || Dataset::open(folder)?.find_halos(overdensity, &monitor))?)
+                    + "\n",
+            )
         }
         Verb::Verify { folder } => {
             let verification = Dataset::open(folder)?.verify()?;

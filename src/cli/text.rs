@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use crate::{
-    CaseScales, Cost, HaloCounts, Limit, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost, SolverAdvice, Summary,
-    UnresolvedRun, Verification,
+    CaseScales, Cost, HaloCounts, Limit, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost,
+    SolverAdvice, Summary, UnresolvedRun, Verification,
 };
 #[cfg(feature = "train")]
 use crate::{Evaluation, Timing};
@@ -181,7 +181,9 @@ fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
     let or_earlier = if end > *start { format!(", or end by a = {end}") } else { String::new() };
     let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
     if *limit == Limit::Particles {
-        return format!("  fix: {of_case}run into a new --out with a larger `zoom.radius_mpc_h`, or a region that is centred on the halo{or_earlier}");
+        return format!(
+            "  fix: {of_case}run into a new --out with a larger `zoom.radius_mpc_h`, or a region that is centred on the halo{or_earlier}"
+        );
     }
     if *has_noisy_start {
         let problem = "the particles leave noise at the scale of the grid";

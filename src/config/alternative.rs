@@ -60,6 +60,7 @@ pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, sid
         let is_better = saves_memory || (fits(&other) && !fits(&own));
         (is_better && grid <= MAX_GRID).then_some(SolverAdvice { solver: solver.factory().name(), grid })
     };
-    let is_candidate = |&solver: &SolverKind| solver != case.settings.simulation.solver && solver.factory().has_wave_effects();
+    let is_candidate =
+        |&solver: &SolverKind| solver != case.settings.simulation.solver && solver.factory().has_wave_effects();
     SolverKind::ALL.into_iter().filter(is_candidate).find_map(advise)
 }

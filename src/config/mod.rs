@@ -134,7 +134,8 @@ impl Plan {
         for variant in &variants {
             let mut pipeline: PipelineFile =
                 document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
-            pipeline.apply_solver_defaults(|key| document.has(key) || variant.settings.iter().any(|set| set.key == key));
+            pipeline
+                .apply_solver_defaults(|key| document.has(key) || variant.settings.iter().any(|set| set.key == key));
             if let Some((entry, start)) =
                 pipeline.resolve_case(variant, &mut inputs).map_err(|error| variant.locate(error))?
             {
@@ -170,10 +171,15 @@ impl Plan {
         pipeline.psistream_version = Some(crate::VERSION.into());
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
-        if !manifest.cases.iter().map(|entry| entry.case.solver().name()).all_equal() {
+        let defaults = |entry: &CaseRuns| {
+            (entry.case.solver().name(), entry.case.settings.initial.as_ref().map(|initial| initial.method))
+        };
+        if !manifest.cases.iter().map(defaults).all_equal() {
             // Each case takes the defaults of its own solver.
             for (table, key) in [("store", "fields"), ("initial", "method")] {
-                if let Some(toml::Value::Table(values)) = record.get_mut(table).filter(|_| !document.has(&format!("{table}.{key}"))) {
+                if let Some(toml::Value::Table(values)) =
+                    record.get_mut(table).filter(|_| !document.has(&format!("{table}.{key}")))
+                {
                     values.remove(key);
                 }
             }
@@ -247,7 +253,7 @@ impl Plan {
 impl PipelineFile {
     /// Sets the stored fields and the method of the start to the solver's own, unless their dotted keys are given.
     fn apply_solver_defaults(&mut self, is_given: impl Fn(&str) -> bool) {
-        let Some(simulation) = &self.simulation else { return };
+        let Some(simulation) = self.simulation.as_ref().filter(|_| self.cosmology.validate().is_ok()) else { return };
         let solver = simulation.factory(self.zoom.as_ref());
         if !is_given("store.fields") {
             self.store.fields = solver.fields().into();
@@ -255,15 +261,16 @@ impl PipelineFile {
             self.store.fields.push(Field::PATCH);
         }
         if !solver.has_wave_effects() && !is_given("initial.method") && self.initial.file.is_none() {
-            self.initial.method = Method::Particles;
+            self.initial.method = Method::for_particles(simulation.box_mpc_h, &self.cosmology);
         }
     }
 
     /// Checks that the runs come from exactly one of `[simulation]` and `train.dataset`.
     fn check_source_of_runs(&self, document: &Document) -> Result<()> {
         let from_disk = self.train.as_ref().is_some_and(|train| train.dataset.is_some());
-        let unused =
-            ["simulation", "cosmology", "initial", "zoom", "halos", "sweep", "case"].into_iter().find(|table| document.has(table));
+        let unused = ["simulation", "cosmology", "initial", "zoom", "halos", "sweep", "case"]
+            .into_iter()
+            .find(|table| document.has(table));
         match (from_disk, unused) {
             (true, Some(table)) => {
                 let problem = "it would have no effect, since the runs come from `train.dataset`";
@@ -303,8 +310,13 @@ impl PipelineFile {
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
+        // These settings follow from the swept ones.
         if case.swept.iter().any(|key| key == "simulation.solver" || key.starts_with("zoom.")) {
             case.swept.extend(["store.fields", "initial.method", "zoom"].map(String::from));
+        } else if !case.swept.is_empty() && !case.solver().has_wave_effects() {
+            case.swept.push("initial.method".into());
+        } else if !case.swept.is_empty() && self.zoom.is_some() {
+            case.swept.push("zoom.mesh".into());
         }
         case.check_start()?;
         case.check_stored_fields()?;

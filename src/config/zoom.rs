@@ -22,27 +22,50 @@ pub(super) fn resolve(case: &Case, runs: &[RunKey]) -> Result<Option<ZoomSetting
         (None, None, None, None) => {}
         (Some(folder), Some(rank), id, snapshot) => {
             if zoom.centre_mpc_h.is_some() || zoom.scale_factor.is_some() {
-                return Err(Error::setting("zoom.halo", "it gives the centre and the scale factor too", "remove it, or those"));
+                return Err(Error::setting(
+                    "zoom.halo",
+                    "it gives the centre and the scale factor too",
+                    "remove it, or those",
+                ));
             }
             let [key] = runs else {
-                return Err(Error::setting("simulation.seeds", "a halo belongs to one run", "give only its seed, without `paired`"));
+                return Err(Error::setting(
+                    "simulation.seeds",
+                    "a halo belongs to one run",
+                    "give only its seed, without `paired`",
+                ));
             };
-            let (halo, a) = find_halo(&folder, case, key, id.as_deref(), snapshot, rank).map_err(|error| error.in_setting("zoom"))?;
+            let (halo, a) = find_halo(&folder, case, key, id.as_deref(), snapshot, rank)
+                .map_err(|error| error.in_setting("zoom"))?;
             zoom.centre_mpc_h = Some([halo.x, halo.y, halo.z]);
             zoom.radius_mpc_h.get_or_insert(HALO_RADII * halo.radius);
             zoom.scale_factor = Some(a);
         }
-        _ => return Err(Error::setting("zoom", "a halo is named by both `dataset` and `halo`", "give both, or neither")),
+        _ => {
+            return Err(Error::setting("zoom", "a halo is named by both `dataset` and `halo`", "give both, or neither"));
+        }
     }
     zoom.validate(&case.settings.simulation, &case.settings.cosmology, case.start(), case.end())?;
     Ok(Some(zoom))
 }
 
 /// The halo of this `rank`, and its scale factor.
-fn find_halo(folder: &Path, case: &Case, key: &RunKey, id: Option<&str>, snapshot: Option<usize>, rank: usize) -> Result<(HaloRow, f64)> {
+fn find_halo(
+    folder: &Path,
+    case: &Case,
+    key: &RunKey,
+    id: Option<&str>,
+    snapshot: Option<usize>,
+    rank: usize,
+) -> Result<(HaloRow, f64)> {
     let dataset = Dataset::new(Location::new(folder));
     let runs = dataset.manifest()?.runs();
-    let run = twin_of(case, key, id.map_or(Ok(&runs[..]), |id| find_run(&runs, id, &dataset.root).map(std::slice::from_ref))?, &dataset)?;
+    let run = twin_of(
+        case,
+        key,
+        id.map_or(Ok(&runs[..]), |id| find_run(&runs, id, &dataset.root).map(std::slice::from_ref))?,
+        &dataset,
+    )?;
     let last = dataset.snapshots(run)?.len().saturating_sub(1);
     let row = dataset.find_snapshot(run, SnapshotChoice::Index(snapshot.unwrap_or(last)))?;
     let search = format!("`psistream halos {}` finds them", dataset.root);
@@ -51,7 +74,8 @@ fn find_halo(folder: &Path, case: &Case, key: &RunKey, id: Option<&str>, snapsho
         return Err(Error::input(format!("{} has not been searched for halos", run.id), search));
     };
     let halo = halos.get(rank).ok_or_else(|| {
-        let problem = format!("snapshot {} of {} has {} halos, and so no halo {rank}", row.snapshot, run.id, halos.len());
+        let problem =
+            format!("snapshot {} of {} has {} halos, and so no halo {rank}", row.snapshot, run.id, halos.len());
         Error::input(problem, "give a `halo` and a `snapshot` of its `halos` table; both count from 0")
     })?;
     Ok((halo.clone(), row.a))
@@ -60,17 +84,28 @@ fn find_halo(folder: &Path, case: &Case, key: &RunKey, id: Option<&str>, snapsho
 /// The one of `candidates` that is the same universe as the run `key` of `case`.
 fn twin_of<'a>(case: &Case, key: &RunKey, candidates: &'a [Run], dataset: &Dataset) -> Result<&'a Run> {
     let folder = &dataset.root;
-    let has_seed = |run: &&Run| (run.realization.seed, run.realization.inverted) == (key.seed, key.inverted) && !run.case.is_cold();
+    let has_seed = |run: &&Run| {
+        (run.realization.seed, run.realization.inverted) == (key.seed, key.inverted) && !run.case.is_cold()
+    };
     let with_seed = candidates.iter().filter(has_seed).collect_vec();
     let Some(first) = with_seed.first() else {
-        return Err(Error::input(format!("{folder} has no such run of fuzzy matter with seed {}", key.seed), "give the halo's own seed"));
+        return Err(Error::input(
+            format!("{folder} has no such run of fuzzy matter with seed {}", key.seed),
+            "give the halo's own seed",
+        ));
     };
     match with_seed.iter().filter(|run| case.differences_in_universe(&run.case).is_empty()).collect_vec()[..] {
         [run] => Ok(run),
         [] => {
             let keys = case.differences_in_universe(&first.case).join(", ");
-            Err(Error::input(format!("{} in {folder} is another universe: it differs in {keys}", first.id), "give that run's settings"))
+            Err(Error::input(
+                format!("{} in {folder} is another universe: it differs in {keys}", first.id),
+                "give that run's settings",
+            ))
         }
-        [one, other, ..] => Err(Error::input(format!("{} and {} in {folder} could both be meant", one.id, other.id), "name one with `run`")),
+        [one, other, ..] => Err(Error::input(
+            format!("{} and {} in {folder} could both be meant", one.id, other.id),
+            "name one with `run`",
+        )),
     }
 }

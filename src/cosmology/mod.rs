@@ -121,7 +121,7 @@ impl Cosmology {
 
     /// The same universe with a particle so heavy that it has no wave effects.
     pub(crate) fn cold(self) -> Self {
-        Self { axion_mass_ev: 1.0, ..self }
+        Self { axion_mass_ev: 1e-10, ..self }
     }
 
     /// The wavenumber above which quantum pressure stops growth, in h/Mpc.

@@ -18,7 +18,11 @@ pub(crate) struct HaloTables(BTreeMap<i64, (Vec<HaloRow>, Vec<ProfileRow>)>);
 impl HaloTables {
     /// Reads the rows of those `snapshots` that have been searched. It fails unless they are the rows that the snapshots
     /// describe.
-    pub(crate) fn read<'a>(dataset: &Dataset, run: &Run, snapshots: impl IntoIterator<Item = &'a SnapshotRow>) -> Result<Self> {
+    pub(crate) fn read<'a>(
+        dataset: &Dataset,
+        run: &Run,
+        snapshots: impl IntoIterator<Item = &'a SnapshotRow>,
+    ) -> Result<Self> {
         let halo_file = dataset.table::<HaloRow>(run);
         let profile_file = dataset.table::<ProfileRow>(run);
         let mut halos = halo_file.read::<HaloRow>()?.into_iter().into_group_map_by(|row| row.snapshot);
@@ -28,7 +32,8 @@ impl HaloTables {
             let Some(count) = snapshot.halos else { continue };
             let halos = halos.remove(&snapshot.snapshot).unwrap_or_default();
             let profiles = profiles.remove(&snapshot.snapshot).unwrap_or_default();
-            let is_described = |row: &HaloRow| row.run_id == run.id && Some(row.overdensity) == snapshot.halo_overdensity;
+            let is_described =
+                |row: &HaloRow| row.run_id == run.id && Some(row.overdensity) == snapshot.halo_overdensity;
             if halos.len() as i64 != count || !halos.iter().all(is_described) {
                 return Err("rows are missing or out of place").at(&halo_file.location);
             }
@@ -68,7 +73,13 @@ impl HaloTables {
                 core_density: halo.core.map(|core| core.density),
                 core_mass: halo.core.map(|core| core.mass),
             });
-            let shell = |&(r, density)| ProfileRow { run_id: row.run_id.clone(), snapshot: row.snapshot, halo: rank, r, density };
+            let shell = |&(r, density)| ProfileRow {
+                run_id: row.run_id.clone(),
+                snapshot: row.snapshot,
+                halo: rank,
+                r,
+                density,
+            };
             rows.1.extend(halo.profile.iter().map(shell));
         }
         row.halos = Some(list.len() as i64);
@@ -81,7 +92,10 @@ impl HaloTables {
         let halo_file = dataset.table::<HaloRow>(run);
         let profile_file = dataset.table::<ProfileRow>(run);
         if self.0.is_empty() {
-            return [halo_file, profile_file].iter().filter(|file| file.location.exists()).try_for_each(|file| file.location.remove());
+            return [halo_file, profile_file]
+                .iter()
+                .filter(|file| file.location.exists())
+                .try_for_each(|file| file.location.remove());
         }
         profile_file.write(self.0.values().flat_map(|rows| &rows.1).cloned())?;
         halo_file.write(self.halos().cloned())

@@ -116,7 +116,13 @@ impl Dataset {
 
     /// The files of the catalog that belong to `run`.
     pub(crate) fn tables(&self, run: &Run) -> [TableFile; 5] {
-        [self.table::<RunRow>(run), self.table::<SnapshotRow>(run), self.table::<SpectrumRow>(run), self.table::<HaloRow>(run), self.table::<ProfileRow>(run)]
+        [
+            self.table::<RunRow>(run),
+            self.table::<SnapshotRow>(run),
+            self.table::<SpectrumRow>(run),
+            self.table::<HaloRow>(run),
+            self.table::<ProfileRow>(run),
+        ]
     }
 
     pub(crate) fn group<'a>(&self, run: &'a Run) -> ZarrGroup<'a> {

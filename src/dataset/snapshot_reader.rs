@@ -26,7 +26,8 @@ pub(crate) type RunSnapshots = Box<dyn Iterator<Item = Result<Snapshot>> + Send>
 impl Dataset {
     /// Starts a run again, to give its snapshots with these ascending `indices`.
     pub(crate) fn simulate_again(&self, run: &Run, indices: Vec<usize>, device: Device) -> Result<Simulation> {
-        let simulation = Simulation::new(run.clone(), &self.initial_conditions(&run.case)?, self.origin_in_parent(run)?, device)?;
+        let simulation =
+            Simulation::new(run.clone(), &self.initial_conditions(&run.case)?, self.origin_in_parent(run)?, device)?;
         Ok(simulation.with_snapshots(indices).with_forced_snapshots(usize::MAX))
     }
 }

@@ -6,9 +6,8 @@ use super::Dataset;
 use crate::augment::Crop;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
-use crate::field::{Field, Snapshot, Values};
+use crate::field::{Field, Snapshot};
 use crate::simulation::{Run, find_run};
-use crate::store::StoreSettings;
 
 /// One of a run's snapshots. A time or a redshift may be rounded or cut short, as long as it fits only one snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,17 +91,6 @@ impl Dataset {
             return Err(Error::input(format!("{} lacks `psi` or `potential`", run.id), "give a run that stores both"));
         }
         Ok(run.case.wave_for_networks(self.read(run, row)?))
-    }
-
-    /// Reads the density, or returns `None` if it does not follow from what is stored.
-    pub(crate) fn read_density(&self, run: &Run, row: &SnapshotRow) -> Result<Option<Vec<f32>>> {
-        let store = &run.case.settings.store;
-        if !store.keep_snapshots || !Field::DENSITY.follows_from(&store.fields) {
-            return Ok(None);
-        }
-        let only_density = StoreSettings { fields: vec![Field::DENSITY], ..StoreSettings::default() };
-        let snapshot = only_density.prepare(self.read(run, row)?, &*run.case.clock());
-        Ok(snapshot.into_values(Field::DENSITY).map(Values::into_vec))
     }
 
     /// Reads ψ and V in a sub-cube, in single precision. Only the chunks that overlap it are read.

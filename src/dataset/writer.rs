@@ -192,7 +192,8 @@ impl RunWriter {
 
     /// Stores a snapshot. Its rows wait for [`Self::commit`].
     pub(crate) fn write_snapshot(&mut self, measured: &MeasuredSnapshot) -> Result<()> {
-        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, ref halos, progress } = measured;
+        let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, ref halos, progress } =
+            measured;
         self.create_group()?;
         let group = self.dataset.group(&self.run);
         let earlier = self.rows.get(&index).map(|(row, _)| row);

@@ -61,9 +61,24 @@ const FIELDS: &[FieldSpec] = &[
     FieldSpec {
         name: "particles",
         arrays: &[
-            ArraySpec::new("displacement_x", ArrayKind::Vector { axis: 0 }, "Mpc/h", "displacement from the node along x"),
-            ArraySpec::new("displacement_y", ArrayKind::Vector { axis: 1 }, "Mpc/h", "displacement from the node along y"),
-            ArraySpec::new("displacement_z", ArrayKind::Vector { axis: 2 }, "Mpc/h", "displacement from the node along z"),
+            ArraySpec::new(
+                "displacement_x",
+                ArrayKind::Vector { axis: 0 },
+                "Mpc/h",
+                "displacement from the node along x",
+            ),
+            ArraySpec::new(
+                "displacement_y",
+                ArrayKind::Vector { axis: 1 },
+                "Mpc/h",
+                "displacement from the node along y",
+            ),
+            ArraySpec::new(
+                "displacement_z",
+                ArrayKind::Vector { axis: 2 },
+                "Mpc/h",
+                "displacement from the node along z",
+            ),
             ArraySpec::new("particle_velocity_x", ArrayKind::Vector { axis: 0 }, "km s-1", "peculiar velocity along x"),
             ArraySpec::new("particle_velocity_y", ArrayKind::Vector { axis: 1 }, "km s-1", "peculiar velocity along y"),
             ArraySpec::new("particle_velocity_z", ArrayKind::Vector { axis: 2 }, "km s-1", "peculiar velocity along z"),
@@ -76,8 +91,18 @@ const FIELDS: &[FieldSpec] = &[
         name: "patch",
         arrays: &[
             ArraySpec::new("corner", ArrayKind::Frame { is_vector: true }, "Mpc/h", "position of psi's first node"),
-            ArraySpec::new("frame_velocity", ArrayKind::Frame { is_vector: true }, "km s-1", "peculiar velocity of psi's frame"),
-            ArraySpec::new("patch_side", ArrayKind::Frame { is_vector: false }, "Mpc/h", "side of the cube that psi covers"),
+            ArraySpec::new(
+                "frame_velocity",
+                ArrayKind::Frame { is_vector: true },
+                "km s-1",
+                "peculiar velocity of psi's frame",
+            ),
+            ArraySpec::new(
+                "patch_side",
+                ArrayKind::Frame { is_vector: false },
+                "Mpc/h",
+                "side of the cube that psi covers",
+            ),
         ],
         derive: None,
         extra_reals: 0,
@@ -92,7 +117,8 @@ fn density<T: Real>(wave: &Wave) -> Values {
 /// v = (ħ/m)/a·∇ arg ψ.
 fn velocity<T: Real>(wave: &Wave) -> [Values; 3] {
     // The modes of S are found in double precision, since the envelope makes up only for the rounding of its values.
-    let phase = wave.carrier_phase.map(|phase| Fft3::new(wave.grid.side).forward_real(&phase.clone().into_vec::<f64>()));
+    let phase =
+        wave.carrier_phase.map(|phase| Fft3::new(wave.grid.side).forward_real(&phase.clone().into_vec::<f64>()));
     let unit = wave.hbar_over_m / wave.scale_factor;
     phase_gradient(wave.envelope.as_complex::<T>(), phase.as_ref(), wave.grid, unit).map(Values::of)
 }
@@ -209,7 +235,8 @@ impl Field {
 
     /// Whether the fields that are present fix ψ over the whole box, in either of its forms.
     pub(crate) fn fix_wavefunction(is_present: impl Fn(Self) -> bool) -> bool {
-        (is_present(Self::PSI) && !is_present(Self::PATCH)) || (is_present(Self::ENVELOPE) && is_present(Self::CARRIER_PHASE))
+        (is_present(Self::PSI) && !is_present(Self::PATCH))
+            || (is_present(Self::ENVELOPE) && is_present(Self::CARRIER_PHASE))
     }
 
     fn names() -> Vec<&'static str> {

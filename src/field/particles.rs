@@ -34,7 +34,8 @@ impl<T: Real> Particles<T> {
 
     /// Undoes [`Self::into_arrays`]. Returns `None` unless the arrays fit `grid`.
     pub(crate) fn from_arrays(arrays: Vec<Values>, grid: Grid) -> Option<Self> {
-        let arrays: Vec<_> = arrays.into_iter().map(Values::into_vec::<T>).filter(|a| a.len() == grid.cells()).collect();
+        let arrays: Vec<_> =
+            arrays.into_iter().map(Values::into_vec::<T>).filter(|a| a.len() == grid.cells()).collect();
         let [x, y, z, ux, uy, uz, mass] = arrays.try_into().ok()?;
         Some(Self { grid, displacement: [x, y, z], velocity: [ux, uy, uz], mass })
     }
@@ -59,11 +60,17 @@ impl<T: Real> Particles<T> {
         self.grid.node(index).map(|node| node as f64 * self.grid.spacing())
     }
 
+    /// Where a particle is, which may be outside the box.
+    pub(crate) fn position(&self, index: usize) -> [f64; 3] {
+        let origin = self.origin(index);
+        std::array::from_fn(|axis| origin[axis] + self.displacement[axis][index].wide())
+    }
+
     /// Whether a particle lies within `radius` of `centre`, in the periodic box.
     pub(crate) fn is_within(&self, index: usize, centre: [f64; 3], radius: f64) -> bool {
-        let origin = self.origin(index);
-        let offset = |axis: usize| origin[axis] + self.displacement[axis][index].wide() - centre[axis];
-        (0..3).map(|axis| self.grid.nearest_image(offset(axis)).powi(2)).sum::<f64>() < radius * radius
+        let position = self.position(index);
+        let offset = |axis: usize| self.grid.nearest_image(position[axis] - centre[axis]);
+        offset(0).abs() < radius && (0..3).map(|axis| offset(axis).powi(2)).sum::<f64>() < radius * radius
     }
 
     /// x ← x + u·`dtau`.

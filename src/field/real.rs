@@ -1,5 +1,6 @@
 //! The two floating-point precisions, behind one trait.
 
+use fearless_simd::{Simd, SimdFloat, f32x4, f64x4};
 use num_complex::Complex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ impl Precision {
 pub(crate) trait Real:
     rustfft::FftNum + num_traits::NumAssign + fearless_simd::SimdFloatElement + bytemuck::Pod
 {
+    /// A vector of four numbers.
+    type Four<S: Simd>: SimdFloat<S, Element = Self>;
     const PRECISION: Precision;
     const EPSILON: f64;
     /// Numbers below this lose digits.
@@ -61,6 +64,7 @@ pub(crate) trait Real:
 }
 
 impl Real for f32 {
+    type Four<S: Simd> = f32x4<S>;
     const PRECISION: Precision = Precision::F32;
     const EPSILON: f64 = f32::EPSILON as f64;
     const MIN_POSITIVE: f64 = f32::MIN_POSITIVE as f64;
@@ -73,6 +77,7 @@ impl Real for f32 {
 }
 
 impl Real for f64 {
+    type Four<S: Simd> = f64x4<S>;
     const PRECISION: Precision = Precision::F64;
     const EPSILON: f64 = f64::EPSILON;
     const MIN_POSITIVE: f64 = f64::MIN_POSITIVE;

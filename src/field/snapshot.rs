@@ -95,7 +95,7 @@ impl Snapshot {
 
     /// The corner and the grid of the patch that ψ covers, if that is not the whole box.
     pub(crate) fn patch(&self) -> Option<([f64; 3], Grid)> {
-        let numbers = |name| Some(self.array(name)?.values.clone().into_vec::<f64>());
+        let numbers = |name| Some(self.array(name).filter(|_| self.has(Field::PSI))?.values.clone().into_vec::<f64>());
         Some((numbers("corner")?.try_into().ok()?, Grid::new(self.grid.side, numbers("patch_side")?[0])))
     }
 
@@ -103,7 +103,9 @@ impl Snapshot {
     /// not follow from the snapshot's fields.
     pub(crate) fn finest_density(&self) -> Option<Cow<'_, [f32]>> {
         if self.has(Field::PSI) || self.has(Field::ENVELOPE) {
-            return Some(with_precision!(self.precision(), T => squared_moduli(self.envelope().as_complex::<T>())).into());
+            return Some(
+                with_precision!(self.precision(), T => squared_moduli(self.envelope().as_complex::<T>())).into(),
+            );
         }
         self.has(Field::DENSITY).then(|| match self.values(Field::DENSITY) {
             Values::F32(density) => density.into(),

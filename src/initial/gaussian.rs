@@ -8,7 +8,7 @@ use crate::field::{Complex, Grid, Modes, Real, complex};
 use crate::random;
 
 /// The identity of one random field, which is the same on every grid.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Realization {
     pub seed: u64,
     /// Whether δ is replaced by −δ, as in the second run of a pair.

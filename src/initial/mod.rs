@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::ModeProfile;
 use crate::analysis::linear::linear_phase;
-use crate::cosmology::{Cosmology, Spectrum, TableSettings};
+use crate::cosmology::{Cosmology, Spectrum, TableSettings, half_mode_wavenumber};
 use crate::error::{Error, Result, check_range};
 use crate::field::{Complex, Fft3, Grid, Modes, Particles, Precision, Real, Values, simd};
 pub(crate) use gaussian::Realization;
@@ -21,6 +21,8 @@ pub(crate) use spectrum::InitialSpectrum;
 
 /// Beyond this RMS of the linear δ, perturbation theory has failed in many cells.
 const MAX_RMS_CONTRAST: f64 = 0.5;
+/// No box of more than this many half-mode wavelengths is within reach of waves.
+const MAX_WAVE_BOX: f64 = 25.0;
 const START_EARLIER: &str = "start at a higher redshift, and check `initial.spectrum.redshift` if you give a table";
 
 /// What the runs of a case start from.
@@ -41,7 +43,7 @@ pub(crate) type WavefunctionReader = dyn Fn(Grid, Precision) -> Result<Values> +
 pub(crate) struct InitialSettings {
     /// The redshift at which the solver starts, as in `redshift = 127`.
     pub redshift: f64,
-    /// How the linear field becomes a wavefunction, as in `method = "particles"`.
+    /// How the linear field becomes a wavefunction or particles, as in `method = "particles"`.
     pub method: Method,
     /// A table in place of the built-in spectrum, as in `spectrum = { file = "pk.dat", redshift = 127 }`.
     pub spectrum: Option<TableSettings>,
@@ -68,6 +70,15 @@ pub(crate) enum Method {
     Field,
     /// From particles displaced by second-order Lagrangian perturbation theory.
     Particles,
+}
+
+impl Method {
+    /// The default for a solver with particles alone. In a box that is small enough for waves it is the waves' own, so that
+    /// the particles stand in for them. In a larger one it is 2LPT, which leaves smaller transients.
+    pub(crate) fn for_particles(box_size: f64, cosmology: &Cosmology) -> Self {
+        let wavelengths = box_size * half_mode_wavenumber(cosmology) / std::f64::consts::TAU;
+        if wavelengths <= MAX_WAVE_BOX { Self::Field } else { Self::Particles }
+    }
 }
 
 impl Default for InitialSettings {
@@ -132,7 +143,11 @@ impl InitialSettings {
         let k_max = 3f64.sqrt() * grid.nyquist();
         let spectrum = self.read_spectrum(cosmology)?;
         // A cold run needs a table with no cutoff, as `fuzzy_cutoff` does.
-        let checked = spectrum.check(&TableSettings { fuzzy_cutoff: table.fuzzy_cutoff || self.cold, ..table.clone() }, k_min, k_max);
+        let checked = spectrum.check(
+            &TableSettings { fuzzy_cutoff: table.fuzzy_cutoff || self.cold, ..table.clone() },
+            k_min,
+            k_max,
+        );
         checked.map(|()| spectrum).map_err(|error| match error {
             Error::Setting { key, .. } if self.cold && key.ends_with("fuzzy_cutoff") => Error::setting(
                 "initial.cold",
@@ -177,7 +192,8 @@ impl InitialSettings {
         let contrast = self.contrast::<T>(spectrum, grid, realization);
         let rms = ModeProfile::of(&contrast).sum(|_| true).sqrt();
         if rms > MAX_RMS_CONTRAST {
-            let problem = format!("at z = {} the contrast has an RMS of {rms:.2}, so streams have crossed", self.redshift);
+            let problem =
+                format!("at z = {} the contrast has an RMS of {rms:.2}, so streams have crossed", self.redshift);
             return Err(Error::setting("initial.redshift", problem, START_EARLIER));
         }
         Ok(particles::displace(contrast, grid, cosmology, self.scale_factor()))

@@ -244,10 +244,14 @@ impl TrainSettings {
         self.check_grid(side)?;
         let problem = format!("expected at most the grid's side, {side}");
         require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
-        require(case.settings.zoom.is_none(), "train", "the networks take whole boxes, and not a zoom's patch", "train on runs without [zoom]")?;
+        require(
+            case.settings.zoom.is_none(),
+            "train",
+            "the networks take whole boxes, and not a zoom's patch",
+            "train on runs without [zoom]",
+        )?;
         let has_psi = Field::PSI.follows_from(case.solver().fields());
-        let problem =
-            format!("the networks take `psi`, and the {} solver has none", case.solver().name());
+        let problem = format!("the networks take `psi`, and the {} solver has none", case.solver().name());
         require(has_psi, "train", problem, "train on runs of the wave solver")?;
         require(store.has_psi_and_potential(), "store.fields", "training needs `psi` and `potential`", "store both")?;
         let readers = [

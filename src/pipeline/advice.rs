@@ -70,7 +70,9 @@ pub(crate) fn advise(
     described.extend(from_files.iter().map(describe));
 
     // Each case has its own advice, so that none is given a finer grid than it needs.
-    let by_case = described.iter().into_group_map_by(|(run, unresolved)| (train.is_none().then(|| run.case.name.clone()), unresolved.limit));
+    let by_case = described
+        .iter()
+        .into_group_map_by(|(run, unresolved)| (train.is_none().then(|| run.case.name.clone()), unresolved.limit));
     let advice = |((case, limit), members): ((Option<String>, Limit), Vec<&(Run, UnresolvedRun)>)| {
         let min_side = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
         let suits =
@@ -78,7 +80,8 @@ pub(crate) fn advise(
         let grid = (min_side..).find(suits).expect("a power of two suits");
         let first = &members[0].0.case;
         let runs = members.iter().map(|(run, _)| run).collect_vec();
-        let has_states = first.settings.store.keep_snapshots && first.settings.zoom.is_none()
+        let has_states = first.settings.store.keep_snapshots
+            && first.settings.zoom.is_none()
             && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start());
         // The networks take ψ, which only the wave solver stores.
         let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();

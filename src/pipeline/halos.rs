@@ -33,10 +33,19 @@ pub(crate) fn find_all_halos(dataset: &Dataset, settings: HaloSettings, monitor:
         return Err(Error::input(format!("{} has no runs of its own", dataset.root), "give the folder of a dataset"));
     }
     if let Some(run) = runs.iter().find(|run| run.case.settings.initial.is_none() && !has_stored_density(run)) {
-        return Err(Error::input(format!("{} was imported without its density", run.id), "import it with `psi` or `density`"));
+        return Err(Error::input(
+            format!("{} was imported without its density", run.id),
+            "import it with `psi` or `density`",
+        ));
     }
-    let needed = |run: &Run| if has_stored_density(run) { 2.0 * run.case.snapshot_bytes() as f64 } else { config::run_memory(&run.case) };
-    memory::check("this search", memory::BASE_BYTES + runs.iter().map(needed).fold(0.0, f64::max), "use a machine with more")?;
+    let needed = |run: &Run| {
+        if has_stored_density(run) { 2.0 * run.case.snapshot_bytes() as f64 } else { config::run_memory(&run.case) }
+    };
+    memory::check(
+        "this search",
+        memory::BASE_BYTES + runs.iter().map(needed).fold(0.0, f64::max),
+        "use a machine with more",
+    )?;
     // This migrates a folder of format 1, and takes the writers' claim.
     let nothing = Additions { manifest: &Manifest::new(Vec::new()), inputs: &Default::default(), record: None };
     let runs = dataset.create_or_extend(&nothing, &|| monitor.is_stopping())?.runs();
@@ -44,7 +53,13 @@ pub(crate) fn find_all_halos(dataset: &Dataset, settings: HaloSettings, monitor:
 }
 
 /// Searches each snapshot of `runs` that has not been searched with these `settings`.
-pub(super) fn find_missing_halos(dataset: &Dataset, runs: &[Run], settings: HaloSettings, device: Device, monitor: &Monitor) -> Result<HaloCounts> {
+pub(super) fn find_missing_halos(
+    dataset: &Dataset,
+    runs: &[Run],
+    settings: HaloSettings,
+    device: Device,
+    monitor: &Monitor,
+) -> Result<HaloCounts> {
     let stage = monitor.add(StageProgress::new("halos", "runs", 0, runs.len()));
     let search = Search { dataset, settings, device, monitor };
     let of_run = |run: &Run| on_pool(|| search.finish_run(run)).inspect(|_| stage.advance());
@@ -60,7 +75,11 @@ pub(super) fn find_missing_halos(dataset: &Dataset, runs: &[Run], settings: Halo
 /// Whether the stored snapshots have the density that halos are found in. A zoom's is that of its patch.
 fn has_stored_density(run: &Run) -> bool {
     let store = &run.case.settings.store;
-    let sources = if run.case.settings.zoom.is_some() { &[Field::PSI][..] } else { &[Field::PSI, Field::ENVELOPE, Field::DENSITY] };
+    let sources = if run.case.settings.zoom.is_some() {
+        &[Field::PSI][..]
+    } else {
+        &[Field::PSI, Field::ENVELOPE, Field::DENSITY]
+    };
     store.keep_snapshots && sources.iter().any(|field| store.fields.contains(field))
 }
 
@@ -78,7 +97,9 @@ impl Search<'_> {
         let skipped = HaloCounts { skipped_runs: 1, ..HaloCounts::default() };
         let Some(outcome) = self.dataset.outcome_if_undamaged(run)? else { return Ok(skipped) };
         let Some(mut writer) = RunWriter::claim(self.dataset, run)? else { return Ok(skipped) };
-        let is_missing = |row: &&SnapshotRow| row.halo_overdensity != Some(self.settings.overdensity_at(row.a, &run.case.settings.cosmology));
+        let is_missing = |row: &&SnapshotRow| {
+            row.halo_overdensity != Some(self.settings.overdensity_at(row.a, &run.case.settings.cosmology))
+        };
         let missing = writer.snapshot_rows().filter(is_missing).cloned().collect_vec();
         if !missing.is_empty() {
             let searched = match has_stored_density(run) {
@@ -96,7 +117,8 @@ impl Search<'_> {
     fn in_store(&self, run: &Run, missing: &[SnapshotRow], resolved_until: f64, writer: &mut RunWriter) -> Result<()> {
         for row in missing {
             self.monitor.check_not_stopping()?;
-            let halos = run.case.halo_finder(self.settings, row.a <= resolved_until).find(&self.dataset.read(run, row)?);
+            let halos =
+                run.case.halo_finder(self.settings, row.a <= resolved_until).find(&self.dataset.read(run, row)?);
             writer.write_halos(row.snapshot as usize, &halos);
         }
         Ok(())

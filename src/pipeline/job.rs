@@ -74,7 +74,9 @@ impl Job {
 
     /// With a `[halos]` table, searches the snapshots that were made without it. The runs must have ended.
     pub(crate) fn finish_halos(&self, Context { plan, monitor, .. }: &Context) -> Result<Option<HaloCounts>> {
-        plan.halos.map(|settings| find_missing_halos(&self.dataset, &self.runs, settings, plan.devices.solver, monitor)).transpose()
+        plan.halos
+            .map(|settings| find_missing_halos(&self.dataset, &self.runs, settings, plan.devices.solver, monitor))
+            .transpose()
     }
 
     /// Checks that the job fits this machine, and then creates the output folder or adds the job to it.

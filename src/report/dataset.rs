@@ -5,11 +5,12 @@ use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, log_density};
 use super::record::RunRecord;
-use super::{Section, evenly_spaced, page, quantiles, spectra};
+use super::{Section, evenly_spaced, halos, page, particles, quantiles, spectra};
 use crate::analysis::MAX_GRID_ERROR;
 use crate::catalog::{SnapshotRow, Status};
 use crate::dataset::Dataset;
 use crate::error::Result;
+use crate::field::{Field, Grid};
 use crate::simulation::Run;
 
 /// The largest number of runs in the table. Those that need attention come first.
@@ -19,42 +20,63 @@ pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> 
     let record =
         |run| Ok(RunRecord { run, outcome: dataset.outcome_if_undamaged(run)?, snapshots: dataset.snapshots(run)? });
     let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;
-    let others = [spectra::section(dataset, &records)?, accuracy_section(&records), Some(runs_section(&records))];
-    Ok(density_sections(dataset, &records)?.into_iter().flatten().chain(others.into_iter().flatten()).collect())
+    let mut sections = Vec::from_iter(particles::section(&records));
+    // The pictures are of the first of the runs with the most snapshots, and of fuzzy matter if that is one.
+    if let Some(record) = records.iter().rev().max_by_key(|record| (record.snapshots.len(), !record.run.case.is_cold()))
+    {
+        sections.extend(density_sections(dataset, record)?);
+    }
+    sections.extend(spectra::section(dataset, &records)?);
+    sections.extend(spectra::twin_section(dataset, &records)?);
+    sections.extend(halos::section(dataset, &records)?);
+    sections.extend(accuracy_section(&records));
+    sections.push(runs_section(&records));
+    Ok(sections)
 }
 
-/// Projections and slices of the density, for the first of the runs with the most snapshots.
-fn density_sections(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<[Section; 2]>> {
-    let Some(RunRecord { run, snapshots, .. }) = records.iter().rev().max_by_key(|record| record.snapshots.len())
-    else {
-        return Ok(None);
-    };
-    let grid = run.case.grid();
-    let mut peak_z = None;
-    let mut projections = Vec::new();
-    let mut slices = Vec::new();
+/// Projections and slices of a run's density. A zoom's slices are of its patch, and it has projections of both.
+fn density_sections(dataset: &Dataset, RunRecord { run, snapshots, .. }: &RunRecord) -> Result<Vec<Section>> {
+    if !run.case.settings.store.keep_snapshots {
+        return Ok(Vec::new());
+    }
+    let mut last_peak_z = None;
+    let [mut projections, mut patches, mut slices] = [(); 3].map(|()| Vec::new());
     for (index, row) in evenly_spaced(snapshots, 4).iter().enumerate().rev() {
-        let Some(density) = dataset.read_density(run, row)? else { return Ok(None) };
-        let z = *peak_z
-            .get_or_insert_with(|| density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.side);
-        let column = |x, y| &density[grid.cell([x, y, 0])..][..grid.side];
-        let map = |kind: &str, label, value: &dyn Fn(usize, usize) -> f32| {
+        let snapshot = dataset.read(run, row)?;
+        let Some(density) = snapshot.finest_density() else { return Ok(Vec::new()) };
+        let grid = snapshot.patch().map_or(snapshot.grid, |(_, patch)| patch);
+        let map = |kind: &str, grid, label, value: &dyn Fn(usize, usize) -> f32| {
             Figure::map(format!("{kind}-{index}"), format!("{kind}, a = {:.4}", row.a), grid, label, value)
         };
-        projections.insert(
-            0,
-            map("projection", "log₁₀ of the mean ρ/ρ₀", &|x, y| {
-                log_density(column(x, y).iter().sum::<f32>() / grid.side as f32)
-            }),
-        );
-        slices.insert(0, map("slice", "log₁₀ ρ/ρ₀", &|x, y| log_density(column(x, y)[z])));
+        let project = |kind, density: &[f32], grid: Grid| {
+            let mean = |x, y| density[grid.cell([x, y, 0])..][..grid.side].iter().sum::<f32>() / grid.side as f32;
+            map(kind, grid, "log₁₀ of the mean ρ/ρ₀", &|x, y| log_density(mean(x, y)))
+        };
+        let peak_z = || density.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) % grid.side;
+        let z = if snapshot.patch().is_some() { peak_z() } else { *last_peak_z.get_or_insert_with(peak_z) };
+        slices.insert(0, map("slice", grid, "log₁₀ ρ/ρ₀", &|x, y| log_density(density[grid.cell([x, y, z])])));
+        if snapshot.patch().is_some() {
+            patches.insert(0, project("patch", &density, grid));
+            let of_box = snapshot.has(Field::DENSITY).then(|| snapshot.values(Field::DENSITY).clone().into_vec());
+            projections.splice(..0, of_box.map(|density| project("projection", &density, snapshot.grid)));
+        } else {
+            projections.insert(0, project("projection", &density, grid));
+        }
     }
-    let sections = |z: usize| {
-        let through = format!("The same run at z = {:.3} Mpc/h, through its last peak.", z as f64 * grid.spacing());
-        let along = format!("{}, averaged along z. ρ₀ is the mean density.", run.id);
-        [Section::new("Projections", along, projections), Section::new("Slices", through, slices)]
+    let through = match last_peak_z {
+        Some(z) => {
+            format!("The same run at z = {:.3} Mpc/h, through its last peak.", z as f64 * run.case.grid().spacing())
+        }
+        None => "The patch, through its peak at each time.".into(),
     };
-    Ok(peak_z.map(sections))
+    let in_patch =
+        "The wave alone, averaged along z. Positions are from the corner of the patch, which moves and shrinks.";
+    let sections = [
+        Section::new("Projections", format!("{}, averaged along z. ρ₀ is the mean density.", run.id), projections),
+        Section::new("The patch", in_patch, patches),
+        Section::new("Slices", through, slices),
+    ];
+    Ok(sections.into_iter().filter(|section| !section.figures.is_empty()).collect())
 }
 
 fn accuracy_section(records: &[RunRecord]) -> Option<Section> {
@@ -78,10 +100,10 @@ fn accuracy_section(records: &[RunRecord]) -> Option<Section> {
         horizontals: vec![(MAX_GRID_ERROR, "the grid error's limit".into())],
         ..Chart::default()
     };
-    let figures = vec![
-        Figure::chart("conservation", "Conservation", conservation),
-        Figure::chart("resolution", "Resolution", resolution),
-    ];
+    let mut figures = vec![Figure::chart("conservation", "Conservation", conservation)];
+    if records.iter().any(|record| record.run.case.solver().has_wave_effects()) {
+        figures.push(Figure::chart("resolution", "Resolution", resolution));
+    }
     let text = "The median over the runs, in a band from the least to the most. A run that becomes unresolved has no later points.";
     (!by_time.is_empty()).then(|| Section::new("Conservation and resolution", text, figures))
 }
@@ -93,7 +115,8 @@ fn runs_section(records: &[RunRecord]) -> Section {
         text += &format!(" The first {MAX_ROWS} are listed; `psistream query` has them all.");
     }
     let row = |record: &RunRecord| {
-        let max_of = |column: fn(&SnapshotRow) -> Option<f64>| record.snapshots.iter().filter_map(column).reduce(f64::max);
+        let max_of =
+            |column: fn(&SnapshotRow) -> Option<f64>| record.snapshots.iter().filter_map(column).reduce(f64::max);
         let [peak, errors @ ..] =
             [max_of(|row| Some(row.max_density)), max_of(|row| Some(row.mass_error)), max_of(|row| row.edge_mass)];
         let mut cells = vec![

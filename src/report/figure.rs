@@ -58,12 +58,20 @@ impl Axis {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Style {
+    #[default]
+    Solid,
+    Dashed,
+    Dots,
+}
+
 #[derive(Default)]
 pub(crate) struct Curve {
     /// The curve's entry in the legend. A curve with an empty label has none.
     pub label: String,
     pub colour: usize,
-    pub is_dashed: bool,
+    pub style: Style,
     /// Each point is x, y, and the low and the high edge of a band.
     pub points: Vec<[f64; 4]>,
 }
@@ -73,13 +81,17 @@ impl Curve {
         Self {
             label: label.into(),
             colour,
-            is_dashed: false,
+            style: Style::Solid,
             points: points.into_iter().map(|(x, y)| [x, y, y, y]).collect(),
         }
     }
 
     pub(crate) fn dashed(self) -> Self {
-        Self { is_dashed: true, ..self }
+        Self { style: Style::Dashed, ..self }
+    }
+
+    pub(crate) fn dotted(self) -> Self {
+        Self { style: Style::Dots, ..self }
     }
 }
 
@@ -153,7 +165,7 @@ impl Chart {
         let mut shown = Vec::<[f64; 4]>::new();
         // kuva's own logarithmic axis ends at 1e-10, so log₁₀ y is drawn on a linear axis.
         let height = |y: f64| if self.y.is_log { y.log10() } else { y };
-        for Curve { label, colour, is_dashed, points } in &self.curves {
+        for Curve { label, colour, style, points } in &self.curves {
             let points = points
                 .iter()
                 .filter(|[x, ys @ ..]| self.x.can_show(*x) && ys.iter().all(|&y| self.y.can_show(y)))
@@ -164,7 +176,7 @@ impl Chart {
             let colour = COLOURS[colour % MAX_CURVES];
             let mut line =
                 LinePlot::new().with_data(column(0).zip(column(1))).with_color(colour).with_stroke_width(1.8);
-            if *is_dashed {
+            if *style == Style::Dashed {
                 line = line.with_dashed();
             }
             if !label.is_empty() {
@@ -173,12 +185,15 @@ impl Chart {
             if points.iter().any(|point| point[2] < point[3]) {
                 line = line.with_band(column(2), column(3));
             }
-            if let [point] = points[..] {
-                plots.push(Plot::Scatter(
-                    ScatterPlot::new().with_data([(point[0], point[1])]).with_color(colour).with_size(4.0),
-                ));
+            if *style == Style::Dots || points.len() == 1 {
+                let dots = ScatterPlot::new().with_data(column(0).zip(column(1))).with_color(colour).with_size(4.0);
+                plots.push(Plot::Scatter(if *style == Style::Dots && !label.is_empty() {
+                    dots.with_legend(label)
+                } else {
+                    dots
+                }));
             }
-            plots.extend((!points.is_empty()).then_some(Plot::Line(line)));
+            plots.extend((!points.is_empty() && *style != Style::Dots).then_some(Plot::Line(line)));
             shown.extend(points);
         }
         let xs = shown.iter().map(|point| point[0]).chain(self.verticals.iter().map(|line| line.0));

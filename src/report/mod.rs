@@ -2,9 +2,11 @@
 
 mod dataset;
 mod figure;
+mod halos;
 #[cfg(feature = "train")]
 mod model;
 mod page;
+mod particles;
 mod record;
 mod spectra;
 

@@ -1,13 +1,14 @@
-//! Builds the report's section that compares a dataset's mean power spectra with linear theory.
+//! Builds the report's sections that compare a dataset's mean power spectra with linear theory, and with cold matter.
+
+use std::collections::HashSet;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES};
-use super::record::RunRecord;
+use super::record::{RunRecord, by_case};
 use super::{Section, evenly_spaced};
 use crate::catalog::SpectrumRow;
-
 use crate::dataset::Dataset;
 use crate::error::Result;
 
@@ -30,11 +31,7 @@ impl MeanSpectrum {
 }
 
 pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
-    let finished = records.iter().filter(|record| record.outcome.is_some());
-    let by_case = finished.into_group_map_by(|record| &record.run.case.name);
-    let axion_mass = |members: &[&RunRecord]| members[0].run.case.settings.cosmology.axion_mass_ev;
-    let by_case =
-        by_case.iter().sorted_by(|a, b| axion_mass(a.1).total_cmp(&axion_mass(b.1)).then(a.0.cmp(b.0))).collect_vec();
+    let by_case = by_case(records);
     let mut figures = Vec::new();
     let mut final_curves = Vec::new();
     let chart = |curves, verticals| Chart {
@@ -44,15 +41,20 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
         verticals,
         ..Chart::default()
     };
-    for (index, (name, members)) in evenly_spaced(&by_case, MAX_CURVES).into_iter().enumerate() {
+    for (index, members) in evenly_spaced(&by_case, MAX_CURVES).into_iter().enumerate() {
         let case = &members[0].run.case;
-        let means = mean_spectra(dataset, members)?;
+        let name = &case.name;
+        let means = mean_spectra(dataset, &members, &shown_snapshots(&members))?;
         let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
         let curves =
             means.iter().enumerate().flat_map(|(colour, mean)| mean.curves(format!("a = {:.4}", mean.a), colour));
-        let jeans = (case.settings.cosmology.jeans_wavenumber(last.a), "Jeans".into());
+        // Particles have no Jeans scale.
+        let jeans = case
+            .solver()
+            .has_wave_effects()
+            .then(|| (case.settings.cosmology.jeans_wavenumber(last.a), "Jeans".into()));
         let title = format!("{name}{}mean of {}", if name.is_empty() { "" } else { ", " }, members.len());
-        figures.push(Figure::chart(format!("power-{index}"), title, chart(curves.collect(), vec![jeans])));
+        figures.push(Figure::chart(format!("power-{index}"), title, chart(curves.collect(), Vec::from_iter(jeans))));
         final_curves.extend(last.curves(format!("{name}, a = {:.4}", last.a), index));
     }
     if figures.len() > 1 {
@@ -67,12 +69,60 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
     Ok((!figures.is_empty()).then(|| Section::new("Power spectrum", text, figures)))
 }
 
-fn mean_spectra(dataset: &Dataset, members: &[&RunRecord]) -> Result<Vec<MeanSpectrum>> {
-    let case = &members[0].run.case;
+/// The ratio of each fuzzy case's spectrum to that of its cold twin, over the seeds that both have.
+pub(crate) fn twin_section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
+    let (cold, fuzzy): (Vec<_>, Vec<_>) =
+        by_case(records).into_iter().partition(|members| members[0].run.case.is_cold());
+    let mut figures = Vec::new();
+    for fuzzy in &fuzzy {
+        let case = &fuzzy[0].run.case;
+        // A cold run is the same for any particle mass.
+        let is_twin = |cold: &&Vec<&RunRecord>| {
+            let other = &cold[0].run.case;
+            other.times == case.times
+                && case.differences_in_universe(other).iter().all(|key| key == "cosmology.axion_mass_ev")
+        };
+        let twin =
+            cold.iter().filter(is_twin).min_by_key(|cold| cold[0].run.case.grid().side.abs_diff(case.grid().side));
+        let Some(twin) = twin.filter(|_| figures.len() < MAX_CURVES) else { continue };
+        let [fuzzy, twin] = [(fuzzy, twin), (twin, fuzzy)].map(|(own, other)| {
+            let seeds: HashSet<_> = other.iter().map(|record| record.run.realization).collect();
+            own.iter().copied().filter(|record| seeds.contains(&record.run.realization)).collect_vec()
+        });
+        if fuzzy.is_empty() {
+            continue;
+        }
+        let indices = shown_snapshots(&[&fuzzy[..], &twin].concat());
+        let ratio = |(colour, (fuzzy, cold)): (usize, (MeanSpectrum, MeanSpectrum))| {
+            let points = fuzzy.measured.iter().zip(&cold.measured).map(|(fuzzy, cold)| (fuzzy.0, fuzzy.1 / cold.1));
+            Curve::new(format!("a = {:.4}", fuzzy.a), colour, points)
+        };
+        let pairs = mean_spectra(dataset, &fuzzy, &indices)?.into_iter().zip(mean_spectra(dataset, &twin, &indices)?);
+        let chart = Chart {
+            x: Axis::WAVENUMBER,
+            y: Axis::linear("P(k) over that of cold matter"),
+            curves: pairs.enumerate().map(ratio).collect(),
+            horizontals: vec![(1.0, String::new())],
+            ..Chart::default()
+        };
+        let title = format!("{} over {}", case.name, twin[0].run.case.name);
+        figures.push(Figure::chart(format!("fuzzy-over-cold-{}", figures.len()), title, chart));
+    }
+    let text =
+        "The ratio of the mean spectra of the same seeds. It rises with time, as collapse moves power to small scales.";
+    Ok((!figures.is_empty()).then(|| Section::new("Fuzzy over cold", text, figures)))
+}
+
+/// The indices of a few of the snapshots at which all of `members` are resolved.
+fn shown_snapshots(members: &[&RunRecord]) -> Vec<usize> {
     let resolved_until =
         members.iter().flat_map(|record| record.outcome).map(|outcome| outcome.resolved_until).fold(1.0, f64::min);
-    let resolved_snapshots = case.times.partition_point(|&a| a <= resolved_until);
-    let indices = evenly_spaced(&(0..resolved_snapshots).collect_vec(), 4);
+    let resolved_snapshots = members[0].run.case.times.partition_point(|&a| a <= resolved_until);
+    evenly_spaced(&(0..resolved_snapshots).collect_vec(), 4)
+}
+
+fn mean_spectra(dataset: &Dataset, members: &[&RunRecord], indices: &[usize]) -> Result<Vec<MeanSpectrum>> {
+    let case = &members[0].run.case;
     let shells = |record: &&RunRecord| {
         let rows = dataset.rows::<SpectrumRow>(record.run)?.into_iter();
         Ok(rows

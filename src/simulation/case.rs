@@ -162,7 +162,7 @@ impl Case {
     }
 
     /// The cosmology, which is [cold](Cosmology::cold) if the spectrum is.
-    fn cosmology_of_matter(&self) -> Cosmology {
+    pub(super) fn cosmology_of_matter(&self) -> Cosmology {
         if self.is_cold() { self.settings.cosmology.cold() } else { self.settings.cosmology }
     }
 
@@ -173,7 +173,13 @@ impl Case {
             let is_initial = key.starts_with("initial.") && !["initial.method", "initial.cold"].contains(&key.as_str());
             is_initial || key.starts_with("cosmology.") || *key == "simulation.box_mpc_h"
         };
-        ours.keys().merge(theirs.keys()).dedup().filter(is_of_universe).filter(|&key| ours.get(key) != theirs.get(key)).cloned().collect()
+        ours.keys()
+            .merge(theirs.keys())
+            .dedup()
+            .filter(is_of_universe)
+            .filter(|&key| ours.get(key) != theirs.get(key))
+            .cloned()
+            .collect()
     }
 
     /// The finder for a snapshot that the run may or may not have resolved. A core is fitted only in a wave that is
@@ -257,7 +263,8 @@ impl Case {
 
     /// Whether its first wave is deposited from particles.
     pub(crate) fn starts_from_particles(&self) -> bool {
-        self.solver().has_wave_effects() && self.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles)
+        self.solver().has_wave_effects()
+            && self.settings.initial.as_ref().is_some_and(|initial| initial.method == Method::Particles)
     }
 
     /// Whether the first snapshot is the initial state.
@@ -296,7 +303,11 @@ impl Case {
             return Ok(());
         };
         let names = Field::all().filter(|field| field.follows_from(given)).map(|field| field.spec().name).join(", ");
-        let hint = if *field == Field::PSI && given.contains(&Field::ENVELOPE) { "; `psistream export --grid N` then gives ψ" } else { "" };
+        let hint = if *field == Field::PSI && given.contains(&Field::ENVELOPE) {
+            "; `psistream export --grid N` then gives ψ"
+        } else {
+            ""
+        };
         let problem = format!("the {} solver has no `{}`", self.solver().name(), field.spec().name);
         Err(Error::setting("store.fields", problem, format!("store only what it gives: {names}{hint}")))
     }

@@ -268,7 +268,8 @@ impl Simulation {
         self.inherited.add_errors(&mut diagnostics);
         let linear_power = self.linear_power.as_ref().map_or_else(Vec::new, |linear| linear.at(snapshot.time));
         self.check_finite(diagnostics.is_finite())?;
-        let halos = self.halos.map(|settings| self.run.case.halo_finder(settings, !self.progress().unresolved).find(&snapshot));
+        let halos =
+            self.halos.map(|settings| self.run.case.halo_finder(settings, !self.progress().unresolved).find(&snapshot));
         let snapshot = self.run.case.settings.store.prepare(snapshot, &*self.run.case.clock());
         self.seconds += began.elapsed().as_secs_f64();
         let progress = self.progress();

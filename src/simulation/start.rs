@@ -60,7 +60,7 @@ impl InitialState for RunStart<'_> {
                 Ok(factor(read(case.grid(), precision)?, case.grid(), case.start(), &case.settings.cosmology))
             }
             InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
-                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid().with_side(side), &case.settings.cosmology)?;
+                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid().with_side(side), &case.cosmology_of_matter())?;
                 Ok(CarrierWave { envelope: Values::of_complex(amplitude), phase: phase.converted(1.0) })
             }),
         }
@@ -68,7 +68,7 @@ impl InitialState for RunStart<'_> {
 
     fn particles(&self, side: usize, precision: Precision) -> Result<Vec<Values>> {
         let Run { case, realization, .. } = self.run;
-        let cosmology = &case.settings.cosmology;
+        let cosmology = &case.cosmology_of_matter();
         let grid = case.grid().with_side(side);
         with_precision!(precision, T => {
             if let (InitialConditions::Spectrum(spectrum), Method::Particles) = (self.initial, self.settings().method) {
@@ -129,8 +129,7 @@ mod tests {
             let simulation =
                 SimulationSettings { steps, accuracy: 2.0, ..SimulationSettings::new(1.0, 64, times.clone()) };
             let initial = Some(InitialSettings::default());
-            let case =
-                Case::new(CaseSettings::new(cosmology, simulation, initial), times);
+            let case = Case::new(CaseSettings::new(cosmology, simulation, initial), times);
             let initial = InitialConditions::Spectrum(case.tabulate(&Spectrum::builtin(cosmology).unwrap()));
             let run = Run { id: String::new(), realization: Realization::default(), case: case.into() };
             let forecast = run.forecast(&initial).unwrap();

@@ -20,8 +20,7 @@ pub(crate) fn seconds_per_cell(solver: SolverKind, precision: Precision) -> Resu
         SimulationSettings { solver, precision, steps: Some(1000), ..SimulationSettings::new(1.0, 64, vec![END]) };
     let cells = simulation.full_grid().cells();
     let initial = Some(InitialSettings { redshift: 9.0, ..InitialSettings::default() });
-    let settings =
-        CaseSettings::new(Cosmology::default(), simulation, initial);
+    let settings = CaseSettings::new(Cosmology::default(), simulation, initial);
     let run =
         Run { id: String::new(), realization: Realization::default(), case: Case::new(settings, vec![END]).into() };
     let uniform =

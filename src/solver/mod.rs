@@ -155,7 +155,8 @@ impl SavedState {
 
     /// Undoes [`Self::within`].
     fn parts<V: DeserializeOwned>(mut self) -> Result<(V, Self)> {
-        let inner = serde_json::from_value(self.variables.remove("inner").unwrap_or_default()).map_err(Error::failed)?;
+        let inner =
+            serde_json::from_value(self.variables.remove("inner").unwrap_or_default()).map_err(Error::failed)?;
         Ok((self.variables()?, Self { time: self.time, variables: inner }))
     }
 }

@@ -68,7 +68,8 @@ impl<T: Real> PoissonKernel<T> {
                     let delta = lanes.load(line);
                     let mut potential = delta * (scale / (lanes.load(squares) + transverse_square).max(one));
                     if let Some([all, long]) = &self.filter {
-                        potential *= lanes.load(all) * (all[2 * z] * all[2 * y]) - lanes.load(long) * (long[2 * z] * long[2 * y]);
+                        potential *= lanes.load(all) * (all[2 * z] * all[2 * y])
+                            - lanes.load(long) * (long[2 * z] * long[2 * y]);
                     }
                     product = potential.mul_add(delta, product);
                     lanes.store(potential, line);

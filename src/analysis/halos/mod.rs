@@ -96,7 +96,10 @@ impl HaloFinder {
             }
         };
         let min_volume = self.cosmology.min_halo_mass(a) / (overdensity * cell_mass);
-        Halos { overdensity, list: halo_spheres(&density, grid, peaks, overdensity, min_volume).par_iter().map(describe).collect() }
+        Halos {
+            overdensity,
+            list: halo_spheres(&density, grid, peaks, overdensity, min_volume).par_iter().map(describe).collect(),
+        }
     }
 }
 
@@ -115,7 +118,10 @@ fn peaks(density: &[f32], grid: Grid, threshold: f64) -> Vec<usize> {
         let [xs, ys, zs] = grid.node(cell).map(|node| [(node + side - 1) % side, node, (node + 1) % side]);
         iproduct!(xs, ys, zs).all(|node| density[grid.cell(node.into())] <= density[cell])
     };
-    let dense_rows = density.par_chunks(side).enumerate().filter(|(_, row)| row.iter().fold(false, |any, &value| any | (value > threshold)));
+    let dense_rows = density
+        .par_chunks(side)
+        .enumerate()
+        .filter(|(_, row)| row.iter().fold(false, |any, &value| any | (value > threshold)));
     let of_row = |(row, _)| (row * side..(row + 1) * side).filter(|&cell| density[cell] > threshold).filter(is_peak);
     let mut peaks: Vec<_> = dense_rows.flat_map_iter(of_row).collect();
     peaks.sort_by(|&a, &b| density[b].total_cmp(&density[a]));
@@ -132,7 +138,9 @@ fn halo_spheres(density: &[f32], grid: Grid, peaks: Vec<usize>, threshold: f64, 
         }
         let sphere = Sphere::with_mean_density(density, grid, peak, threshold);
         let is_halo = |sphere: &Sphere| {
-            sphere.radius >= MIN_RADIUS_CELLS && sphere.volume() >= min_volume && sphere.elongation(density) <= MAX_ELONGATION
+            sphere.radius >= MIN_RADIUS_CELLS
+                && sphere.volume() >= min_volume
+                && sphere.elongation(density) <= MAX_ELONGATION
         };
         let halo = sphere.filter(is_halo);
         // A lower peak near the centre of a sphere that is no halo would give much the same sphere.

@@ -7,9 +7,9 @@ use std::array::from_fn;
 use std::f64::consts::PI;
 
 use super::sphere::Sphere;
+use crate::analysis::linear_system::solve_positive_definite;
 use crate::cosmology::{Clock, Cosmology};
 use crate::field::Grid;
-use crate::analysis::linear_system::solve_positive_definite;
 
 const SHAPE: f64 = 0.091;
 /// The least core radius that is fitted, in cells.
@@ -42,7 +42,13 @@ impl Core {
 
     /// Fits the core at the cell `peak`, if that is a soliton which the grid resolves. It also returns the core's centre,
     /// in cells from the peak.
-    pub(super) fn fit(density: &[f32], grid: Grid, peak: usize, a: f64, cosmology: &Cosmology) -> Option<(Self, [f64; 3])> {
+    pub(super) fn fit(
+        density: &[f32],
+        grid: Grid,
+        peak: usize,
+        a: f64,
+        cosmology: &Cosmology,
+    ) -> Option<(Self, [f64; 3])> {
         let mut sphere = Sphere { grid, centre: peak, radius: MIN_FITTED_CELLS };
         let mut fitted = fit_in(&sphere, density)?;
         for _ in 0..3 {
@@ -52,7 +58,8 @@ impl Core {
         let (in_cells, centre) = fitted;
         let mut core = Self { radius: in_cells.radius * grid.spacing(), ..in_cells };
         let shell_mass = |r: f64| 4.0 * PI * r * r * core.density_at(r) * core.radius / 100.0;
-        core.mass = cosmology.mean_density() * (0..100).map(|i| shell_mass((f64::from(i) + 0.5) / 100.0 * core.radius)).sum::<f64>();
+        core.mass = cosmology.mean_density()
+            * (0..100).map(|i| shell_mass((f64::from(i) + 0.5) / 100.0 * core.radius)).sum::<f64>();
         let of_soliton = SOLITON_SCALING * cosmology.hbar_over_m().powi(2) / (cosmology.poisson_coefficient() * a);
         let is_soliton = (core.density * core.radius.powi(4) / of_soliton).ln().abs() < MAX_SCALING_RATIO.ln();
         let is_at_peak = centre.iter().all(|offset| offset.abs() < in_cells.radius);

@@ -58,7 +58,9 @@ impl Sphere {
             let square_left = self.radius * self.radius - (dx * dx + dy * dy) as f64;
             if square_left >= 0.0 {
                 let outside = (reach - square_left.sqrt() as i64) as usize;
-                zs[outside..zs.len() - outside].iter().for_each(|&(dz, z)| visit(self.grid.cell([x, y, z]), [dx, dy, dz]));
+                zs[outside..zs.len() - outside]
+                    .iter()
+                    .for_each(|&(dz, z)| visit(self.grid.cell([x, y, z]), [dx, dy, dz]));
             }
         }
     }

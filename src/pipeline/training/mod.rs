@@ -58,7 +58,7 @@ pub(crate) fn run(context: &Context, train: &TrainSettings) -> Result<Summary> {
         Evaluator { model: &model, reader, runs: &job.runs, outcomes: &outcomes, monitor: &context.monitor };
     let scores = evaluator.score_held_out_runs(&folder.tables(&card))?;
     let summary = Summary::new(&job.runs, &outcomes, &job.dataset, Some(train));
-    Ok(Summary { model: Some((folder.weights().path().into(), scores)), ..summary })
+    Ok(Summary { halos: job.finish_halos(context)?, model: Some((folder.weights().path().into(), scores)), ..summary })
 }
 
 /// `psistream evaluate`: scores the model in `folder`.

@@ -153,7 +153,8 @@ impl<T: Real> CarrierSolver<T> {
     /// Whether another step may let streams cross, or take the error past what another solver should inherit.
     pub(super) fn is_near_its_end(&self) -> bool {
         let CarrierState { side, errors, max_density, .. } = self.state;
-        max_density > MAX_ONE_STREAM_DENSITY || (side == self.control.full.side && errors.max() > 0.5 * MAX_INHERITED_ERROR)
+        max_density > MAX_ONE_STREAM_DENSITY
+            || (side == self.control.full.side && errors.max() > 0.5 * MAX_INHERITED_ERROR)
     }
 
     /// Brings the state up to date with the fields, after a step from the scale factor `from` or at the start.

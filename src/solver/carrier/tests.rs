@@ -55,7 +55,15 @@ fn settings(side: usize, precision: Precision) -> SimulationSettings {
 /// Runs to the end. If it `is_interrupted`, every step is followed by a snapshot and a restart.
 fn finish(settings: &SimulationSettings, is_interrupted: bool) -> (Snapshot, Diagnostics) {
     let cosmology = &Cosmology::default();
-    let setup = SolverSetup { settings, zoom: None, fields: &[], clock: Arc::new(*cosmology), cosmology: *cosmology, start: START, times: &[END] };
+    let setup = SolverSetup {
+        settings,
+        zoom: None,
+        fields: &[],
+        clock: Arc::new(*cosmology),
+        cosmology: *cosmology,
+        start: START,
+        times: &[END],
+    };
     let factory = settings.solver.factory();
     let mut solver = factory.start(&setup, &Waves(settings.full_grid()), Device::Cpu).unwrap();
     while solver.status().time < END {

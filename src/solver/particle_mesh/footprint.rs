@@ -31,7 +31,8 @@ fn add_scaled<T: Real>(sum: &mut [T], term: &[T], scale: f64) {
 
 impl Footprint {
     pub(crate) fn new(lattice: Lattice, mesh: Grid) -> Self {
-        let in_cells = |axis: usize, point: usize| (lattice.corner[axis] + point as f64 * lattice.grid.spacing()) / mesh.spacing();
+        let in_cells =
+            |axis: usize, point: usize| (lattice.corner[axis] + point as f64 * lattice.grid.spacing()) / mesh.spacing();
         let stencils: [Vec<_>; 3] = from_fn(|axis| {
             let stencil = |position: f64| {
                 ((position.floor() - in_cells(axis, 0).floor()) as usize, spline::weights(position - position.floor()))
@@ -74,11 +75,13 @@ impl Footprint {
         let along_y_and_z = |plane: &[f32]| {
             let mut along_y = vec![0.0; height * side];
             for ((first, weights), row) in izip!(ys, plane.chunks_exact(side)) {
-                izip!(along_y.chunks_exact_mut(side).skip(*first), weights).for_each(|(sum, &weight)| add_scaled(sum, row, weight));
+                izip!(along_y.chunks_exact_mut(side).skip(*first), weights)
+                    .for_each(|(sum, &weight)| add_scaled(sum, row, weight));
             }
             let mut along_z = vec![0.0; height * width];
             for (sums, row) in izip!(along_z.chunks_exact_mut(width), along_y.chunks_exact(side)) {
-                izip!(zs, row).for_each(|((first, weights), &value)| add_scaled(&mut sums[*first..], weights, value.into()));
+                izip!(zs, row)
+                    .for_each(|((first, weights), &value)| add_scaled(&mut sums[*first..], weights, value.into()));
             }
             along_z
         };
@@ -106,7 +109,8 @@ impl Footprint {
         let along_z: Vec<_> = iproduct!(along_x.chunks_exact(width), zs).map(|(row, z)| sample_row(row, z)).collect();
         for ((first, weights), row) in izip!(ys, plane.chunks_exact_mut(side)) {
             row.fill(T::zero());
-            izip!(along_z.chunks_exact(side).skip(*first), weights).for_each(|(line, &weight)| add_scaled(row, line, weight));
+            izip!(along_z.chunks_exact(side).skip(*first), weights)
+                .for_each(|(line, &weight)| add_scaled(row, line, weight));
         }
     }
 
@@ -116,7 +120,8 @@ impl Footprint {
         let mass: f64 = density.iter().sum();
         from_fn(|axis| {
             let stride = strides[axis];
-            let has_neighbours = |index: &usize| (1..self.shape[axis] - 1).contains(&(index / stride % self.shape[axis]));
+            let has_neighbours =
+                |index: &usize| (1..self.shape[axis] - 1).contains(&(index / stride % self.shape[axis]));
             let term = |index: usize| density[index] * (potential[index + stride] - potential[index - stride]);
             (0..density.len()).filter(has_neighbours).map(term).sum::<f64>() / (2.0 * self.mesh.spacing() * mass)
         })

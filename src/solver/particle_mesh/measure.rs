@@ -11,7 +11,7 @@ use crate::field::{Fft3, Modes, Nyquist, Real};
 /// P(k) is right to 10% up to this share of the mesh's Nyquist wavenumber.
 const MAX_NYQUIST_SHARE: f64 = 0.5;
 /// Quantum pressure changes P(k) by less than 10% up to this share of the Jeans wavenumber.
-const MAX_JEANS_SHARE: f64 = 0.3;
+const MAX_JEANS_SHARE: f64 = 0.45;
 /// The particles' lattice leaves noise in the spectrum, as truncating this share of its variance would.
 const LATTICE_NOISE: f64 = 1e-6;
 
@@ -30,14 +30,21 @@ impl<T: Real> MeasuredMesh<T> {
         let grid = mesh.grid;
         let density = mesh.to_nodes();
         let delta: Vec<_> = density.par_iter().map(|&density| density - T::one()).collect();
-        let mut contrast = Fft3::new(grid.side).forward_real(&delta).filtered(|k| spline::window(k as f64 / grid.side as f64).recip().into());
+        let mut contrast = Fft3::new(grid.side)
+            .forward_real(&delta)
+            .filtered(|k| spline::window(k as f64 / grid.side as f64).recip().into());
         if side > grid.side {
             contrast = contrast.resized(side, Nyquist::Drop);
         }
-        let statistics = DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), cosmology);
+        let statistics =
+            DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), cosmology);
         let jeans = cosmology.jeans_wavenumber(a);
         let max_wavenumber = (MAX_NYQUIST_SHARE * grid.nyquist()).min(MAX_JEANS_SHARE * jeans);
-        let mut is_converged = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE }.converged(&statistics.spectrum, grid.box_size, 0);
+        let mut is_converged = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE }.converged(
+            &statistics.spectrum,
+            grid.box_size,
+            0,
+        );
         is_converged.iter_mut().zip(&statistics.spectrum).for_each(|(flag, shell)| *flag &= shell.k <= max_wavenumber);
         let diagnostics = Diagnostics {
             mass_error: statistics.mean_contrast.abs(),

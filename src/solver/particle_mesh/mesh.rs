@@ -1,14 +1,17 @@
 //! The mesh that particles deposit their mass on, and take their forces from.
 
-use std::array::from_fn;
-
 use itertools::izip;
 use rayon::prelude::*;
 
-use super::spline::{self, NODES};
-use crate::field::simd::{self, Level, dispatch};
+use super::spline::{self, NODES, VectorSpline};
+use crate::field::simd::{self, *};
 use crate::field::{ColumnTransform, Fft3, Grid, Modes, Particles, PassTotals, Real};
+use crate::solver::MAX_GRID;
 use crate::solver::poisson::PoissonKernel;
+
+/// A deposit takes the particles of a row in blocks of this many, and those of a block with this stride.
+const BLOCK: usize = 64;
+const STRIDE: usize = 4;
 
 /// A density or a potential. Each plane repeats its first rows and columns after its last, so that no particle's nodes
 /// wrap along y or z.
@@ -48,7 +51,9 @@ impl<T: Real> Placement<T> {
         let origin = particles.grid.node(row * side)[axis] as f64 - 1.0;
         let along_row = f64::from(axis == 2);
         let displacements = &particles.displacement[axis][row * side..][..side];
-        for (z, displacement, first, fraction) in izip!(0..side as i32, displacements, &mut self.first_nodes, &mut self.fractions) {
+        for (z, displacement, first, fraction) in
+            izip!(0..side as i32, displacements, &mut self.first_nodes, &mut self.fractions)
+        {
             let position = origin + along_row * f64::from(z) + displacement.wide() * cells_per_length;
             let node = position.floor();
             let wrapped = node - side as f64 * ((node + 0.5) * per_side).floor();
@@ -58,24 +63,9 @@ impl<T: Real> Placement<T> {
     }
 }
 
-#[inline(always)]
-fn plus_scaled<T: Real>(sum: [T; NODES], term: [T; NODES], scale: T) -> [T; NODES] {
-    from_fn(|i| sum[i] + term[i] * scale)
-}
-
-#[inline(always)]
-fn dot<T: Real>(a: [T; NODES], b: [T; NODES]) -> T {
-    (a[0] * b[0] + a[2] * b[2]) + (a[1] * b[1] + a[3] * b[3])
-}
-
 impl<T: Real> Mesh<T> {
     pub(crate) fn new(grid: Grid) -> Self {
-        Self { grid, values: bytemuck::zeroed_vec(grid.side * (grid.side + NODES - 1).pow(2)) }
-    }
-
-    /// The length of a row with its repeated nodes, and the number of rows in a plane.
-    fn padded_side(&self) -> usize {
-        self.grid.side + NODES - 1
+        Self { grid, values: bytemuck::zeroed_vec(grid.side * padded_side(grid.side).pow(2)) }
     }
 
     /// The value at a node, which may lie outside the box.
@@ -90,7 +80,7 @@ impl<T: Real> Mesh<T> {
 
     fn index(&self, node: [i64; 3]) -> usize {
         let [x, y, z] = node.map(|node| node.rem_euclid(self.grid.side as i64) as usize);
-        (x * self.padded_side() + y) * self.padded_side() + z
+        (x * padded_side(self.grid.side) + y) * padded_side(self.grid.side) + z
     }
 
     pub(crate) fn clear(&mut self) {
@@ -101,7 +91,7 @@ impl<T: Real> Mesh<T> {
     pub(crate) fn to_nodes(&self) -> Vec<T> {
         let side = self.grid.side;
         let mut nodes = bytemuck::zeroed_vec(self.grid.cells());
-        let planes = nodes.par_chunks_mut(side * side).zip(self.values.par_chunks(self.padded_side().pow(2)));
+        let planes = nodes.par_chunks_mut(side * side).zip(self.values.par_chunks(padded_side(self.grid.side).pow(2)));
         planes.for_each(|(nodes, plane)| copy_without_padding(plane, nodes, side));
         nodes
     }
@@ -113,7 +103,7 @@ impl<T: Real> Mesh<T> {
     pub(crate) fn deposit(&mut self, particles: &Particles<T>) {
         let grid = self.grid;
         let side = grid.side;
-        let padded = self.padded_side();
+        let padded = padded_side(self.grid.side);
         let reaches: Vec<_> = particles.displacement[0].par_chunks(side).with_min_len(64).map(simd::range).collect();
         let slab_planes = side.div_ceil(2 * rayon::current_num_threads()).max(NODES);
         self.values.par_chunks_mut(slab_planes * padded * padded).enumerate().for_each(|(index, slab)| {
@@ -124,7 +114,7 @@ impl<T: Real> Mesh<T> {
                 let [low, high] = reach.map(|reach| (row / side) as f64 + reach / grid.spacing());
                 let past_slab_start = (high + NODES as f64 - first_plane as f64).rem_euclid(side as f64);
                 if past_slab_start < (slab_planes + 2 * NODES) as f64 + high - low {
-                    dispatch!(Level::new(), _simd => deposit_row(particles, row, &mut placements, slab, first_plane));
+                    dispatch!(Level::new(), simd => deposit_row(simd, particles, row, &mut placements, slab, first_plane));
                 }
             }
             slab.chunks_exact_mut(padded * padded).for_each(|plane| fold_padding(plane, side));
@@ -140,14 +130,15 @@ impl<T: Real> Mesh<T> {
         let [x, y, z] = velocity.each_mut().map(|component| component.par_chunks_mut(side));
         let placements = || [(); 3].map(|()| Placement::new(side));
         (x, y, z).into_par_iter().enumerate().with_min_len(64).for_each_init(placements, |placements, (row, (x, y, z))| {
-            dispatch!(Level::new(), _simd => self.kick_row(particles, row, placements, [&mut *x, &mut *y, &mut *z], factors));
+            dispatch!(Level::new(), simd => self.kick_row(simd, particles, row, placements, [&mut *x, &mut *y, &mut *z], factors));
         });
         particles.velocity = velocity;
     }
 
     #[inline(always)]
-    fn kick_row(
+    fn kick_row<S: Simd>(
         &self,
+        simd: S,
         particles: &Particles<T>,
         row: usize,
         placements: &mut [Placement<T>; 3],
@@ -155,34 +146,43 @@ impl<T: Real> Mesh<T> {
         [keep, pull]: [T; 2],
     ) {
         let side = self.grid.side;
-        let padded = self.padded_side();
+        let padded = padded_side(self.grid.side);
         let [xs, ys, zs] = place_row(particles, row, placements);
-        let zero = [T::zero(); NODES];
+        let spline = VectorSpline::<T, S>::new(simd);
+        let zero = T::Four::splat(simd, T::zero());
         for (index, ux, uy, uz) in izip!(0..side, ux, uy, uz) {
             let [fx, fy, fz] = [xs.fractions[index], ys.fractions[index], zs.fractions[index]];
-            let (x_weights, x_slopes) = (spline::weights(fx), spline::slopes(fx));
-            let (y_weights, y_slopes) = (spline::weights(fy), spline::slopes(fy));
+            let [x_weights, x_slopes] = [spline.weights(fx), spline.slopes(fx)];
+            let [y_weights, y_slopes] = [spline.weights(fy), spline.slopes(fy)];
             let in_plane = ys.first_nodes[index] as usize * padded + zs.first_nodes[index] as usize;
             // V and its slopes along x and y, on the particle's four nodes along z.
             let [mut value, mut x_slope, mut y_slope] = [zero; 3];
             for dx in 0..NODES {
-                let nodes = &self.values[wrap(xs.first_nodes[index] as usize + dx, side) * padded * padded + in_plane..];
+                let first = wrap(xs.first_nodes[index] as usize + dx, side) * padded * padded + in_plane;
+                let nodes = &self.values[first..][..(NODES - 1) * padded + NODES];
                 let [mut plane_value, mut plane_slope] = [zero; 2];
                 for dy in 0..NODES {
-                    let line = *nodes[dy * padded..].first_chunk().expect("a plane is padded");
-                    plane_value = plus_scaled(plane_value, line, y_weights[dy]);
-                    plane_slope = plus_scaled(plane_slope, line, y_slopes[dy]);
+                    let line = T::Four::from_slice(simd, &nodes[dy * padded..][..NODES]);
+                    plane_value = line.mul_add(y_weights[dy], plane_value);
+                    plane_slope = line.mul_add(y_slopes[dy], plane_slope);
                 }
-                value = plus_scaled(value, plane_value, x_weights[dx]);
-                x_slope = plus_scaled(x_slope, plane_value, x_slopes[dx]);
-                y_slope = plus_scaled(y_slope, plane_slope, x_weights[dx]);
+                value = plane_value.mul_add(x_weights[dx], value);
+                x_slope = plane_value.mul_add(x_slopes[dx], x_slope);
+                y_slope = plane_slope.mul_add(x_weights[dx], y_slope);
             }
-            let z_weights = spline::weights(fz);
-            *ux = keep * *ux + pull * dot(x_slope, z_weights);
-            *uy = keep * *uy + pull * dot(y_slope, z_weights);
-            *uz = keep * *uz + pull * dot(value, spline::slopes(fz));
+            let z_weights = spline.weights(fz);
+            *ux = keep * *ux + pull * (x_slope * z_weights).reduce_sum();
+            *uy = keep * *uy + pull * (y_slope * z_weights).reduce_sum();
+            *uz = keep * *uz + pull * (value * spline.slopes(fz)).reduce_sum();
         }
     }
+}
+
+/// The length of a row with its repeated nodes, and the number of rows in a plane.
+#[inline(always)]
+fn padded_side(side: usize) -> usize {
+    // A bounded side lets the compiler drop the checks of indices within a particle's nodes.
+    side.min(MAX_GRID) + NODES - 1
 }
 
 #[inline(always)]
@@ -191,7 +191,11 @@ fn wrap(node: usize, side: usize) -> usize {
 }
 
 #[inline(always)]
-fn place_row<'a, T: Real>(particles: &Particles<T>, row: usize, placements: &'a mut [Placement<T>; 3]) -> &'a [Placement<T>; 3] {
+fn place_row<'a, T: Real>(
+    particles: &Particles<T>,
+    row: usize,
+    placements: &'a mut [Placement<T>; 3],
+) -> &'a [Placement<T>; 3] {
     for (axis, placement) in placements.iter_mut().enumerate() {
         placement.fill(particles, row, axis);
     }
@@ -200,28 +204,37 @@ fn place_row<'a, T: Real>(particles: &Particles<T>, row: usize, placements: &'a 
 
 /// Adds the particles of one row to a `slab` of planes, as far as they reach it.
 #[inline(always)]
-fn deposit_row<T: Real>(particles: &Particles<T>, row: usize, placements: &mut [Placement<T>; 3], slab: &mut [T], first_plane: usize) {
+fn deposit_row<T: Real, S: Simd>(
+    simd: S,
+    particles: &Particles<T>,
+    row: usize,
+    placements: &mut [Placement<T>; 3],
+    slab: &mut [T],
+    first_plane: usize,
+) {
     let side = particles.grid.side;
-    let padded = side + NODES - 1;
+    let padded = padded_side(side);
     let planes = slab.len() / (padded * padded);
     let [xs, ys, zs] = place_row(particles, row, placements);
     let masses = &particles.mass[row * side..][..side];
+    let spline = VectorSpline::<T, S>::new(simd);
     // Neighbours share nodes, and a load that overlaps a recent store in part must wait for it. So they are not taken
-    // in turn.
-    for phase in 0..2 * NODES {
-        for index in (phase..side).step_by(2 * NODES) {
-            let x_weights = spline::weights(xs.fractions[index]);
-            let y_weights = spline::weights(ys.fractions[index]);
-            let masses_along_z = spline::weights(zs.fractions[index]).map(|weight| weight * masses[index]);
-            let lines = y_weights.map(|weight| masses_along_z.map(|mass| mass * weight));
+    // in turn, but by strides within blocks that stay in the cache.
+    for (first, phase) in itertools::iproduct!((0..side).step_by(BLOCK), 0..STRIDE) {
+        for index in (first + phase..side.min(first + BLOCK)).step_by(STRIDE) {
+            let x_weights = spline.weights(xs.fractions[index]);
+            let y_weights = spline.weights(ys.fractions[index]);
+            let along_z = spline.weights(zs.fractions[index]) * masses[index];
+            let lines =
+                [along_z * y_weights[0], along_z * y_weights[1], along_z * y_weights[2], along_z * y_weights[3]];
             let in_plane = ys.first_nodes[index] as usize * padded + zs.first_nodes[index] as usize;
-            for (dx, x_weight) in x_weights.into_iter().enumerate() {
+            for dx in 0..NODES {
                 let plane = wrap(xs.first_nodes[index] as usize + dx, side).wrapping_sub(first_plane);
                 if plane < planes {
-                    let nodes = &mut slab[plane * padded * padded + in_plane..];
-                    for (dy, line) in lines.into_iter().enumerate() {
-                        let sum = nodes[dy * padded..].first_chunk_mut().expect("a plane is padded");
-                        *sum = plus_scaled(*sum, line, x_weight);
+                    let nodes = &mut slab[plane * padded * padded + in_plane..][..(NODES - 1) * padded + NODES];
+                    for dy in 0..NODES {
+                        let sum = &mut nodes[dy * padded..][..NODES];
+                        lines[dy].mul_add(x_weights[dx], T::Four::from_slice(simd, sum)).store_slice(sum);
                     }
                 }
             }
@@ -231,7 +244,7 @@ fn deposit_row<T: Real>(particles: &Particles<T>, row: usize, placements: &mut [
 
 /// Adds what was deposited on a plane's repeated nodes to the nodes that they stand for.
 fn fold_padding<T: Real>(plane: &mut [T], side: usize) {
-    let padded = side + NODES - 1;
+    let padded = padded_side(side);
     let fold = |line: &mut [T], len: usize| {
         let (own, repeated) = line.split_at_mut(len);
         izip!(own, repeated).for_each(|(own, repeated)| *own += *repeated);
@@ -241,12 +254,12 @@ fn fold_padding<T: Real>(plane: &mut [T], side: usize) {
 }
 
 fn copy_without_padding<T: Real>(plane: &[T], nodes: &mut [T], side: usize) {
-    let rows = izip!(nodes.chunks_exact_mut(side), plane.chunks_exact(side + NODES - 1));
+    let rows = izip!(nodes.chunks_exact_mut(side), plane.chunks_exact(padded_side(side)));
     rows.for_each(|(nodes, row)| nodes.copy_from_slice(&row[..side]));
 }
 
 fn copy_with_padding<T: Real>(nodes: &[T], plane: &mut [T], side: usize) {
-    for (row, nodes) in izip!(plane.chunks_exact_mut(side + NODES - 1), nodes.chunks_exact(side).cycle()) {
+    for (row, nodes) in izip!(plane.chunks_exact_mut(padded_side(side)), nodes.chunks_exact(side).cycle()) {
         row[..side].copy_from_slice(nodes);
         row[side..].copy_from_slice(&nodes[..NODES - 1]);
     }
@@ -269,7 +282,7 @@ impl<T: Real> MeshPoisson<T> {
     pub(crate) fn solve(&mut self, mesh: &mut Mesh<T>, range: Option<f64>) -> MeshTotals {
         let grid = self.grid;
         let side = grid.side;
-        let plane_len = mesh.padded_side().pow(2);
+        let plane_len = padded_side(side).pow(2);
         let kernel = PoissonKernel::new(side, self.coefficient / grid.fundamental().powi(2));
         let kernel = kernel.filtered(grid, |k| spline::influence(k / side as f64), range);
         let planes = mesh.values.par_chunks(plane_len).zip(self.modes.planes_mut());
@@ -280,11 +293,15 @@ impl<T: Real> MeshPoisson<T> {
             fft.forward_real(real, modes);
             PassTotals::of_max(max)
         });
-        let solved = self.fft.columns(&mut self.modes, ColumnTransform::RoundTrip, |first, lines| kernel.apply(first, lines));
-        self.fft.planes(mesh.values.par_chunks_mut(plane_len).zip(self.modes.planes()), |fft, real, (potential, modes)| {
-            fft.inverse_real(modes, real);
-            copy_with_padding(real, potential, side);
-        });
+        let solved =
+            self.fft.columns(&mut self.modes, ColumnTransform::RoundTrip, |first, lines| kernel.apply(first, lines));
+        self.fft.planes(
+            mesh.values.par_chunks_mut(plane_len).zip(self.modes.planes()),
+            |fft, real, (potential, modes)| {
+                fft.inverse_real(modes, real);
+                copy_with_padding(real, potential, side);
+            },
+        );
         MeshTotals { binding: solved.sums[0], max_density: 1.0 + contrast.max }
     }
 }

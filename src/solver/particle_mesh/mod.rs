@@ -71,7 +71,8 @@ impl<T: Real> ParticleSolver<T> {
             cosmology: setup.cosmology,
             control: StepControl::new(setup.settings),
             stores_particles: setup.fields.contains(&Field::PARTICLES),
-            particles: Particles::from_arrays(arrays, grid).ok_or_else(|| Error::failed("it has no particles on its grid"))?,
+            particles: Particles::from_arrays(arrays, grid)
+                .ok_or_else(|| Error::failed("it has no particles on its grid"))?,
             mesh: Mesh::new(grid),
             poisson: MeshPoisson::new(grid, setup.clock.poisson_coefficient()),
             state,
@@ -101,7 +102,12 @@ impl<T: Real> ParticleSolver<T> {
         // Within a step W grows about as D², whose mean is above its value at the middle.
         let mean_binding = totals.binding * (1.0 + (half / middle).powi(2) / 3.0);
         let ParticleState { a, steps, energy, .. } = self.state;
-        self.state = ParticleState { a: end, steps: steps + 1, max_density: totals.max_density, energy: energy + mean_binding * (end - a) };
+        self.state = ParticleState {
+            a: end,
+            steps: steps + 1,
+            max_density: totals.max_density,
+            energy: energy + mean_binding * (end - a),
+        };
     }
 }
 
@@ -121,7 +127,8 @@ impl<T: Real> Solver for ParticleSolver<T> {
         let ParticleState { a, energy, .. } = self.state;
         let grid = self.mesh.grid;
         self.mesh.deposit(&self.particles);
-        let MeasuredMesh { density, contrast, mut diagnostics } = MeasuredMesh::new(&self.mesh, grid.side, a, &self.cosmology);
+        let MeasuredMesh { density, contrast, mut diagnostics } =
+            MeasuredMesh::new(&self.mesh, grid.side, a, &self.cosmology);
         let potential = contrast.inverse_laplacian(grid, self.cosmology.poisson_coefficient());
         let potential = Fft3::new(grid.side).inverse_real(potential);
         let binding = a * self.poisson.solve(&mut self.mesh, None).binding;

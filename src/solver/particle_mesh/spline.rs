@@ -7,6 +7,7 @@ use std::array::from_fn;
 use std::f64::consts::PI;
 
 use crate::field::Real;
+use crate::field::simd::*;
 
 pub(super) const NODES: usize = 4;
 
@@ -15,17 +16,42 @@ pub(super) const NODES: usize = 4;
 const POLYNOMIALS: [[f64; NODES]; 4] =
     [[-1.0, 3.0, -3.0, 1.0], [3.0, -6.0, 3.0, 0.0], [-3.0, 0.0, 3.0, 0.0], [1.0, 4.0, 1.0, 0.0]];
 
-#[inline(always)]
-pub(super) fn weights<T: Real>(f: T) -> [T; NODES] {
+/// The weights of the four nodes.
+pub(super) fn weights(f: f64) -> [f64; NODES] {
     let [a, b, c, d] = POLYNOMIALS;
-    from_fn(|i| ((T::of(a[i] / 6.0) * f + T::of(b[i] / 6.0)) * f + T::of(c[i] / 6.0)) * f + T::of(d[i] / 6.0))
+    from_fn(|i| (((a[i] * f + b[i]) * f + c[i]) * f + d[i]) / 6.0)
 }
 
-/// The derivatives of [`weights`].
-#[inline(always)]
-pub(super) fn slopes<T: Real>(f: T) -> [T; NODES] {
-    let [a, b, c, _] = POLYNOMIALS;
-    from_fn(|i| (T::of(a[i] / 2.0) * f + T::of(b[i] / 3.0)) * f + T::of(c[i] / 6.0))
+/// The same polynomials, with a node in each lane of a vector.
+pub(super) struct VectorSpline<T: Real, S: Simd> {
+    weights: [T::Four<S>; 4],
+    slopes: [T::Four<S>; 3],
+}
+
+impl<T: Real, S: Simd> VectorSpline<T, S> {
+    #[inline(always)]
+    pub(super) fn new(simd: S) -> Self {
+        let [a, b, c, d] = POLYNOMIALS;
+        let vector =
+            |row: [f64; NODES], scale: f64| T::Four::from_slice(simd, &row.map(|entry| T::of(entry * scale / 6.0)));
+        Self {
+            weights: [vector(a, 1.0), vector(b, 1.0), vector(c, 1.0), vector(d, 1.0)],
+            slopes: [vector(a, 3.0), vector(b, 2.0), vector(c, 1.0)],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn weights(&self, f: T) -> T::Four<S> {
+        let [a, b, c, d] = self.weights;
+        a.mul_add(f, b).mul_add(f, c).mul_add(f, d)
+    }
+
+    /// The derivatives of the weights.
+    #[inline(always)]
+    pub(super) fn slopes(&self, f: T) -> T::Four<S> {
+        let [a, b, c] = self.slopes;
+        a.mul_add(f, b).mul_add(f, c)
+    }
 }
 
 /// The factor W by which the spline multiplies a mode with this number of `turns` in a cell, along one axis.

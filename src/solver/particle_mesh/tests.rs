@@ -31,10 +31,6 @@ fn scattered(grid: Grid, reach: f64) -> Particles<f64> {
     }
 }
 
-fn position(particles: &Particles<f64>, index: usize) -> [f64; 3] {
-    std::array::from_fn(|axis| particles.origin(index)[axis] + particles.displacement[axis][index])
-}
-
 #[test]
 fn deposits_and_kicks_match_sums_over_every_node() {
     for (side, reach) in [(4, 0.3), (6, 2.5), (14, 0.1)] {
@@ -43,7 +39,8 @@ fn deposits_and_kicks_match_sums_over_every_node() {
         let mut mesh = Mesh::new(grid);
         mesh.deposit(&particles);
         for (cell, found) in mesh.to_nodes().into_iter().enumerate().step_by(5) {
-            let expected: f64 = (0..grid.cells()).map(|i| particles.mass[i] * weight(grid, cell, position(&particles, i))).sum();
+            let expected: f64 =
+                (0..grid.cells()).map(|i| particles.mass[i] * weight(grid, cell, particles.position(i))).sum();
             assert!((found - expected).abs() < 1e-12, "{side}: {found} and {expected}");
         }
         MeshPoisson::new(grid, 1.0).solve(&mut mesh, None);
@@ -52,7 +49,7 @@ fn deposits_and_kicks_match_sums_over_every_node() {
         mesh.kick(&mut particles, 0.5, 2.0);
         for (index, axis) in itertools::iproduct!((0..grid.cells()).step_by(7), 0..3) {
             let term = |cell: usize| {
-                let splines = splines(grid, cell, position(&particles, index));
+                let splines = splines(grid, cell, particles.position(index));
                 potential[cell] * (0..3).map(|other| splines[other][usize::from(other == axis)]).product::<f64>()
             };
             let gradient = (0..grid.cells()).map(term).sum::<f64>() / grid.spacing();
@@ -88,13 +85,15 @@ fn a_footprint_treats_a_lattice_as_particles_across_the_edges_of_the_box() {
         let nodes = mesh.to_nodes();
         let unit = 3.0 * (lattice.grid.spacing() / grid.spacing()).powi(3);
         for (cell, found) in nodes.iter().enumerate() {
-            let expected: f64 = points.clone().map(|i| f64::from(density[i]) * weight(grid, cell, lattice.point(i))).sum();
+            let expected: f64 =
+                points.clone().map(|i| f64::from(density[i]) * weight(grid, cell, lattice.point(i))).sum();
             assert!((found - unit * expected).abs() < 1e-5 * unit);
         }
         let mut plane = vec![0.0; 36];
         footprint.sample_plane::<f64>(&footprint.read(&mesh), 4, &mut plane);
         for (index, found) in plane.into_iter().enumerate() {
-            let expected: f64 = (0..grid.cells()).map(|cell| nodes[cell] * weight(grid, cell, lattice.point(4 * 36 + index))).sum();
+            let expected: f64 =
+                (0..grid.cells()).map(|cell| nodes[cell] * weight(grid, cell, lattice.point(4 * 36 + index))).sum();
             assert!((found - expected).abs() < 1e-12);
         }
     }

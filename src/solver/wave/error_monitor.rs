@@ -64,6 +64,11 @@ impl ErrorMonitor {
             || self.estimate.is_some_and(|last| last.time == time && last.ratio * MAX_GRID_ERROR <= limit)
     }
 
+    /// The last estimate of the error, or zero if the grid has had headroom since.
+    pub(crate) fn last_estimate(&self) -> f64 {
+        self.estimate.filter(|_| self.with_room_at.is_none()).map_or(0.0, |last| last.ratio * MAX_GRID_ERROR)
+    }
+
     /// Records that the grid has headroom at `time`, which takes the place of an estimate.
     pub(crate) fn record_headroom(&mut self, time: f64) {
         self.with_room_at = Some(time);

@@ -73,8 +73,20 @@ impl PausedPatch {
         Self(WaveState { time, resolved_until: time, mass: 1.0, renormalised: 1.0, ..WaveState::default() })
     }
 
+    /// Forgets the grid's error, since its cells have become finer.
+    pub(crate) fn with_finer_cells(mut self) -> Self {
+        self.0.error_monitor.record_headroom(self.0.time);
+        self
+    }
+
     /// Goes on with `psi`, which is on `grid`. That may grow to the side in `settings`.
-    pub(crate) fn resume<T: Real>(self, psi: &[Complex<T>], grid: Grid, clock: PatchClock, settings: &SimulationSettings) -> Patch<T> {
+    pub(crate) fn resume<T: Real>(
+        self,
+        psi: &[Complex<T>],
+        grid: Grid,
+        clock: PatchClock,
+        settings: &SimulationSettings,
+    ) -> Patch<T> {
         let clock = Arc::new(clock);
         let stepper: Box<dyn Stepper<T>> = Box::new(CpuStepper::from_field(psi, self.0.steps, grid, clock.clone()));
         let control = StepControl {
@@ -89,7 +101,12 @@ impl PausedPatch {
 
 impl<T: Real> Patch<T> {
     /// Restores a patch of side `size`, which goes on exactly as the saved one would have.
-    pub(crate) fn restore(saved: SavedSolver, size: f64, clock: PatchClock, settings: &SimulationSettings) -> Result<Self> {
+    pub(crate) fn restore(
+        saved: SavedSolver,
+        size: f64,
+        clock: PatchClock,
+        settings: &SimulationSettings,
+    ) -> Result<Self> {
         let (state, psi) = WaveState::with_psi::<T>(&saved)?;
         let grid = Grid::new(state.side, size);
         Ok(PausedPatch(state).resume(psi, grid, clock, settings))
@@ -106,6 +123,11 @@ impl<T: Real> Patch<T> {
 
     pub(crate) fn status(&self) -> SolverStatus {
         SolverStatus { is_worth_keeping: false, ..self.0.status() }
+    }
+
+    /// The last estimate of the grid's error. It is zero while the grid has headroom, or can still grow.
+    pub(crate) fn grid_error(&self) -> f64 {
+        self.0.state.error_monitor.last_estimate()
     }
 
     /// Takes one step towards `target`, which may be the time of a snapshot.

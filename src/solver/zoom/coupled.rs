@@ -9,12 +9,13 @@ use itertools::izip;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::refit::{Layers, MAX_RIM_SHARE};
+use super::refit::{Layers, MAX_RIM_SHARE, Refit, remove_mean_flow};
 use super::split::Split;
-use crate::analysis::{Diagnostics, enclosing_sphere, normalise, range};
-use crate::cosmology::Clock;
+use crate::analysis::{Diagnostics, MAX_INHERITED_ERROR, enclosing_sphere, normalise, range};
 use crate::error::{Error, Result};
-use crate::field::{Complex, Field, Grid, Lattice, Particles, Real, Snapshot, Values, simd, squared_moduli, sum_cells};
+use crate::field::{
+    Complex, Grid, Lattice, Nyquist, Particles, Real, Snapshot, Values, resample, simd, squared_moduli, sum_cells,
+};
 use crate::solver::particle_mesh::{Block, Footprint, MeasuredMesh, Mesh, MeshPoisson};
 use crate::solver::wave::{Patch, PatchClock, PausedPatch};
 use crate::solver::{Limit, SavedSolver, SavedState, SolverSetup, SolverStatus};
@@ -23,11 +24,23 @@ use crate::solver::{Limit, SavedSolver, SavedState, SolverSetup, SolverStatus};
 pub(super) const LONG_STEP_DLNA: f64 = 0.01;
 /// The largest share of a halo's mass that may be in particles.
 const MAX_PARTICLE_SHARE: f64 = 0.01;
+/// That share is measured once the halo has the mass of this many particles.
+const MIN_HALO_PARTICLES: f64 = 20.0;
+/// Shedding keeps the wave whole within this many of the halo's radii.
+const KEPT_HALO_RADII: f64 = 2.0;
+/// It also keeps it whole within this many of the mesh's cells, since the short-range gravity must die out in the patch.
+const KEPT_MESH_CELLS: f64 = 2.0;
+
+/// A centre, from the patch's corner, and a radius.
+type Sphere = ([f64; 3], f64);
 
 pub(super) struct Coupled<T> {
     /// It is `None` only during a long kick.
     patch: Option<Patch<T>>,
     particles: Particles<T>,
+    /// For each particle, the mass that it has given to the wave. Such a particle still moves with that matter, and gets
+    /// the mass back if the patch leaves it out.
+    wave_mass: Vec<T>,
     mesh: Mesh<T>,
     poisson: MeshPoisson<T>,
     state: CoupledState,
@@ -51,6 +64,12 @@ struct CoupledState {
     particle_share: Option<f64>,
     /// A limit other than the grid's that has been passed, and the last long kick before that.
     passed: Option<(Limit, f64)>,
+    /// Whether the patch has shed any of the region.
+    has_shed: bool,
+    /// The distance from the halo within which it never does.
+    kept_radius: f64,
+    /// The largest estimate of the grid's error so far. An error stays when the cells become finer.
+    max_grid_error: f64,
 }
 
 impl CoupledState {
@@ -64,7 +83,12 @@ impl CoupledState {
 }
 
 impl<T: Real> Coupled<T> {
-    pub(super) fn new(Split { particles, lattice, mut psi, velocity }: Split<T>, a: f64, setup: &SolverSetup) -> Self {
+    pub(super) fn new(
+        Split { particles, wave_mass, lattice, mut psi, velocity }: Split<T>,
+        a: f64,
+        kept_radius: f64,
+        setup: &SolverSetup,
+    ) -> Self {
         let state = CoupledState {
             corner: lattice.corner,
             size: lattice.grid.box_size,
@@ -74,28 +98,44 @@ impl<T: Real> Coupled<T> {
             next_kick: None,
             particle_share: None,
             passed: None,
+            has_shed: false,
+            kept_radius,
+            max_grid_error: 0.0,
         };
         let patch = PausedPatch::new(a).resume(&psi, lattice.grid, state.clock(particles.grid, setup), setup.settings);
-        Self::of_parts(patch, particles, state, setup)
+        Self::of_parts(patch, particles, wave_mass, state, setup)
     }
 
-    fn of_parts(patch: Patch<T>, particles: Particles<T>, state: CoupledState, setup: &SolverSetup) -> Self {
+    fn of_parts(
+        patch: Patch<T>,
+        particles: Particles<T>,
+        wave_mass: Vec<T>,
+        state: CoupledState,
+        setup: &SolverSetup,
+    ) -> Self {
         let poisson = MeshPoisson::new(particles.grid, setup.clock.poisson_coefficient());
-        Self { patch: Some(patch), mesh: Mesh::new(particles.grid), poisson, particles, state }
+        Self { patch: Some(patch), mesh: Mesh::new(particles.grid), poisson, particles, wave_mass, state }
     }
 
     pub(super) fn save(&mut self) -> Result<SavedSolver> {
         let SavedSolver { state, mut arrays } = self.patch_mut().save()?;
         arrays.extend(self.particles.to_arrays(1.0));
+        arrays.push(Values::of(self.wave_mass.clone()));
         Ok(SavedSolver { state: state.within(&self.state), arrays })
     }
 
-    pub(super) fn resume(SavedSolver { state, mut arrays }: SavedSolver, mesh: Grid, setup: &SolverSetup) -> Result<Self> {
+    pub(super) fn resume(
+        SavedSolver { state, mut arrays }: SavedSolver,
+        mesh: Grid,
+        setup: &SolverSetup,
+    ) -> Result<Self> {
         let (own, state): (CoupledState, SavedState) = state.parts()?;
+        let wave_mass = arrays.pop().map(Values::into_vec).filter(|masses| masses.len() == mesh.cells());
         let particles = Particles::from_arrays(arrays.split_off(arrays.len().min(1)), mesh);
-        let particles = particles.ok_or_else(|| Error::failed("it has no particles on its mesh"))?;
+        let (particles, wave_mass) =
+            particles.zip(wave_mass).ok_or_else(|| Error::failed("it has no particles on its mesh"))?;
         let patch = Patch::restore(SavedSolver { state, arrays }, own.size, own.clock(mesh, setup), setup.settings)?;
-        Ok(Self::of_parts(patch, particles, own, setup))
+        Ok(Self::of_parts(patch, particles, wave_mass, own, setup))
     }
 
     fn patch_mut(&mut self) -> &mut Patch<T> {
@@ -112,7 +152,8 @@ impl<T: Real> Coupled<T> {
 
     /// Takes one step of the wave, and any long kick that is due before or after it.
     pub(super) fn step_towards(&mut self, target: f64, setup: &SolverSetup) {
-        let next_kick = self.state.next_kick.unwrap_or_else(|| self.begin_long_step(self.state.last_kick, 0.0, target, setup));
+        let next_kick =
+            self.state.next_kick.unwrap_or_else(|| self.begin_long_step(self.state.last_kick, 0.0, target, setup));
         self.patch_mut().step_towards(next_kick, next_kick == target);
         if self.status().time < next_kick {
             return;
@@ -143,24 +184,41 @@ impl<T: Real> Coupled<T> {
     fn long_kick(&mut self, kick: f64, setup: &SolverSetup) {
         let SolverStatus { time, unresolved, .. } = self.status();
         let patch = self.patch.take().expect("a long kick puts it back");
+        self.state.max_grid_error = self.state.max_grid_error.max(patch.grid_error());
+        let needs_finer_cells = patch.grid_error() > MAX_INHERITED_ERROR;
         let mut grid = patch.grid();
-        let (paused, mut psi) = patch.pause();
+        let (mut paused, mut psi) = patch.pause();
         let mut density = squared_moduli(&psi);
         let layers = Layers::of(&density, grid.side);
-        self.state.particle_share = self.particle_share(&density, grid, setup.cosmology.virial_overdensity(time));
-        let is_contaminated = self.state.particle_share.is_some_and(|share| share > MAX_PARTICLE_SHARE);
-        let is_at_rim = layers.rim_share() > MAX_RIM_SHARE;
-        if !unresolved && (is_contaminated || is_at_rim) {
-            self.state.passed = Some((if is_contaminated { Limit::Particles } else { Limit::Rim }, self.state.last_kick));
+        let overdensity = setup.cosmology.virial_overdensity(time);
+        let halo = enclosing_sphere(&density, grid, overdensity / self.state.mean_density);
+        self.state.particle_share = halo.and_then(|halo| self.particle_share(halo, overdensity));
+        let CoupledState { size, particle_share, last_kick, has_shed, .. } = self.state;
+        tracing::debug!(
+            time,
+            side = grid.side,
+            size,
+            rim_share = layers.rim_share(),
+            particle_share,
+            "checked the patch"
+        );
+        if !unresolved && particle_share > Some(MAX_PARTICLE_SHARE) {
+            // Particles that the patch has shed would still be a wave on a finer grid.
+            self.state.passed = Some((if has_shed { Limit::Grid } else { Limit::Particles }, last_kick));
+        } else if !unresolved && layers.rim_share() > MAX_RIM_SHARE {
+            self.state.passed = Some((Limit::Rim, last_kick));
         }
-        let CoupledState { size, particle_share, .. } = self.state;
-        tracing::debug!(time, side = grid.side, size, rim_share = layers.rim_share(), particle_share, peak = range(&density)[1] * self.state.mean_density, "a long kick");
-        if let Some(refit) = layers.better_patch(setup.settings.grid) {
-            psi = refit.apply(&psi, grid.side);
-            self.state.corner = from_fn(|axis| self.state.corner[axis] + refit.corner[axis] as f64 * grid.spacing());
-            grid = Grid::new(refit.side, refit.side as f64 * grid.spacing());
-            self.state.size = grid.box_size;
-            self.state.mean_density *= normalise(&mut psi, grid);
+        let shedding =
+            halo.and_then(|halo| self.shedding(halo, grid, needs_finer_cells, has_shed && layers.is_near_rim()));
+        if let Some(refit) = shedding.or_else(|| layers.better_patch(setup.settings.grid)) {
+            drop(density);
+            (psi, grid) = self.refit(&refit, psi, grid, setup.clock.hbar_over_m());
+            if needs_finer_cells && grid.side < setup.settings.grid {
+                psi = resample(&psi, grid.side, setup.settings.grid, Nyquist::Keep);
+                grid = grid.with_side(setup.settings.grid);
+                paused = paused.with_finer_cells();
+            }
+            self.state.has_shed |= shedding.is_some();
             density = squared_moduli(&psi);
         }
         let footprint = Footprint::new(self.state.lattice(grid.side), self.mesh.grid);
@@ -170,7 +228,13 @@ impl<T: Real> Coupled<T> {
         self.mesh.kick(&mut self.particles, 1.0, kick);
         let gradient = footprint.mean_gradient(&potential, &wave_on_mesh);
         self.state.velocity = from_fn(|axis| self.state.velocity[axis] - kick * gradient[axis]);
-        kick_wave(&mut psi, grid, &footprint, tidal_part(potential, gradient, &footprint), -kick / setup.clock.hbar_over_m());
+        kick_wave(
+            &mut psi,
+            grid,
+            &footprint,
+            tidal_part(potential, gradient, &footprint),
+            -kick / setup.clock.hbar_over_m(),
+        );
         self.patch = Some(paused.resume(&psi, grid, self.state.clock(self.mesh.grid, setup), setup.settings));
         self.state.last_kick = time;
     }
@@ -188,14 +252,70 @@ impl<T: Real> Coupled<T> {
         izip!(footprint.read(&self.mesh), short_range).map(|(all, short_range)| all - short_range).collect()
     }
 
-    /// The particles' share of the mass in the sphere about the wave's peak that has this `overdensity`, if there is one.
-    fn particle_share(&self, density: &[f32], grid: Grid, overdensity: f64) -> Option<f64> {
-        let (centre, radius) = enclosing_sphere(density, grid, overdensity / self.state.mean_density)?;
+    /// How the patch should shed the wave that is far from its halo, if it should.
+    fn shedding(
+        &self,
+        (centre, radius): Sphere,
+        grid: Grid,
+        needs_finer_cells: bool,
+        is_near_rim: bool,
+    ) -> Option<Refit> {
+        let whole = 2.0
+            * (KEPT_HALO_RADII * radius).max(KEPT_MESH_CELLS * self.mesh.grid.spacing()).max(self.state.kept_radius);
+        let smaller = Refit::side_after_shedding(grid.side, whole / grid.spacing()).filter(|_| needs_finer_cells);
+        let side = smaller.or(is_near_rim.then_some(grid.side))?;
+        Some(Refit::shedding(centre.map(|centre| centre / grid.spacing()), side, grid.side))
+    }
+
+    /// Moves `psi` from `old` to the new patch, in the frame of what is left of it. Returns it with its grid.
+    fn refit(&mut self, refit: &Refit, psi: Vec<Complex<T>>, old: Grid, hbar_over_m: f64) -> (Vec<Complex<T>>, Grid) {
+        let mut psi = refit.apply(&{ psi });
+        let grid = Grid::new(refit.side, refit.side as f64 * old.spacing());
+        let mass_before = self.state.mean_density * old.box_size.powi(3);
+        self.state.mean_density *= normalise(&mut psi, grid);
+        self.give_to_particles(mass_before - self.state.mean_density * grid.box_size.powi(3), refit, old);
+        let wave_vector = remove_mean_flow(&mut psi, grid);
+        self.state.velocity = from_fn(|axis| self.state.velocity[axis] + hbar_over_m * wave_vector[axis]);
+        self.state.corner = from_fn(|axis| self.state.corner[axis] + refit.corner[axis] as f64 * old.spacing());
+        self.state.size = grid.box_size;
+        (psi, grid)
+    }
+
+    /// Shares the `mass` that a refit takes from the wave among the particles that move with that part of it.
+    fn give_to_particles(&mut self, mass: f64, refit: &Refit, old: Grid) {
+        let mesh = self.particles.grid;
+        let half = 0.5 * old.box_size;
+        let left_out = |index: usize| {
+            let position = self.particles.position(index);
+            let in_patch = |axis: usize| mesh.nearest_image(position[axis] - self.state.corner[axis] - half) + half;
+            let taper: f64 = (0..3).map(|axis| refit.taper(axis, in_patch(axis) / old.spacing())).product();
+            (index, self.wave_mass[index].wide() * (1.0 - taper * taper))
+        };
+        let shares: Vec<_> = (0..mesh.cells())
+            .into_par_iter()
+            .filter(|&index| self.wave_mass[index] > T::zero())
+            .map(left_out)
+            .collect();
+        let total: f64 = shares.iter().map(|share| share.1).sum();
+        let scale = mass.max(0.0) / mesh.spacing().powi(3) / total.max(f64::MIN_POSITIVE);
+        for (index, share) in shares {
+            self.particles.mass[index] += T::of(share * scale);
+            self.wave_mass[index] -= T::of(share);
+        }
+    }
+
+    /// The particles' share of the mass in a sphere where the wave has this `overdensity`, unless the sphere is too
+    /// light for whole particles to tell.
+    fn particle_share(&self, (centre, radius): Sphere, overdensity: f64) -> Option<f64> {
         let centre = from_fn(|axis| self.state.corner[axis] + centre[axis]);
         let particles = &self.particles;
-        let mass = |index| [if particles.is_within(index, centre, radius) { particles.mass[index].wide() } else { 0.0 }];
-        let in_particles = sum_cells(particles.grid, mass)[0] * particles.grid.spacing().powi(3);
-        Some(in_particles / (in_particles + overdensity * 4.0 / 3.0 * std::f64::consts::PI * radius.powi(3)))
+        let mass =
+            |index| [if particles.is_within(index, centre, radius) { particles.mass[index].wide() } else { 0.0 }];
+        let in_wave = overdensity * 4.0 / 3.0 * std::f64::consts::PI * (radius / particles.grid.spacing()).powi(3);
+        (in_wave >= MIN_HALO_PARTICLES).then(|| {
+            let [in_particles] = sum_cells(particles.grid, mass);
+            in_particles / (in_particles + in_wave)
+        })
     }
 
     /// The state at the end of a long step.
@@ -212,15 +332,20 @@ impl<T: Real> Coupled<T> {
         footprint.add_to(&mut self.mesh, &footprint.deposit(&in_patch, 1.0));
         let max_density = range(&in_patch)[1];
         drop(in_patch);
-        let MeasuredMesh { mut density, diagnostics, .. } = MeasuredMesh::new(&self.mesh, full.side, a, &setup.cosmology);
+        let MeasuredMesh { mut density, diagnostics, .. } =
+            MeasuredMesh::new(&self.mesh, full.side, a, &setup.cosmology);
         if mesh.side < full.side {
             let whole_box = Footprint::new(Lattice { corner: [0.0; 3], grid: full }, mesh);
             let block = whole_box.read(&self.mesh);
             density = bytemuck::zeroed_vec(full.cells());
-            density.par_chunks_mut(full.side.pow(2)).enumerate().for_each(|(x, plane)| whole_box.sample_plane(&block, x, plane));
+            density
+                .par_chunks_mut(full.side.pow(2))
+                .enumerate()
+                .for_each(|(x, plane)| whole_box.sample_plane(&block, x, plane));
         }
         let edge_mass = Some(resolution.profile.edge_mass(side_in_use));
-        let diagnostics = Diagnostics { edge_mass, grid_error: Some(resolution.grid_error), max_density, particle_share, ..diagnostics };
+        let grid_error = Some(resolution.grid_error.max(self.state.max_grid_error));
+        let diagnostics = Diagnostics { edge_mass, grid_error, max_density, particle_share, ..diagnostics };
         let numbers = |numbers: &[f64]| Values::of(numbers.iter().map(|&number| T::of(number)).collect());
         let arrays = [
             Values::of_complex(psi),
@@ -236,7 +361,8 @@ impl<T: Real> Coupled<T> {
 /// What is left of `potential` without a uniform `gradient` and a constant, which only move the patch and turn its phase.
 fn tidal_part(potential: Block, gradient: [f64; 3], footprint: &Footprint) -> Block {
     let uniform = |position: [f64; 3]| izip!(position, gradient).map(|(x, slope)| x * slope).sum::<f64>();
-    let tidal: Block = izip!(potential, footprint.positions()).map(|(value, position)| value - uniform(position)).collect();
+    let tidal: Block =
+        izip!(potential, footprint.positions()).map(|(value, position)| value - uniform(position)).collect();
     let mean = tidal.iter().sum::<f64>() / tidal.len() as f64;
     tidal.iter().map(|value| value - mean).collect()
 }

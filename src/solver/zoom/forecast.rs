@@ -33,7 +33,8 @@ pub(super) fn forecast(setup: &SolverSetup, zoom: &ZoomSettings) -> Forecast {
         let next = end.min(a * (LONG_STEP_DLNA / settings.accuracy).exp());
         let side_share = (1.15 * next / end).powf(2.5).min(1.0);
         let spacing = size / (side_share * settings.grid as f64);
-        let steps = (settings.accuracy * clock.tau(a, next) * clock.hbar_over_m() / (STEP_LENGTH * spacing * spacing)).max(6.0);
+        let steps =
+            (settings.accuracy * clock.tau(a, next) * clock.hbar_over_m() / (STEP_LENGTH * spacing * spacing)).max(6.0);
         forecast.steps += steps as u64;
         forecast.add(next, (steps + 2.0) * side_share.powi(3) + MESH_WORK[1] * mesh_share);
         a = next;

@@ -62,7 +62,13 @@ struct ZoomRun {
 impl ZoomRun {
     fn new(setup: &SolverSetup) -> Self {
         let &SolverSetup { settings, cosmology, start, .. } = setup;
-        Self { settings: settings.clone(), mesh: zoom_of(setup).mesh_grid(settings), clock: setup.clock.clone(), cosmology, start }
+        Self {
+            settings: settings.clone(),
+            mesh: zoom_of(setup).mesh_grid(settings),
+            clock: setup.clock.clone(),
+            cosmology,
+            start,
+        }
     }
 
     fn setup(&self) -> SolverSetup<'_> {
@@ -77,7 +83,8 @@ impl ZoomRun {
 
     fn hand_over<T: Real>(&self, carrier: &CarrierSolver<T>, region: &Region) -> Coupled<T> {
         let a = carrier.status().time;
-        Coupled::new(Split::new(carrier.wave().resized(self.mesh.side), a, region, &self.setup()), a, &self.setup())
+        let split = Split::new(carrier.wave().resized(self.mesh.side), a, region, &self.setup());
+        Coupled::new(split, a, region.kept_radius, &self.setup())
     }
 }
 
@@ -90,7 +97,11 @@ impl<T: Real> ZoomSolver<T> {
         let run = ZoomRun::new(setup);
         let region = Region::find::<T>(zoom_of(setup), setup, initial)?;
         let wave = initial.carrier_wave(run.mesh.side, T::PRECISION)?;
-        let carrier = CarrierSolver::new(wave, initial.noise(), &SolverSetup { settings: &run.carrier_settings(), ..run.setup() });
+        let carrier = CarrierSolver::new(
+            wave,
+            initial.noise(),
+            &SolverSetup { settings: &run.carrier_settings(), ..run.setup() },
+        );
         Ok(Self { run, state: ZoomState { region, carrier_steps: None }, stage: Stage::Carrier(carrier) })
     }
 
@@ -99,7 +110,10 @@ impl<T: Real> ZoomSolver<T> {
         let (own, state) = state.parts::<ZoomState>()?;
         let saved = SavedSolver { state, arrays };
         let stage = match own.carrier_steps {
-            None => Stage::Carrier(CarrierSolver::resume(saved, &SolverSetup { settings: &run.carrier_settings(), ..run.setup() })?),
+            None => Stage::Carrier(CarrierSolver::resume(
+                saved,
+                &SolverSetup { settings: &run.carrier_settings(), ..run.setup() },
+            )?),
             Some(_) => Stage::Coupled(Coupled::resume(saved, run.mesh, setup)?),
         };
         Ok(Self { run, state: own, stage })
@@ -191,7 +205,8 @@ impl SolverFactory for ZoomFactory {
 
     /// The patch needs what the wave solver does, and the mesh what the carrier solver does while it hands over.
     fn peak_reals_per_cell(&self, setup: &SolverSetup) -> usize {
-        let mesh_share = zoom_of(setup).mesh_grid(setup.settings).cells() as f64 / setup.settings.full_grid().cells() as f64;
+        let mesh_share =
+            zoom_of(setup).mesh_grid(setup.settings).cells() as f64 / setup.settings.full_grid().cells() as f64;
         12 + (24.0 * mesh_share).ceil() as usize
     }
 }

@@ -57,12 +57,26 @@ impl ZoomSettings {
 
     /// Checks settings in which a centre has taken the place of any halo, and chooses the mesh if none is given. The run
     /// goes from the scale factor `start` to `end`.
-    pub(crate) fn validate(&mut self, simulation: &SimulationSettings, cosmology: &Cosmology, start: f64, end: f64) -> Result<()> {
+    pub(crate) fn validate(
+        &mut self,
+        simulation: &SimulationSettings,
+        cosmology: &Cosmology,
+        start: f64,
+        end: f64,
+    ) -> Result<()> {
         if simulation.solver != SolverKind::Wave {
-            return Err(Error::setting("simulation.solver", "a zoom uses every solver in its place", "remove `solver`, or [zoom]"));
+            return Err(Error::setting(
+                "simulation.solver",
+                "a zoom uses every solver in its place",
+                "remove `solver`, or [zoom]",
+            ));
         }
         if simulation.steps.is_some() {
-            return Err(Error::setting("simulation.steps", "a zoom chooses its own steps", "use `accuracy` to shorten them"));
+            return Err(Error::setting(
+                "simulation.steps",
+                "a zoom chooses its own steps",
+                "use `accuracy` to shorten them",
+            ));
         }
         let Some((centre, radius)) = self.centre_mpc_h.zip(self.radius_mpc_h) else {
             let fix = "give `centre_mpc_h` and `radius_mpc_h`, or `dataset` and `halo`";
@@ -72,13 +86,23 @@ impl ZoomSettings {
         for position in centre {
             check_range("zoom.centre_mpc_h", position, 0.0..=size, "give a point in the box, in comoving Mpc/h")?;
         }
-        let [usual, least] = MESH_CELLS.map(|cells| quick_side((cells * half_mode_wavenumber(cosmology) * size).min(1e6) as usize));
+        let [usual, least] =
+            MESH_CELLS.map(|cells| quick_side((cells * half_mode_wavenumber(cosmology) * size).min(1e6) as usize));
         if simulation.grid < least {
             let problem = format!("a zoom in this box needs a mesh of {least}, and the grid must be no coarser");
-            return Err(Error::setting("simulation.grid", problem, "use a finer grid, a smaller box or a lighter particle"));
+            return Err(Error::setting(
+                "simulation.grid",
+                problem,
+                "use a finer grid, a smaller box or a lighter particle",
+            ));
         }
         let mesh = *self.mesh.get_or_insert(usual.max(MIN_DEFAULT_MESH).min(simulation.grid));
-        check_range("zoom.mesh", mesh, least..=simulation.grid, "it must hold the spectrum, and be no finer than `simulation.grid`")?;
+        check_range(
+            "zoom.mesh",
+            mesh,
+            least..=simulation.grid,
+            "it must hold the spectrum, and be no finer than `simulation.grid`",
+        )?;
         Grid::check_side("zoom.mesh", mesh)?;
         let least = match self.scale_factor {
             Some(a) => {

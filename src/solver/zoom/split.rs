@@ -21,6 +21,8 @@ const TAPER_WAVENUMBERS: f64 = 8.0;
 
 pub(super) struct Split<T> {
     pub particles: Particles<T>,
+    /// For each particle, the mass that it has given to the wave.
+    pub wave_mass: Vec<T>,
     pub lattice: Lattice,
     /// ψ at the lattice's points, in units of the box's mean density, and in the frame that moves with `velocity`.
     pub psi: Vec<Complex<T>>,
@@ -41,17 +43,22 @@ impl<T: Real> Split<T> {
         let node_in_region = |index: usize| {
             let velocity: [f64; 3] = from_fn(|axis| particles.velocity[axis][index].wide());
             let node = particles.origin(index);
-            let offset = |axis: usize| mesh.nearest_image(node[axis] - dtau_since_start * velocity[axis] - region.centre[axis]);
+            let offset =
+                |axis: usize| mesh.nearest_image(node[axis] - dtau_since_start * velocity[axis] - region.centre[axis]);
             let origin: [f64; 3] = from_fn(|axis| region.centre[axis] + offset(axis));
             let position = from_fn(|axis| origin[axis] + dtau_since_start * velocity[axis]);
             let share = region.wave_share(origin);
             (share > 0.0).then_some(Node { index, share, position, velocity })
         };
         let nodes: Vec<_> = (0..mesh.cells()).into_par_iter().filter_map(node_in_region).collect();
-        let wave_mass = |node: &Node| node.share * particles.mass[node.index].wide();
-        let mass: f64 = nodes.iter().map(wave_mass).sum();
-        let velocity = from_fn(|axis| nodes.iter().map(|node| wave_mass(node) * node.velocity[axis]).sum::<f64>() / mass);
-        nodes.iter().for_each(|node| particles.mass[node.index] *= T::of(1.0 - node.share));
+        let mass_of = |node: &Node| node.share * particles.mass[node.index].wide();
+        let mass: f64 = nodes.iter().map(mass_of).sum();
+        let velocity = from_fn(|axis| nodes.iter().map(|node| mass_of(node) * node.velocity[axis]).sum::<f64>() / mass);
+        let mut wave_mass: Vec<T> = bytemuck::zeroed_vec(mesh.cells());
+        for &Node { index, share, .. } in &nodes {
+            wave_mass[index] = particles.mass[index] * T::of(share);
+            particles.mass[index] *= T::of(1.0 - share);
+        }
         let lattice = first_lattice(&nodes, velocity, region, mesh, setup);
 
         let (envelope, phase) = wave.into_nodes::<T>();
@@ -64,7 +71,7 @@ impl<T: Real> Split<T> {
             let frame_phase: f64 = (0..3).map(|axis| velocity[axis] * (point[axis] - lattice.corner[axis])).sum();
             *psi = complex(widen(*psi) * Complex::from_polar(share.sqrt(), -frame_phase / hbar_over_m));
         });
-        Self { particles, lattice, psi, velocity }
+        Self { particles, wave_mass, lattice, psi, velocity }
     }
 }
 
@@ -78,8 +85,10 @@ struct Node {
 
 /// A cube that holds the wave, with enough points for its flows relative to the frame's `velocity`.
 fn first_lattice(nodes: &[Node], velocity: [f64; 3], region: &Region, mesh: Grid, setup: &SolverSetup) -> Lattice {
-    let largest = |of: &dyn Fn(&Node) -> f64| nodes.iter().filter(|node| node.share > MIN_SHARE).map(of).fold(f64::MIN, f64::max);
-    let bounds: [[f64; 2]; 3] = from_fn(|axis| [-largest(&|node| -node.position[axis]), largest(&|node| node.position[axis])]);
+    let largest =
+        |of: &dyn Fn(&Node) -> f64| nodes.iter().filter(|node| node.share > MIN_SHARE).map(of).fold(f64::MIN, f64::max);
+    let bounds: [[f64; 2]; 3] =
+        from_fn(|axis| [-largest(&|node| -node.position[axis]), largest(&|node| node.position[axis])]);
     let size = bounds.iter().map(|[low, high]| high - low).fold(0.0, f64::max) + 2.0 * mesh.spacing();
     let speed = (0..3).map(|axis| largest(&|node| (node.velocity[axis] - velocity[axis]).abs())).fold(0.0, f64::max);
     let wavenumber = speed / setup.cosmology.hbar_over_m() + TAPER_WAVENUMBERS / (TAPER_WIDTH * region.least_radius());
