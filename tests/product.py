@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -93,6 +94,13 @@ class Job:
     def start(self, *flags):
         command = [BINARY, "run", self.file, "--out", self.out, *flags]
         return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def kill_once(self, condition, *flags):
+        """Runs it until `condition` holds, which must be before its end."""
+        process = self.start(*flags)
+        wait_until(condition)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
 
     def refusal(self, *flags):
         """The message of a job that is refused before it writes anything."""

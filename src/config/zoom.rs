@@ -42,7 +42,11 @@ pub(super) fn resolve(case: &Case, runs: &[RunKey]) -> Result<Option<ZoomSetting
             zoom.scale_factor = Some(a);
         }
         _ => {
-            return Err(Error::setting("zoom", "a halo is named by both `dataset` and `halo`", "give both, or neither"));
+            return Err(Error::setting(
+                "zoom",
+                "a halo is named by both `dataset` and `halo`",
+                "give both, or neither",
+            ));
         }
     }
     zoom.validate(&case.settings.simulation, &case.settings.cosmology, case.start(), case.end())?;

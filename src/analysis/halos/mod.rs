@@ -22,7 +22,9 @@ use sphere::Sphere;
 const MIN_RADIUS_CELLS: f64 = 2.0;
 /// The largest [elongation](Sphere::elongation) of a halo. An isothermal sphere has 0.11, a uniform one 0.2, a wall 0.25
 /// and a filament 0.33.
-const MAX_ELONGATION: f64 = 0.21;
+const MAX_ELONGATION: f64 = 0.22;
+/// A halo's peak is at least this many times its mean density. A flatter sphere looks round in any filament.
+const MIN_PEAK_RATIO: f64 = 2.0;
 
 /// A `[halos]` table finds the halos of each snapshot as it is made.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -78,7 +80,7 @@ impl HaloFinder {
         let a = snapshot.time;
         let overdensity = self.settings.overdensity_at(a, &self.cosmology);
         let cell_mass = self.cosmology.mean_density() * grid.spacing().powi(3);
-        let mut peaks = peaks(&density, grid, overdensity);
+        let mut peaks = peaks(&density, grid, MIN_PEAK_RATIO * overdensity);
         if snapshot.patch().is_some() {
             peaks.truncate(1);
         }

@@ -6,6 +6,8 @@ use std::f64::consts::PI;
 use crate::field::Grid;
 
 const PROFILE_SHELLS_PER_DECADE: f64 = 12.0;
+/// What an edge of one cell adds to the squared radius, as the second moments of a uniform sphere show it.
+const EDGE_VARIANCE: f64 = 7.0 / 12.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Sphere {
@@ -65,17 +67,20 @@ impl Sphere {
         }
     }
 
-    /// The mass-weighted mean of the squared distance from the centre along the axis where that is largest, over the
-    /// squared radius.
+    /// The mass-weighted mean of the squared distance from the peak along the axis where that is largest, over the
+    /// squared radius. The sphere's edge is one cell wide, so that a small one does not depend on where the nodes fall.
     pub(super) fn elongation(&self, density: &[f32]) -> f64 {
+        let peak = self.peak_offset(density);
         let mut mass = 0.0;
         let mut moments = [[0.0; 3]; 3];
-        self.for_each_node(|cell, offset| {
-            let weight = f64::from(density[cell]);
+        Self { radius: self.radius + 1.5, ..*self }.for_each_node(|cell, node| {
+            let offset: [f64; 3] = from_fn(|axis| node[axis] as f64 - peak[axis]);
+            let distance = offset.iter().map(|x| x * x).sum::<f64>().sqrt();
+            let weight = f64::from(density[cell]) * (self.radius + 0.5 - distance).clamp(0.0, 1.0);
             mass += weight;
-            moments = from_fn(|i| from_fn(|j| moments[i][j] + weight * (offset[i] * offset[j]) as f64));
+            moments = from_fn(|i| from_fn(|j| moments[i][j] + weight * offset[i] * offset[j]));
         });
-        largest_eigenvalue(moments) / (mass * self.radius * self.radius)
+        largest_eigenvalue(moments) / (mass * (self.radius * self.radius + EDGE_VARIANCE))
     }
 
     /// The position of the peak relative to the central node, from a parabola along each axis.

@@ -3,11 +3,12 @@
 use crate::solver::settings::SimulationSettings;
 
 /// The largest Δ ln a.
-const MAX_DLNA: f64 = 0.4;
-/// The largest Δ ln a times the square root of the peak density. An orbit there turns by about this many radians.
-const MAX_ORBIT_ANGLE: f64 = 1.0;
-/// Above about this peak density that angle is halved, since errors add up over many orbits.
-const HALO_DENSITY: f64 = 200.0;
+const MAX_DLNA: f64 = 0.5;
+/// The largest Δ ln a times the square root of the peak density, before and after halos form. An orbit at the peak turns
+/// by about this many radians, and in a halo its errors add up over many orbits.
+const MAX_ORBIT_ANGLES: [f64; 2] = [2.0, 0.5];
+/// At this peak density the angle is halfway between the two.
+const HALO_DENSITY: f64 = 100.0;
 
 pub(super) struct StepControl {
     accuracy: f64,
@@ -21,7 +22,8 @@ impl StepControl {
 
     /// The scale factor at the end of the step from `a` that follows this number of `steps`.
     pub(super) fn next_time(&self, a: f64, target: f64, steps: u64, max_density: f64) -> f64 {
-        let angle = MAX_ORBIT_ANGLE * (0.5 + 0.5 / (1.0 + max_density / HALO_DENSITY));
+        let [before, after] = MAX_ORBIT_ANGLES;
+        let angle = after + (before - after) / (1.0 + max_density / HALO_DENSITY);
         let longest = MAX_DLNA.min(angle / max_density.sqrt()) / self.accuracy;
         let count =
             self.fixed_steps.map_or(((target / a).ln() / longest).ceil(), |total| total.saturating_sub(steps) as f64);

@@ -28,7 +28,9 @@ const MAX_PARTICLE_SHARE: f64 = 0.01;
 const MIN_HALO_PARTICLES: f64 = 20.0;
 /// Shedding keeps the wave whole within this many of the halo's radii.
 const KEPT_HALO_RADII: f64 = 2.0;
-/// It also keeps it whole within this many of the mesh's cells, since the short-range gravity must die out in the patch.
+/// Until there is a halo, the sphere of this overdensity takes its place.
+const FORMING_OVERDENSITY: f64 = 20.0;
+/// Shedding also keeps it whole within this many of the mesh's cells, since the short-range gravity must die out in the patch.
 const KEPT_MESH_CELLS: f64 = 2.0;
 
 /// A centre, from the patch's corner, and a radius.
@@ -208,8 +210,10 @@ impl<T: Real> Coupled<T> {
         } else if !unresolved && layers.rim_share() > MAX_RIM_SHARE {
             self.state.passed = Some((Limit::Rim, last_kick));
         }
-        let shedding =
-            halo.and_then(|halo| self.shedding(halo, grid, needs_finer_cells, has_shed && layers.is_near_rim()));
+        let forming_halo = || enclosing_sphere(&density, grid, FORMING_OVERDENSITY / self.state.mean_density);
+        let shedding = halo
+            .or_else(forming_halo)
+            .and_then(|halo| self.shedding(halo, grid, needs_finer_cells, has_shed && layers.is_near_rim()));
         if let Some(refit) = shedding.or_else(|| layers.better_patch(setup.settings.grid)) {
             drop(density);
             (psi, grid) = self.refit(&refit, psi, grid, setup.clock.hbar_over_m());
