@@ -19,20 +19,20 @@ sys.path.append(str(ROOT / "tests"))
 import oracle
 
 TRUE_GRID = 432
-# The comparison is made at the first time when the peak has passed this density.
-PEAK = 300
+# The comparison is made at the last snapshot whose peak density is in this range.
+PEAKS = (300, 1000)
 TIMES = np.geomspace(0.1, 0.5, 108).round(5).tolist()
 
 
-def last_snapshot(finished: Finished) -> xarray.Dataset:
-    return xarray.open_zarr(next((finished.out / "runs").iterdir())).isel(time=-1).load()
+def snapshot(finished: Finished, index: int = -1) -> xarray.Dataset:
+    return xarray.open_zarr(next((finished.out / "runs").iterdir())).isel(time=index).load()
 
 
 def origin_of_peak(folder: str, seed: int, a: float, density: np.ndarray) -> list[float]:
     """Where the particles that end within 0.1 Mpc/h of the peak began."""
     peak = np.array(np.unravel_index(density.argmax(), density.shape))[:, None] / len(density)
     settings = 'store.fields=["particles"]'
-    particles = last_snapshot(
+    particles = snapshot(
         run(folder, None, True, settings, solver="particle-mesh", grid=32, seeds=[seed], scale_factors=[a])
     )
     moved = np.array([particles[f"displacement_{axis}"].values.ravel() for axis in "xyz"])
@@ -44,24 +44,17 @@ def whole_box(folder: str, seed: int, grid: int, radius: float) -> str:
     rough = run(folder, keep=False, grid=128, seeds=[seed], scale_factors=TIMES, allow_unresolved=True).table(
         "snapshots"
     )
-    a = float(rough.a[rough.max_density > 1.15 * PEAK].iloc[0])
-    whole = run(
-        folder,
-        None,
-        True,
-        'store.fields=["density"]',
-        grid=TRUE_GRID,
-        seeds=[seed],
-        scale_factors=[a],
-        allow_unresolved=True,
-    )
-    truth, density = whole.table("snapshots").iloc[0], last_snapshot(whole).density.values
-    region = f"zoom={{ centre_mpc_h = {origin_of_peak(folder, seed, a, density)}, radius_mpc_h = {radius} }}"
-    zoom = run(folder, None, True, region, grid=grid, seeds=[seed], scale_factors=[a], allow_unresolved=True)
-    error = oracle.zoom_error(last_snapshot(zoom), density, 1.0, 0.1)
+    # A coarse run finds roughly when to look. It is late for a narrow peak.
+    times = (rough.a[rough.max_density > PEAKS[0]].iloc[0] * np.linspace(0.95, 1, 4)).round(5).tolist()
+    whole = run(folder, None, True, 'store.fields=["density"]', grid=TRUE_GRID, seeds=[seed], scale_factors=times)
+    truth = whole.table("snapshots").query("@PEAKS[0] <= max_density <= @PEAKS[1]").iloc[-1]
+    density = snapshot(whole, truth.snapshot).density.values
+    region = f"zoom={{ centre_mpc_h = {origin_of_peak(folder, seed, truth.a, density)}, radius_mpc_h = {radius} }}"
+    zoom = run(folder, None, True, region, grid=grid, seeds=[seed], scale_factors=[truth.a], allow_unresolved=True)
+    error = oracle.zoom_error(snapshot(zoom), density, 1.0, 0.1)
     return (
-        f"seed {seed}: a = {a}, peak {truth.max_density:.0f}, error {error:.2%}, {zoom.table('runs').status[0]} in "
-        f"{zoom.seconds:.0f} s; the whole box took {whole.seconds:.0f} s, with a grid error of {truth.grid_error:.2%}"
+        f"seed {seed}: a = {truth.a}, peak {truth.max_density:.0f}, error {error:.2%}, {zoom.table('runs').status[0]} in "
+        f"{zoom.seconds:.0f} s; the whole box has a grid error of {truth.grid_error:.2%}"
     )
 
 

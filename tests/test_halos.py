@@ -39,7 +39,7 @@ def profile(r, core_radius, scale_radius):
 
 def true_mass(*shape):
     r = np.linspace(1e-6, 0.1, 20_000)
-    mass = np.cumsum(4 * np.pi * r**2 * profile(r, *shape)) * r[1]
+    mass = np.cumsum(4 * np.pi * r**2 * profile(r, *shape)) * (r[1] - r[0])
     return MEAN_DENSITY * mass[mass > THRESHOLD * 4 / 3 * np.pi * r**3][-1]
 
 

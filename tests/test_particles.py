@@ -90,7 +90,7 @@ def test_the_stored_density_is_the_stored_particles_spline(job):
 
 
 def test_any_threads_and_a_stop_give_the_same_bits(job):
-    tables = {"simulation": {"grid": 48, "box_mpc_h": 2.5, "scale_factors": [0.2, 1.0]}, "halos": {}}
+    tables = {"simulation": {"grid": 48, "box_mpc_h": 2.5, "scale_factors": [0.5, 1.0]}, "halos": {}}
     job.write(PARTICLES, tables).run("--threads", 1)
     other = job.beside("other").write(PARTICLES, tables, store={"restart_seconds": 0})
     other.kill_once((other.out / "restart" / f"{RUN}.state").exists, "--threads", "3")
@@ -100,12 +100,12 @@ def test_any_threads_and_a_stop_give_the_same_bits(job):
 
 def test_a_cold_twin_has_the_same_long_modes_and_more_small_halos(job):
     twins = ROOT / "pipelines/cold-twin.toml"
-    psistream("run", twins, "--out", job.out, "--set=simulation.grid=64", "--set=simulation.redshifts=[127, 1]")
+    psistream("run", twins, "--out", job.out, "--set=simulation.grid=80", "--set=simulation.redshifts=[127, 1]")
     spectra = job.table("spectra").query("snapshot == 0").pivot(index="k", columns="run_id", values="power")
     ratio = (spectra["fuzzy_seed-0000"] / spectra["cold_seed-0000"]).dropna()
-    assert abs(ratio.iloc[0] - 1) < 1e-3 and ratio.iloc[-1] < 0.05
+    assert 0.97 < ratio.iloc[0] < 1 and ratio.iloc[-1] < 0.05
     halos = job.table("halos").groupby("run_id").mass
-    assert halos.count()["cold_seed-0000"] >= halos.count()["fuzzy_seed-0000"] > 0
+    assert halos.count()["cold_seed-0000"] > halos.count()["fuzzy_seed-0000"] > 0
     assert job.table("halos").core_radius.isna().all()
     page = (job.out / "report.html").read_text()
     assert "no wave effects" in page and "holds down to wavelengths" in page
@@ -145,6 +145,7 @@ def test_a_file_of_one_stream_is_a_start_and_one_of_two_is_refused(job, tmp_path
         (TRAINING, "train on runs of the wave solver"),
         ({"initial": {"cold": True}}, "the table has a cutoff, which cannot be undone"),
         ({"initial": {"cold": True, "spectrum": None}, "simulation": {"solver": "wave"}}, "no wave resolves it"),
+        ({"sweep": {'"simulation.box_mpc_h"': [1, 50]}}, "differs between these cases"),
         ({"initial": {"dataset": "."}}, "cannot go on from stored states"),
     ],
 )

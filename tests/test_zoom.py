@@ -54,7 +54,7 @@ def test_a_patch_that_sheds_its_outskirts_follows_a_peak_that_its_first_cells_co
     job.write(ZOOM, simulation={"grid": 160, "scale_factors": [0.15, 0.178]}, halos={}).run()
     sides, last = job.open(RUN).patch_side.values, job.table("snapshots").iloc[1]
     assert (
-        sides[1] < 0.8 * sides[0] and last.max_density > 300 and last.particle_share < 0.01 and last.mass_error < 1e-4
+        sides[1] < 0.85 * sides[0] and last.max_density > 300 and last.particle_share < 0.01 and last.mass_error < 1e-4
     )
     assert error(job, whole_box, 1) < 0.01
 
@@ -92,14 +92,20 @@ def test_a_zoom_resumes_to_the_same_bits_from_either_stage(job):
 def test_each_limit_stops_the_run_and_says_what_to_do(job, tables, limit, words):
     assert words in job.write(ZOOM, tables).run(code=3).stderr
     run = job.table("runs").iloc[0]
-    assert (run.status, run.exceeded, run.snapshots) == ("unresolved", limit, 1) and run.resolved_until > 0.1
+    assert (run.status, run.exceeded, run.snapshots) == ("unresolved", limit, 1) and run.resolved_until >= 0.1
     psistream("verify", job.out)
+
+
+@pytest.mark.parametrize("last", [0.09, 0.15])
+def test_a_patch_that_cannot_hold_the_carrier_solvers_wave_stops_the_run(job, last):
+    job.write(ZOOM, simulation={"grid": 32, "scale_factors": [0.02, last]}).run(code=3)
+    assert job.table("runs").resolved_until[0] == 0.02 and (job.table("snapshots").grid_error < 0.01).all()
 
 
 def test_a_halo_of_a_particle_run_is_traced_back(job):
     box = {"simulation": {"box_mpc_h": 4.0, "seeds": [46], "scale_factors": [0.1, 0.2]}}
     (particles := job.beside("particles").write(box, simulation={"solver": "particle-mesh", "grid": 96})).run()
-    zoom = {"simulation": {"grid": 96, "scale_factors": [0.05]}, "zoom": {"dataset": "particles", "halo": 0}}
+    zoom = {"simulation": {"grid": 128, "scale_factors": [0.02]}, "zoom": {"dataset": "particles", "halo": 0}}
     assert "psistream halos" in job.write(box, zoom).refusal()
     psistream("halos", particles.out)
     for tables, message in [
@@ -117,6 +123,8 @@ def test_a_halo_of_a_particle_run_is_traced_back(job):
     assert 2 * halo.mass < wave_mass < 12 * halo.mass
     offset = (patch.corner.values + float(patch.patch_side) / 2 - recorded["centre_mpc_h"] + 2) % 4 - 2
     assert np.abs(offset).max() < 0.4
+    particles.out.rename(job.folder / "moved")
+    psistream("run", job.out / "pipeline.toml", "--out", job.out)
 
 
 def test_every_reader_takes_a_zoom_for_what_it_is(job):

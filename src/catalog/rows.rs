@@ -144,6 +144,8 @@ pub(crate) struct ProfileRow {
     pub r: f64,
     /// Their mean density, over that of all matter.
     pub density: f64,
+    /// As in `halos`.
+    pub overdensity: f64,
 }
 
 /// One shell of a snapshot's density power spectrum.

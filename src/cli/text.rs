@@ -85,8 +85,12 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
         lines.extend(abridged(summary.resolved_counts.iter().map(line), ""));
         let needs_only_grids = unresolved.iter().all(|run| run.limit != Limit::Particles);
         lines.push(if needs_only_grids { "To rerun on a finer grid:" } else { "To rerun:" }.into());
-        let line = |UnresolvedRun { run_id, resolved_until, limit, grid }: &_| {
-            let need = if *limit == Limit::Particles { "it needs a larger region".into() } else { grid_needed(*grid) };
+        let line = |UnresolvedRun { run_id, resolved_until, limit, grid, is_guess }: &_| {
+            let need = match limit {
+                Limit::Particles => "it needs a larger region".into(),
+                _ if *is_guess => format!("try a grid of {grid}"),
+                _ => grid_needed(*grid),
+            };
             format!("  {run_id}: resolved until a = {resolved_until:.4}; {need}")
         };
         lines.extend(abridged(unresolved.iter().map(line), ", whose status in the runs table is 'unresolved'"));

@@ -42,6 +42,9 @@ use sweep::Variant;
 /// The limit on a pipeline's runs. More would not fit in one manifest, or in most file systems' quotas.
 const MAX_RUNS: usize = 1_000_000;
 
+/// The settings whose defaults depend on the solver.
+const SOLVER_DEFAULTS: [&str; 2] = ["store.fields", "initial.method"];
+
 /// A psistream pipeline.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -134,8 +137,7 @@ impl Plan {
         for variant in &variants {
             let mut pipeline: PipelineFile =
                 document.parse(&variant.settings).map_err(|error| variant.locate(error))?;
-            pipeline
-                .apply_solver_defaults(|key| document.has(key) || variant.settings.iter().any(|set| set.key == key));
+            pipeline.apply_solver_defaults(|key| document.has(key) || variant.sets(key));
             if let Some((entry, start)) =
                 pipeline.resolve_case(variant, &mut inputs).map_err(|error| variant.locate(error))?
             {
@@ -168,20 +170,19 @@ impl Plan {
                 crate::train::SampleSchedule::new(train, &runs)?;
             }
         }
+        if !document.has("initial.method") && !variants.iter().any(|variant| variant.sets("initial.method")) {
+            check_one_default_start(&manifest)?;
+        }
         pipeline.psistream_version = Some(crate::VERSION.into());
+        pipeline.zoom = pipeline.zoom.take().map(|given| zoom::to_record(given, &manifest));
         let mut record = toml::Table::try_from(&pipeline).map_err(|error| Error::Failed(error.to_string()))?;
         document.restore(&mut record, &variant.settings);
-        let defaults = |entry: &CaseRuns| {
-            (entry.case.solver().name(), entry.case.settings.initial.as_ref().map(|initial| initial.method))
-        };
-        if !manifest.cases.iter().map(defaults).all_equal() {
+        if !manifest.cases.iter().map(|entry| entry.case.solver().name()).all_equal() {
             // Each case takes the defaults of its own solver.
-            for (table, key) in [("store", "fields"), ("initial", "method")] {
-                if let Some(toml::Value::Table(values)) =
-                    record.get_mut(table).filter(|_| !document.has(&format!("{table}.{key}")))
-                {
-                    values.remove(key);
-                }
+            for (table, name) in
+                SOLVER_DEFAULTS.iter().filter(|key| !document.has(key)).filter_map(|key| key.split_once('.'))
+            {
+                record.get_mut(table).and_then(toml::Value::as_table_mut).and_then(|table| table.remove(name));
             }
         }
         if !cases.is_empty() {
@@ -251,7 +252,7 @@ impl Plan {
 }
 
 impl PipelineFile {
-    /// Sets the stored fields and the method of the start to the solver's own, unless their dotted keys are given.
+    /// Sets the [`SOLVER_DEFAULTS`] to the solver's own, unless their dotted keys are given.
     fn apply_solver_defaults(&mut self, is_given: impl Fn(&str) -> bool) {
         let Some(simulation) = self.simulation.as_ref().filter(|_| self.cosmology.validate().is_ok()) else { return };
         let solver = simulation.factory(self.zoom.as_ref());
@@ -310,13 +311,12 @@ impl PipelineFile {
             swept: variant.settings.iter().map(|setting| setting.key.clone()).collect(),
             ..Case::new(settings, simulation.scale_factors(initial.scale_factor())?)
         };
-        // These settings follow from the swept ones.
+        // A setting whose default follows from a swept one may differ between the cases too.
         if case.swept.iter().any(|key| key == "simulation.solver" || key.starts_with("zoom.")) {
-            case.swept.extend(["store.fields", "initial.method", "zoom"].map(String::from));
-        } else if !case.swept.is_empty() && !case.solver().has_wave_effects() {
-            case.swept.push("initial.method".into());
-        } else if !case.swept.is_empty() && self.zoom.is_some() {
-            case.swept.push("zoom.mesh".into());
+            case.swept.extend(SOLVER_DEFAULTS.map(String::from));
+        }
+        if !case.swept.is_empty() && self.zoom.is_some() {
+            case.swept.push("zoom".into());
         }
         case.check_start()?;
         case.check_stored_fields()?;
@@ -348,6 +348,21 @@ impl PipelineFile {
         case.settings.zoom = zoom::resolve(&case, &runs)?;
         Ok(Some((CaseRuns { runs, case: case.with_id() }, start)))
     }
+}
+
+/// Refuses particle runs whose default starts differ, since that would pass for an effect of what is swept.
+fn check_one_default_start(manifest: &Manifest) -> Result<()> {
+    let cases = manifest.cases.iter().map(|entry| &entry.case);
+    let defaulted = cases.filter(|case| !case.solver().has_wave_effects());
+    if defaulted.filter_map(|case| case.settings.initial.as_ref()).map(|initial| initial.method).all_equal() {
+        return Ok(());
+    }
+    let problem = "its default depends on the box and the particle's mass, and differs between these cases";
+    Err(Error::setting(
+        "initial.method",
+        problem,
+        "give one for all: \"particles\" for 2LPT, or \"field\" for the waves' start",
+    ))
 }
 
 pub(crate) fn without_training() -> Error {

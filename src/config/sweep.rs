@@ -25,6 +25,11 @@ impl Variant {
         Self { name, settings: [&self.settings[..], &other.settings].concat() }
     }
 
+    /// Whether it gives that dotted key.
+    pub(crate) fn sets(&self, key: &str) -> bool {
+        self.settings.iter().any(|setting| setting.key == key)
+    }
+
     /// The variant as a `[[case]]` table.
     pub(crate) fn to_case(&self) -> Value {
         let settings = self.settings.iter().map(|setting| (setting.key.clone(), setting.value.clone()));

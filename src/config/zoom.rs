@@ -1,12 +1,11 @@
-//! Looks up the halo that a `[zoom]` table names. A case records only that halo's place, so it does not depend on the
-//! other dataset afterwards.
+//! Looks up the halo that a `[zoom]` table names. The output folder records that halo's place, and not its name.
 
 use std::path::Path;
 
 use itertools::Itertools;
 
 use crate::catalog::HaloRow;
-use crate::dataset::{Dataset, HaloTables, SnapshotChoice};
+use crate::dataset::{Dataset, HaloTables, Manifest, SnapshotChoice};
 use crate::error::{Error, Result};
 use crate::simulation::{Case, Run, RunKey, find_run};
 use crate::solver::ZoomSettings;
@@ -53,6 +52,19 @@ pub(super) fn resolve(case: &Case, runs: &[RunKey]) -> Result<Option<ZoomSetting
     Ok(Some(zoom))
 }
 
+/// The table to save in the output folder in place of the `given` one. It has a sphere in place of a halo, unless the cases
+/// follow several.
+pub(super) fn to_record(given: ZoomSettings, manifest: &Manifest) -> ZoomSettings {
+    let names_halo = |key: &String| ["zoom.dataset", "zoom.halo", "zoom.run", "zoom.snapshot"].contains(&key.as_str());
+    let cases = || manifest.cases.iter().map(|entry| &entry.case);
+    let sphere = |case: &Case| case.settings.zoom.as_ref().map(|zoom| (zoom.centre_mpc_h, zoom.scale_factor));
+    let has_one_halo = cases().map(sphere).all_equal() && !cases().any(|case| case.swept.iter().any(names_halo));
+    match cases().next().and_then(|case| case.settings.zoom.clone()) {
+        Some(resolved) if has_one_halo => ZoomSettings { mesh: given.mesh, ..resolved },
+        _ => given,
+    }
+}
+
 /// The halo of this `rank`, and its scale factor.
 fn find_halo(
     folder: &Path,
@@ -73,13 +85,13 @@ fn find_halo(
     let last = dataset.snapshots(run)?.len().saturating_sub(1);
     let row = dataset.find_snapshot(run, SnapshotChoice::Index(snapshot.unwrap_or(last)))?;
     let search = format!("`psistream halos {}` finds them", dataset.root);
-    let tables = HaloTables::read(&dataset, run, [&row]).map_err(|error| error.with_fix(&search))?;
+    let tables = HaloTables::read(&dataset, run, [&row])?;
     let Some((halos, _)) = tables.of_snapshot(row.snapshot) else {
         return Err(Error::input(format!("{} has not been searched for halos", run.id), search));
     };
     let halo = halos.get(rank).ok_or_else(|| {
         let problem =
-            format!("snapshot {} of {} has {} halos, and so no halo {rank}", row.snapshot, run.id, halos.len());
+            format!("snapshot {} of {} has no halo {rank}, since it has {} in all", row.snapshot, run.id, halos.len());
         Error::input(problem, "give a `halo` and a `snapshot` of its `halos` table; both count from 0")
     })?;
     Ok((halo.clone(), row.a))

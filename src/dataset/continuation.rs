@@ -78,6 +78,12 @@ impl Parent {
         let folder = &self.dataset.root;
         for run in runs.iter().unique_by(|run| &run.case.name) {
             let earlier = &self.run(run)?.case;
+            if !earlier.solver().has_wave_effects() {
+                return Err(Error::input(
+                    format!("{folder} holds particles, which no wave can go on from"),
+                    "leave it out",
+                ));
+            }
             check_same_physics(earlier.physics(), run.case.physics(), &FREE_SETTINGS).map_err(|lines| {
                 let fix = "give the settings that it was made with; the grid, the solver, the accuracy, the times and \
                            [store] may differ";

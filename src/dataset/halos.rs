@@ -23,6 +23,15 @@ impl HaloTables {
         run: &Run,
         snapshots: impl IntoIterator<Item = &'a SnapshotRow>,
     ) -> Result<Self> {
+        let fix = format!("`psistream halos {}` finds them again", dataset.root);
+        Self::read_files(dataset, run, snapshots).map_err(|error| error.with_fix(fix))
+    }
+
+    fn read_files<'a>(
+        dataset: &Dataset,
+        run: &Run,
+        snapshots: impl IntoIterator<Item = &'a SnapshotRow>,
+    ) -> Result<Self> {
         let halo_file = dataset.table::<HaloRow>(run);
         let profile_file = dataset.table::<ProfileRow>(run);
         let mut halos = halo_file.read::<HaloRow>()?.into_iter().into_group_map_by(|row| row.snapshot);
@@ -33,11 +42,18 @@ impl HaloTables {
             let halos = halos.remove(&snapshot.snapshot).unwrap_or_default();
             let profiles = profiles.remove(&snapshot.snapshot).unwrap_or_default();
             let is_described =
-                |row: &HaloRow| row.run_id == run.id && Some(row.overdensity) == snapshot.halo_overdensity;
-            if halos.len() as i64 != count || !halos.iter().all(is_described) {
+                |run_id: &str, overdensity| run_id == run.id && Some(overdensity) == snapshot.halo_overdensity;
+            if halos.len() as i64 != count || !halos.iter().all(|row| is_described(&row.run_id, row.overdensity)) {
                 return Err("rows are missing or out of place").at(&halo_file.location);
             }
-            if profiles.iter().filter(|row| row.run_id == run.id).map(|row| row.halo).dedup().count() as i64 != count {
+            if profiles
+                .iter()
+                .filter(|row| is_described(&row.run_id, row.overdensity))
+                .map(|row| row.halo)
+                .dedup()
+                .count() as i64
+                != count
+            {
                 return Err("rows are missing or out of place").at(&profile_file.location);
             }
             tables.0.insert(snapshot.snapshot, (halos, profiles));
@@ -73,12 +89,14 @@ impl HaloTables {
                 core_density: halo.core.map(|core| core.density),
                 core_mass: halo.core.map(|core| core.mass),
             });
+            let overdensity = *overdensity;
             let shell = |&(r, density)| ProfileRow {
                 run_id: row.run_id.clone(),
                 snapshot: row.snapshot,
                 halo: rank,
                 r,
                 density,
+                overdensity,
             };
             rows.1.extend(halo.profile.iter().map(shell));
         }

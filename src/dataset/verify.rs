@@ -93,7 +93,7 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         }
     }
     if let Some(Err(error)) = (!damage.catalog).then(|| HaloTables::read(dataset, run, &rows)) {
-        report("halos", error.with_fix(format!("`psistream halos {}` finds them again", dataset.root)));
+        report("halos", error);
     }
     let last_resolved = dataset.rows::<RunRow>(run).ok().and_then(|mut rows| rows.pop()?.last_resolved);
     if let Some(Err(error)) = last_resolved.map(|time| dataset.last_resolved(run, time)) {

@@ -34,7 +34,7 @@ fn differs(a: f64, b: f64) -> bool {
 fn not_periodic(origin: impl Display) -> Error {
     Error::input(
         format!("{origin} holds only a part of its box, or a shifted one"),
-        "export it without `--corner` and `--size`",
+        "export a whole box: one that is no zoom, without `--corner` and `--size`",
     )
 }
 

@@ -21,6 +21,8 @@ pub struct UnresolvedRun {
     pub limit: Limit,
     /// A grid side that should resolve it to the last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid: usize,
+    /// Whether that side is only one to try next, as it is for a zoom.
+    pub is_guess: bool,
 }
 
 /// A group of unresolved runs that one command can run again.
@@ -61,7 +63,16 @@ pub(crate) fn advise(
         let resolved_until = outcome.resolved_until;
         let grid =
             run.side_needed(initial.as_ref(), if resolved_until > 0.0 { resolved_until } else { run.case.start() });
-        (run.clone(), UnresolvedRun { run_id: run.id.clone(), resolved_until, limit: outcome.limit, grid })
+        (
+            run.clone(),
+            UnresolvedRun {
+                run_id: run.id.clone(),
+                resolved_until,
+                limit: outcome.limit,
+                grid,
+                is_guess: run.case.settings.zoom.is_some(),
+            },
+        )
     };
     // A forecast from a file reads the whole field, so those are made one at a time.
     let (drawn, from_files): (Vec<_>, Vec<_>) =

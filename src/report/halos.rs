@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES};
+use super::figure::{Axis, Chart, Curve, Figure, MAX_CURVES, Style};
 use super::record::{RunRecord, by_case};
 use super::{Section, evenly_spaced};
 use crate::analysis::Core;
@@ -58,8 +58,8 @@ pub(super) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
         }
         false => {
             "A halo is a sphere of a fixed mean density. The mass function counts those above each mass, over all of a case's \
-                  runs, at the last time that they share; a zoom has none. The profiles are those of the heaviest halos, and a \
-                  dashed line is a fitted soliton. Only a wave has a core, and only where its grid resolves it. Later work finds \
+                  runs, at the last time that they share; it ends at a radius of two cells, and a zoom has none. The profiles are those of the heaviest halos, and a \
+                  dashed line is a fitted soliton. Only a wave has a core, and only where its grid resolves it. M_min(a) is the mass of a halo that is all soliton. Later work finds \
                   a scatter of two or more about the published relation."
         }
     };
@@ -99,10 +99,11 @@ fn profiles(cases: &[Vec<RunHalos>]) -> Option<Figure> {
         if let Some(((radius, density), mass)) = halo.core_radius.zip(halo.core_density).zip(halo.core_mass) {
             let core = Core { radius, density, mass };
             let radii = (0..=40).map(|step| shells[0].r * (4.0 * radius / shells[0].r).powf(f64::from(step) / 40.0));
-            curves.push(Curve::new("", colour, radii.map(|r| (r, core.density_at(r)))).dashed());
+            let label = if curves.iter().any(|curve| curve.style == Style::Dashed) { "" } else { "fitted soliton" };
+            curves.push(Curve::new(label, colour, radii.map(|r| (r, core.density_at(r)))).dashed());
         }
     }
-    let chart = Chart { x: Axis::log("r [Mpc/h]"), y: Axis::log("ρ/ρ₀"), curves, ..Chart::default() };
+    let chart = Chart { x: Axis::log("r [Mpc/h]"), y: Axis::log("density over the mean"), curves, ..Chart::default() };
     (!chart.curves.is_empty()).then(|| Figure::chart("profiles", "Profiles", chart))
 }
 
@@ -130,10 +131,10 @@ fn cores(cases: &[Vec<RunHalos>]) -> Option<Figure> {
         },
         Curve::new("these halos", 0, points.iter().map(|point| (point[0], point[1]))).dotted(),
     ];
-    let x = Axis::log("halo mass, over the least that a halo then has");
+    let x = Axis::log("halo mass M / M_min(a)");
     Some(Figure::chart(
         "cores",
         "Core and halo mass",
-        Chart { x, y: Axis::log("core mass, over the same"), curves, ..Chart::default() },
+        Chart { x, y: Axis::log("core mass / M_min(a)"), curves, ..Chart::default() },
     ))
 }

@@ -298,6 +298,14 @@ impl Case {
 
     /// Refuses to store a field that the solver neither gives nor lets the store derive.
     pub(crate) fn check_stored_fields(&self) -> Result<()> {
+        let fields = &self.settings.store.fields;
+        if fields.contains(&Field::PATCH) && !fields.contains(&Field::PSI) {
+            return Err(Error::setting(
+                "store.fields",
+                "`patch` only places a zoom's `psi`",
+                "store that too, or neither",
+            ));
+        }
         let given = &[self.solver().fields(), self.solver().optional_fields()].concat();
         let Some(field) = self.settings.store.fields.iter().find(|field| !field.follows_from(given)) else {
             return Ok(());

@@ -13,7 +13,7 @@ use crate::field::Grid;
 
 const SHAPE: f64 = 0.091;
 /// The least core radius that is fitted, in cells.
-const MIN_RADIUS_CELLS: f64 = 1.3;
+const MIN_CORE_CELLS: f64 = 1.3;
 /// The fit takes the nodes within this many core radii.
 const FITTED_RADII: f64 = 1.25;
 /// The fit also takes the nodes within this many cells, which are the peak's and its 26 neighbours.
@@ -63,7 +63,7 @@ impl Core {
         let of_soliton = SOLITON_SCALING * cosmology.hbar_over_m().powi(2) / (cosmology.poisson_coefficient() * a);
         let is_soliton = (core.density * core.radius.powi(4) / of_soliton).ln().abs() < MAX_SCALING_RATIO.ln();
         let is_at_peak = centre.iter().all(|offset| offset.abs() < in_cells.radius);
-        (in_cells.radius >= MIN_RADIUS_CELLS && is_soliton && is_at_peak).then_some((core, centre))
+        (in_cells.radius >= MIN_CORE_CELLS && is_soliton && is_at_peak).then_some((core, centre))
     }
 }
 

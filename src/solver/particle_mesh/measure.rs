@@ -5,11 +5,12 @@ use rayon::prelude::*;
 use super::mesh::Mesh;
 use super::spline;
 use crate::analysis::{DensityStatistics, Diagnostics, NoiseFloor, range};
-use crate::cosmology::Cosmology;
-use crate::field::{Fft3, Modes, Nyquist, Real};
+use crate::cosmology::{Cosmology, interpolate};
+use crate::field::{Fft3, Modes, Nyquist, Real, sum_cells};
 
-/// P(k) is right to 10% up to this share of the mesh's Nyquist wavenumber.
-const MAX_NYQUIST_SHARE: f64 = 0.5;
+/// Pairs of the variance of δ on the mesh, and the share of the Nyquist wavenumber up to which P(k) is then right to
+/// about 10%. Halos, whose centres the mesh softens, set the power at the higher variances.
+const NYQUIST_SHARES: [(f64, f64); 4] = [(0.0, 0.5), (3.0, 0.5), (6.0, 0.26), (f64::MAX, 0.26)];
 /// Quantum pressure changes P(k) by less than 10% up to this share of the Jeans wavenumber.
 const MAX_JEANS_SHARE: f64 = 0.45;
 /// The particles' lattice leaves noise in the spectrum, as truncating this share of its variance would.
@@ -39,7 +40,9 @@ impl<T: Real> MeasuredMesh<T> {
         let statistics =
             DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), cosmology);
         let jeans = cosmology.jeans_wavenumber(a);
-        let max_wavenumber = (MAX_NYQUIST_SHARE * grid.nyquist()).min(MAX_JEANS_SHARE * jeans);
+        let variance = sum_cells(grid, |cell| [delta[cell].wide().powi(2)])[0] / grid.cells() as f64;
+        let nyquist_share = interpolate(&NYQUIST_SHARES, variance).unwrap_or_default();
+        let max_wavenumber = (nyquist_share * grid.nyquist()).min(MAX_JEANS_SHARE * jeans);
         let mut is_converged = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE }.converged(
             &statistics.spectrum,
             grid.box_size,

@@ -4,9 +4,10 @@ use crate::solver::settings::SimulationSettings;
 
 /// The largest Δ ln a.
 const MAX_DLNA: f64 = 0.5;
-/// The largest Δ ln a times the square root of the peak density, before and after halos form. An orbit at the peak turns
-/// by about this many radians, and in a halo its errors add up over many orbits.
-const MAX_ORBIT_ANGLES: [f64; 2] = [2.0, 0.5];
+/// The largest Δ ln a times the square root of the peak density. An orbit at the peak turns by about this many radians.
+const MAX_ANGLE: f64 = 2.0;
+/// The same in a halo, where errors add up over many orbits.
+const MAX_HALO_ANGLE: f64 = 0.5;
 /// At this peak density the angle is halfway between the two.
 const HALO_DENSITY: f64 = 100.0;
 
@@ -22,8 +23,7 @@ impl StepControl {
 
     /// The scale factor at the end of the step from `a` that follows this number of `steps`.
     pub(super) fn next_time(&self, a: f64, target: f64, steps: u64, max_density: f64) -> f64 {
-        let [before, after] = MAX_ORBIT_ANGLES;
-        let angle = after + (before - after) / (1.0 + max_density / HALO_DENSITY);
+        let angle = MAX_HALO_ANGLE + (MAX_ANGLE - MAX_HALO_ANGLE) / (1.0 + max_density / HALO_DENSITY);
         let longest = MAX_DLNA.min(angle / max_density.sqrt()) / self.accuracy;
         let count =
             self.fixed_steps.map_or(((target / a).ln() / longest).ceil(), |total| total.saturating_sub(steps) as f64);

@@ -15,8 +15,10 @@ const SIDE_PER_RADIUS: f64 = 2.5;
 const COLLAPSE_RATIO: f64 = 5.0;
 /// The Δτ of one kick and drift, in units of Δx²/λ.
 const STEP_LENGTH: f64 = 4.0 / (3.0 * PI);
-/// The work of the carrier solver, and of a long kick, in wave steps on a grid of the mesh's side.
-const MESH_WORK: [f64; 2] = [150.0, 3.0];
+/// The work of the carrier solver, in wave steps on a grid of the mesh's side.
+const CARRIER_WORK: f64 = 400.0;
+/// The work of the particles in a long step, likewise.
+const PARTICLE_WORK: f64 = 6.0;
 /// The work of a snapshot, in steps on the full grid.
 const SNAPSHOT_WORK: f64 = 5.0;
 
@@ -28,7 +30,7 @@ pub(super) fn forecast(setup: &SolverSetup, zoom: &ZoomSettings) -> Forecast {
     let mut forecast = Forecast::new(setup, f64::INFINITY, || settings.grid);
     let mut a = setup.start.max(HAND_OVER * end);
     forecast.add(setup.start, SNAPSHOT_WORK * times.len() as f64);
-    forecast.add(a, MESH_WORK[0] * mesh_share);
+    forecast.add(a, CARRIER_WORK * mesh_share);
     while a < end {
         let next = end.min(a * (LONG_STEP_DLNA / settings.accuracy).exp());
         let side_share = (1.15 * next / end).powf(2.5).min(1.0);
@@ -36,7 +38,7 @@ pub(super) fn forecast(setup: &SolverSetup, zoom: &ZoomSettings) -> Forecast {
         let steps =
             (settings.accuracy * clock.tau(a, next) * clock.hbar_over_m() / (STEP_LENGTH * spacing * spacing)).max(6.0);
         forecast.steps += steps as u64;
-        forecast.add(next, (steps + 2.0) * side_share.powi(3) + MESH_WORK[1] * mesh_share);
+        forecast.add(next, (steps + 2.0) * side_share.powi(3) + PARTICLE_WORK * mesh_share);
         a = next;
     }
     forecast

@@ -16,10 +16,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::carrier::CarrierSolver;
-use super::forecast::{FORECAST_SIDE, Forecast, NO_SIDE};
+use super::forecast::{FORECAST_SIDE, Forecast};
 use super::settings::SimulationSettings;
-use super::{InitialState, SavedSolver, Solver, SolverFactory, SolverSetup, SolverStatus, only_on_cpu};
-use crate::analysis::Diagnostics;
+use super::{InitialState, Limit, SavedSolver, Solver, SolverFactory, SolverSetup, SolverStatus, only_on_cpu};
+use crate::analysis::{Diagnostics, MAX_GRID_ERROR};
 use crate::cosmology::{Clock, Cosmology};
 use crate::error::Result;
 use crate::field::{Device, Field, Grid, Real, Snapshot};
@@ -48,6 +48,20 @@ struct ZoomState {
     region: Region,
     /// The carrier solver's steps, once it has handed over.
     carrier_steps: Option<u64>,
+    /// The last time at which the patch held a wave that the carrier solver gave it, or zero if it never did.
+    held_until: f64,
+    /// Whether it has failed to hold one, at a snapshot or at the hand-over.
+    has_failed_to_hold: bool,
+}
+
+impl ZoomState {
+    /// Checks that the patch holds the wave that it has just been given. The carrier solver holds far faster flows.
+    fn check_hand_over<T: Real>(&mut self, coupled: &mut Coupled<T>) {
+        self.has_failed_to_hold |= coupled.measure_grid_error() > MAX_GRID_ERROR;
+        if !self.has_failed_to_hold {
+            self.held_until = coupled.status().time;
+        }
+    }
 }
 
 /// What the stages need of the run's [`SolverSetup`].
@@ -102,7 +116,11 @@ impl<T: Real> ZoomSolver<T> {
             initial.noise(),
             &SolverSetup { settings: &run.carrier_settings(), ..run.setup() },
         );
-        Ok(Self { run, state: ZoomState { region, carrier_steps: None }, stage: Stage::Carrier(carrier) })
+        let mut state = ZoomState { region, carrier_steps: None, held_until: 0.0, has_failed_to_hold: false };
+        if setup.times[0] <= setup.start {
+            state.check_hand_over(&mut run.hand_over(&carrier, &region));
+        }
+        Ok(Self { run, state, stage: Stage::Carrier(carrier) })
     }
 
     fn resume(SavedSolver { state, arrays }: SavedSolver, setup: &SolverSetup) -> Result<Self> {
@@ -125,12 +143,18 @@ impl<T: Real> Solver for ZoomSolver<T> {
         if let Stage::Carrier(carrier) = &mut self.stage {
             // A carrier run that has failed goes on only with `allow_unresolved`, and keeps that status.
             if !carrier.is_near_its_end() || carrier.status().unresolved {
-                return carrier.step_towards(target);
+                carrier.step_towards(target)?;
+                if carrier.status().time == target {
+                    self.state.check_hand_over(&mut self.run.hand_over(carrier, &self.state.region));
+                }
+                return Ok(());
             }
             let SolverStatus { time, steps, .. } = carrier.status();
             tracing::debug!(time, "the carrier solver handed over to the patch");
             self.state.carrier_steps = Some(steps);
-            self.stage = Stage::Coupled(self.run.hand_over(carrier, &self.state.region));
+            let mut coupled = self.run.hand_over(carrier, &self.state.region);
+            self.state.check_hand_over(&mut coupled);
+            self.stage = Stage::Coupled(coupled);
         }
         if let Stage::Coupled(coupled) = &mut self.stage {
             coupled.step_towards(target, &self.run.setup());
@@ -139,10 +163,14 @@ impl<T: Real> Solver for ZoomSolver<T> {
     }
 
     fn status(&self) -> SolverStatus {
-        let status = match &self.stage {
+        let mut status = match &self.stage {
             Stage::Carrier(carrier) => carrier.status(),
             Stage::Coupled(coupled) => coupled.status(),
         };
+        if self.state.has_failed_to_hold {
+            let resolved_until = status.resolved_until.min(self.state.held_until);
+            status = SolverStatus { unresolved: true, limit: Limit::Grid, resolved_until, ..status };
+        }
         SolverStatus { steps: self.state.carrier_steps.unwrap_or(0) + status.steps, is_worth_keeping: false, ..status }
     }
 
@@ -193,10 +221,10 @@ impl SolverFactory for ZoomFactory {
         FORECAST_SIDE
     }
 
-    /// The side that a collapsing halo needs grows about as a³.
+    /// The side that a collapsing halo needs grows about as a³, but that is only a guide for the next try.
     fn side_needed(&self, setup: &SolverSetup, _: Option<&dyn InitialState>, resolved_until: f64) -> usize {
-        let factor = (setup.end() / resolved_until).powi(3).max(1.2);
-        quick_side((factor * setup.settings.grid as f64).min(NO_SIDE as f64) as usize)
+        let factor = (setup.end() / resolved_until).powi(3).clamp(1.4, 2.5);
+        quick_side((factor * setup.settings.grid as f64) as usize)
     }
 
     fn saved_reals_per_cell(&self) -> usize {

@@ -20,7 +20,7 @@ const RIM_WIDTH: f64 = 0.03;
 /// A patch is moved or enlarged once this share of the mass is within twice the rim's width of one face.
 const NEAR_RIM_SHARE: f64 = 3e-4;
 /// The wave has reached the rim once this share of its mass is in it.
-pub(super) const MAX_RIM_SHARE: f64 = 3e-3;
+const MAX_RIM_SHARE: f64 = 3e-3;
 /// A patch shrinks only if its side then falls to this share or less.
 const SHRINK_TO: f64 = 0.92;
 /// Shedding leaves this share of the side.
@@ -71,10 +71,11 @@ impl Layers {
         self.0[0].len()
     }
 
-    /// The share of the mass in the rim. That in its edges counts more than once.
-    pub(super) fn rim_share(&self) -> f64 {
+    /// Whether the wave has reached the rim. Mass in the rim's edges counts more than once.
+    pub(super) fn is_at_rim(&self) -> bool {
         let width = rim_layers(self.side());
-        self.0.iter().flat_map(|layers| layers[..width].iter().chain(&layers[layers.len() - width..])).sum()
+        let in_rim = self.0.iter().flat_map(|layers| layers[..width].iter().chain(&layers[layers.len() - width..]));
+        in_rim.sum::<f64>() > MAX_RIM_SHARE
     }
 
     pub(super) fn is_near_rim(&self) -> bool {
@@ -211,6 +212,6 @@ mod tests {
     #[test]
     fn a_wave_that_fills_the_largest_patch_is_at_its_rim() {
         let layers = layers(&blob(64, [32.0; 3], 18.0), 64);
-        assert!(layers.better_patch(64).is_none() && layers.rim_share() > MAX_RIM_SHARE);
+        assert!(layers.better_patch(64).is_none() && layers.is_at_rim());
     }
 }

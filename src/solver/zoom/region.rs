@@ -14,7 +14,8 @@ use crate::field::{Grid, Real};
 use crate::solver::particle_mesh::ParticleSolver;
 use crate::solver::{InitialState, Solver, SolverSetup};
 
-/// A region reaches no more than this share of the box from its centre along any axis, so that it does not meet itself.
+/// A region reaches no more than this share of the box from its centre along any axis. Its taper has then died out
+/// at half of the box, although its patch may be a little wider than the box.
 pub(super) const MAX_RADIUS_SHARE: f64 = 0.3;
 /// The wave's share of the mass is ½ erfc((r − this)/[`TAPER_WIDTH`]), where r is 1 on the ellipsoid.
 const TAPER_MIDDLE: f64 = 1.2;
@@ -81,8 +82,9 @@ impl Region {
         let reach = scale * (0..3).map(|axis| shape[axis][axis].sqrt()).fold(0.0, f64::max);
         tracing::debug!(?centre, reach, particles = points.len(), "traced the zoom's region back");
         if reach > MAX_RADIUS_SHARE * grid.box_size {
-            let problem =
-                format!("the matter in this sphere comes from {reach:.3} Mpc/h away, which is most of the box");
+            let problem = format!(
+                "the matter in this sphere comes from {reach:.3} Mpc/h away, and a region may reach only {MAX_RADIUS_SHARE} of the box"
+            );
             return Err(Error::setting(KEY, problem, "give a smaller sphere, or run the whole box without [zoom]"));
         }
         Ok(Self { metric: metric.map(|row| row.map(|entry| entry / (scale * scale))), ..unscaled })

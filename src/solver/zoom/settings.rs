@@ -12,8 +12,9 @@ use crate::error::{Error, Result, check_range};
 use crate::field::Grid;
 use crate::solver::{SimulationSettings, SolverKind};
 
-/// By default the mesh has this many cells in 1/k at the spectrum's half-mode wavenumber, and it needs this many.
-const MESH_CELLS: [f64; 2] = [4.5, 2.0];
+/// By default, the mesh has this many cells in 1/k at the spectrum's half-mode wavenumber.
+const USUAL_MESH_CELLS: f64 = 4.5;
+const MIN_MESH_CELLS: f64 = 2.0;
 const MIN_DEFAULT_MESH: usize = 64;
 /// A region's radius is at least this many times √(λΔτ), which is how far the edge of its wave spreads.
 const MIN_SPREADS: f64 = 3.0;
@@ -67,7 +68,7 @@ impl ZoomSettings {
         if simulation.solver != SolverKind::Wave {
             return Err(Error::setting(
                 "simulation.solver",
-                "a zoom uses every solver in its place",
+                "a zoom chooses its own solvers",
                 "remove `solver`, or [zoom]",
             ));
         }
@@ -86,8 +87,8 @@ impl ZoomSettings {
         for position in centre {
             check_range("zoom.centre_mpc_h", position, 0.0..=size, "give a point in the box, in comoving Mpc/h")?;
         }
-        let [usual, least] =
-            MESH_CELLS.map(|cells| quick_side((cells * half_mode_wavenumber(cosmology) * size).min(1e6) as usize));
+        let [usual, least] = [USUAL_MESH_CELLS, MIN_MESH_CELLS]
+            .map(|cells| quick_side((cells * half_mode_wavenumber(cosmology) * size).min(1e6) as usize));
         if simulation.grid < least {
             let problem = format!("a zoom in this box needs a mesh of {least}, and the grid must be no coarser");
             return Err(Error::setting(
@@ -114,7 +115,16 @@ impl ZoomSettings {
                 (MIN_SPREADS * spread).max(2.0 * size / mesh as f64)
             }
         };
+        const KEY: &str = "zoom.radius_mpc_h";
+        let least = (least * 1e4).ceil() / 1e4;
+        let most = (MAX_RADIUS_SHARE * size * 1e9).round() / 1e9;
+        if least > most {
+            let problem = format!(
+                "a region needs a radius of {least}, or it spreads as a wave, and this box has no room for that"
+            );
+            return Err(Error::setting(KEY, problem, "run the whole box without [zoom]"));
+        }
         let fix = "a smaller region is lost in the mesh or spreads as a wave; for a larger one, run the whole box without [zoom]";
-        check_range("zoom.radius_mpc_h", radius, (least * 1e4).ceil() / 1e4..=MAX_RADIUS_SHARE * size, fix)
+        check_range(KEY, radius, least..=most, fix)
     }
 }
