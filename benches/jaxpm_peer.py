@@ -26,7 +26,7 @@ OMEGA_M = 0.27
 
 
 def step_factors(start: float, steps: int) -> np.ndarray:
-    """The first kick, the drift and the second kick of each step, which keep Zel'dovich's solution (Feng et al. 2016)."""
+    """The kick, drift and kick of each step, which keep Zel'dovich's solution (Feng et al. 2016)."""
     cosmology = jax_cosmo.Planck15(Omega_c=OMEGA_M - 0.045, Omega_b=0.045, h=0.7)
     a = jnp.linspace(start, 1, 2 * steps + 1)
     hubble = jnp.sqrt(jax_cosmo.background.Esqr(cosmology, a))

@@ -40,7 +40,8 @@ def linear(folder: str, grid: int, seed: int) -> str:
 def carrier(folder: str, grid: int, seed: int) -> str:
     settings: dict[str, Any] = {"box_mpc_h": 4.0, "grid": grid, "seeds": [seed], "scale_factors": [0.05]}
     own, wave = (run(folder, solver=solver, **settings).table("spectra") for solver in ("particle-mesh", "carrier"))
-    return f"the largest |P/P_carrier − 1| for k ≤ 8: {(own.power / wave.power - 1)[wave.k <= 8].abs().max(skipna=False):.2%}"
+    gap = (own.power / wave.power - 1)[wave.k <= 8].abs().max(skipna=False)
+    return f"the largest |P/P_carrier − 1| for k ≤ 8: {gap:.2%}"
 
 
 def jaxpm(folder: str, grid: int, seed: int, python: str) -> str:
@@ -62,8 +63,9 @@ def jaxpm(folder: str, grid: int, seed: int, python: str) -> str:
         peer = json.loads(output.splitlines()[-1])
         gap = np.abs(np.array(peer["power"][: len(power)]) / power - 1).max()
         lines.append(
-            f"JaxPM, mesh {mesh_factor * grid}, {steps} steps, {'compensated' if compensated else 'as it is'}: P(k) within "
-            f"{gap:.2%}; {peer['seconds']:.1f} s for its steps alone ({peer['seconds'] / own.seconds:.1f}×), and {seconds:.1f} s in all"
+            f"JaxPM, mesh {mesh_factor * grid}, {steps} steps, {'compensated' if compensated else 'as it is'}: "
+            f"P(k) within {gap:.2%}; {seconds:.1f} s in all ({seconds / own.seconds:.1f}×), "
+            f"and {peer['seconds']:.1f} s for its steps alone ({peer['seconds'] / own.seconds:.1f}×)"
         )
     return "\n  ".join(lines)
 

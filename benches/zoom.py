@@ -53,8 +53,8 @@ def whole_box(folder: str, seed: int, grid: int, radius: float) -> str:
     zoom = run(folder, None, True, region, grid=grid, seeds=[seed], scale_factors=[truth.a], allow_unresolved=True)
     error = oracle.zoom_error(snapshot(zoom), density, 1.0, 0.1)
     return (
-        f"seed {seed}: a = {truth.a}, peak {truth.max_density:.0f}, error {error:.2%}, {zoom.table('runs').status[0]} in "
-        f"{zoom.seconds:.0f} s; the whole box has a grid error of {truth.grid_error:.2%}"
+        f"seed {seed}: a = {truth.a}, peak {truth.max_density:.0f}, error {error:.2%}, "
+        f"{zoom.table('runs').status[0]}; the whole box has a grid error of {truth.grid_error:.2%}"
     )
 
 
@@ -68,7 +68,8 @@ def soliton(folder: str, grid: int, radius: float) -> str:
     halos["over_relation"] = halos.core_mass / (0.25 * least ** (2 / 3) * halos.mass ** (1 / 3))
     columns = ["a", "mass", "core_radius", "core_density", "over_relation", "grid_error", "particle_share"]
     status = finished.table("runs").status[0]
-    return f"radius {radius}: {status} in {finished.seconds:.0f} s and {finished.peak_bytes / 1e9:.1f} GB\n{halos[columns].to_string()}"
+    cost = f"{finished.seconds:.0f} s and {finished.peak_bytes / 1e9:.1f} GB"
+    return f"radius {radius}: {status} in {cost}\n{halos[columns].to_string()}"
 
 
 if __name__ == "__main__":

@@ -52,7 +52,8 @@ def search(folder, density, *flags):
     assert density.mean() < 1
     np.save(folder / "psi.npy", np.sqrt(density + 1 - density.mean()).astype(np.complex64))
     (folder / "manifest.toml").write_text(
-        f'box_mpc_h = {BOX}\ncosmology = {{ omega_m = {OMEGA_M}, axion_mass_ev = 2.5e-22 }}\nsnapshot = [{{ file = "psi.npy", run = "planted", a = {A} }}]'
+        f"box_mpc_h = {BOX}\ncosmology = {{ omega_m = {OMEGA_M}, axion_mass_ev = 2.5e-22 }}\n"
+        f'snapshot = [{{ file = "psi.npy", run = "planted", a = {A} }}]'
     )
     job = Job(folder)
     psistream("import", folder / "manifest.toml", "--out", job.out)
@@ -64,7 +65,7 @@ def test_planted_halos_are_all_found_across_edges_and_side_by_side(tmp_path):
     halos = [
         ((0.0004, 0.2391, 0.0), (0.0019, 0.008)),
         ((0.1003, 0.1207, 0.12), (0.0022, 0.005)),
-        ((0.1403, 0.1301, 0.1), (0.0025, 0.004)),
+        ((0.1303, 0.1301, 0.11), (0.0025, 0.004)),
         ((0.06, 0.2385, 0.1502), (0.003, 0.01)),
     ]
     job = search(tmp_path, planted(halos))

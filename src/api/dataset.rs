@@ -89,8 +89,8 @@ impl Dataset {
 
     /// Fills the `halos` and `profiles` tables for each snapshot that they lack, of every finished run.
     ///
-    /// `overdensity` is a halo's mean density over that of all matter, and by default Bryan and Norman's. Snapshots that
-    /// were searched with another are searched again. A run whose density is not stored is simulated again.
+    /// `overdensity` is a halo's mean density over that of all matter, and by default Bryan and Norman's. Snapshots
+    /// that were searched with another are searched again. A run whose density is not stored is simulated again.
     pub fn find_halos(&self, overdensity: Option<f64>, monitor: &Monitor) -> Result<HaloCounts> {
         // A handle of its own gives the writers' claim back when the call ends.
         pipeline::find_all_halos(

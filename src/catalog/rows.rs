@@ -72,7 +72,7 @@ pub(crate) struct RunRow {
     pub last_resolved: Option<f64>,
     /// False for the particle-mesh solver, which has no interference, quantum pressure or solitons. Null in format 1.
     pub wave_effects: Option<bool>,
-    /// What an unresolved run exceeded: grid, or for a zoom also rim or particles. Null for other runs, and in format 1.
+    /// What an unresolved run exceeded: grid, or for a zoom also rim or particles. Null otherwise, and in format 1.
     pub exceeded: Option<String>,
 }
 
@@ -87,9 +87,9 @@ pub(crate) struct SnapshotRow {
     pub mass_error: f64,
     /// The Layzer–Irvine error over |aW|; null for zooms, and for imported or uniform fields.
     pub energy_error: Option<f64>,
-    /// The share of the mass beyond 3/4 of Nyquist: of ψ or, for the carrier solver, of its envelope. Null for particles.
+    /// The share of the mass beyond 3/4 of Nyquist: of ψ, or of the carrier solver's envelope. Null for particles.
     pub edge_mass: Option<f64>,
-    /// An upper estimate of the grid's error in the density. Above 0.01 the run is unresolved. Null for particles, and in format 1.
+    /// An upper estimate of the grid's error in the density; the limit is 0.01. Null for particles, and in format 1.
     pub grid_error: Option<f64>,
     /// The peak of the density, over the mean.
     pub max_density: f64,
@@ -101,7 +101,7 @@ pub(crate) struct SnapshotRow {
     pub checksum: Option<String>,
     /// The wavenumber in h/Mpc up to which a density made of particles has P(k) right to 10%. Null for a box of waves.
     pub max_wavenumber: Option<f64>,
-    /// The particles' share of the mass in a zoom's halo. Above 0.01 the run is unresolved. Null before there is a halo.
+    /// The particles' share of the mass in a zoom's halo. The limit is 0.01. Null before there is a halo.
     pub particle_share: Option<f64>,
     /// The number of its rows in `halos`. Null if it has not been searched.
     pub halos: Option<i64>,

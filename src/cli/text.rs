@@ -186,7 +186,8 @@ fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
     let of_case = name.map_or(String::new(), |name| format!("for {name}, "));
     if *limit == Limit::Particles {
         return format!(
-            "  fix: {of_case}run into a new --out with a larger `zoom.radius_mpc_h`, or a region that is centred on the halo{or_earlier}"
+            "  fix: {of_case}run into a new --out with a larger `zoom.radius_mpc_h`, or a region that is centred on \
+             the halo{or_earlier}"
         );
     }
     if *has_noisy_start {
@@ -206,7 +207,11 @@ fn rerun(advice: &RerunAdvice, folder: &Path) -> String {
     let alternative = alternative.as_ref().map(|advice| (Some(advice.solver), advice.grid));
     let (solver, grid) = alternative.filter(|_| !fits).unwrap_or((None, *grid));
     if grid > MAX_GRID {
-        return format!("  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}", grid_needed(grid));
+        return format!(
+            "  fix: {of_case}{}; use a smaller box or a lighter particle{or_earlier}\n    or, without wave effects: {}",
+            grid_needed(grid),
+            "--set simulation.solver=particle-mesh"
+        );
     }
     let mut lines = vec![match is_from_file {
         true => format!("  fix: {of_case}give `initial.file` on a grid of {grid}{or_earlier}"),

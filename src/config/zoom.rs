@@ -52,8 +52,8 @@ pub(super) fn resolve(case: &Case, runs: &[RunKey]) -> Result<Option<ZoomSetting
     Ok(Some(zoom))
 }
 
-/// The table to save in the output folder in place of the `given` one. It has a sphere in place of a halo, unless the cases
-/// follow several.
+/// The table to save in the output folder in place of the `given` one. It has a sphere in place of a halo, unless the
+/// cases follow several.
 pub(super) fn to_record(given: ZoomSettings, manifest: &Manifest) -> ZoomSettings {
     let names_halo = |key: &String| ["zoom.dataset", "zoom.halo", "zoom.run", "zoom.snapshot"].contains(&key.as_str());
     let cases = || manifest.cases.iter().map(|entry| &entry.case);

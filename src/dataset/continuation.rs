@@ -112,8 +112,8 @@ impl Parent {
         })
     }
 
-    /// The parent's accurate snapshots at the first times of `run`, for as long as it has them all. They are followed by
-    /// its latest accurate state that is no later than the next of those times.
+    /// The parent's accurate snapshots at the first times of `run`, for as long as it has them all. They are followed
+    /// by its latest accurate state that is no later than the next of those times.
     fn origin(&self, run: &Run) -> Result<Origin> {
         let Self { dataset, .. } = self;
         let earlier = self.run(run)?;

@@ -1,5 +1,5 @@
-//! A run's rows of `halos` and `profiles`. They follow from its snapshots, so rows that are damaged are simply dropped, and
-//! found again.
+//! A run's rows of `halos` and `profiles`. They follow from its snapshots, so rows that are damaged are simply dropped,
+//! and found again.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,8 @@ use crate::simulation::Run;
 pub(crate) struct HaloTables(BTreeMap<i64, (Vec<HaloRow>, Vec<ProfileRow>)>);
 
 impl HaloTables {
-    /// Reads the rows of those `snapshots` that have been searched. It fails unless they are the rows that the snapshots
-    /// describe.
+    /// Reads the rows of those `snapshots` that have been searched. It fails unless they are the rows that the
+    /// snapshots describe.
     pub(crate) fn read<'a>(
         dataset: &Dataset,
         run: &Run,

@@ -46,7 +46,8 @@ impl CarrierWave {
         Self { envelope, phase: self.phase.resized(side, Nyquist::Drop) }
     }
 
-    /// E and S on the nodes, in the precision `T`. The envelope takes up what rounding takes from S, so ψ loses nothing.
+    /// E and S on the nodes, in the precision `T`. The envelope takes up what rounding takes from S, so ψ loses
+    /// nothing.
     pub(crate) fn into_nodes<T: Real>(mut self) -> (Vec<Complex<T>>, Vec<T>) {
         let side = self.phase.side();
         // Whole turns of the mean change nothing, and would cost digits.

@@ -99,8 +99,8 @@ impl Snapshot {
         Some((numbers("corner")?.try_into().ok()?, Grid::new(self.grid.side, numbers("patch_side")?[0])))
     }
 
-    /// The density on the nodes of the patch if there is one, and otherwise on those of the box. It is `None` if it does
-    /// not follow from the snapshot's fields.
+    /// The density on the nodes of the patch if there is one, and otherwise on those of the box. It is `None` if it
+    /// does not follow from the snapshot's fields.
     pub(crate) fn finest_density(&self) -> Option<Cow<'_, [f32]>> {
         if self.has(Field::PSI) || self.has(Field::ENVELOPE) {
             return Some(

@@ -73,8 +73,8 @@ pub(crate) enum Method {
 }
 
 impl Method {
-    /// The default for a solver with particles alone. In a box that is small enough for waves it is the waves' own, so that
-    /// the particles stand in for them. In a larger one it is 2LPT, which leaves smaller transients.
+    /// The default for a solver with particles alone. In a box that is small enough for waves it is the waves' own, so
+    /// that the particles stand in for them. In a larger one it is 2LPT, which leaves smaller transients.
     pub(crate) fn for_particles(box_size: f64, cosmology: &Cosmology) -> Self {
         let wavelengths = box_size * half_mode_wavenumber(cosmology) / std::f64::consts::TAU;
         if wavelengths <= MAX_WAVE_BOX { Self::Field } else { Self::Particles }

@@ -14,6 +14,13 @@ use crate::error::Result;
 /// The largest number of points in a curve, and of dots in a chart.
 const MAX_POINTS: usize = 500;
 const HALO_MASS: Axis = Axis::log("halo mass M [Msun/h]");
+const TEXT: &str = "A halo is a sphere of a fixed mean density. The mass function counts those above each mass, over \
+    all of a case's runs, at the last time that they share. It ends at a radius of two cells, and a zoom has none. The \
+    profiles are those of the heaviest halos. Only a wave has a soliton, and only where its grid resolves it. \
+    M_min(a) is the mass of a halo that is all soliton. Later work finds a scatter of two or more about the \
+    published relation.";
+const NO_HALOS: &str = "No resolved snapshot has a halo yet. A halo needs a radius of two cells, so a later time or a \
+    finer grid may show some.";
 
 /// The halos of a run's resolved snapshots.
 struct RunHalos<'a> {
@@ -52,17 +59,7 @@ pub(super) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
         return Ok(None);
     }
     let figures = [mass_functions(&cases), profiles(&cases), cores(&cases)].into_iter().flatten().collect_vec();
-    let text = match figures.is_empty() {
-        true => {
-            "No resolved snapshot has a halo yet. A halo needs a radius of two cells, so a later time or a finer grid may show some."
-        }
-        false => {
-            "A halo is a sphere of a fixed mean density. The mass function counts those above each mass, over all of a case's \
-                  runs, at the last time that they share; it ends at a radius of two cells, and a zoom has none. The profiles are those of the heaviest halos, and a \
-                  dashed line is a fitted soliton. Only a wave has a core, and only where its grid resolves it. M_min(a) is the mass of a halo that is all soliton. Later work finds \
-                  a scatter of two or more about the published relation."
-        }
-    };
+    let text = if figures.is_empty() { NO_HALOS } else { TEXT };
     Ok(Some(Section::new("Halos", text, figures)))
 }
 

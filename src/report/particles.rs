@@ -18,7 +18,8 @@ pub(super) fn section(records: &[RunRecord]) -> Option<Section> {
         };
         let length = std::f64::consts::TAU / wavenumber;
         Some(format!(
-            "{subject} {nature}. At a = {:.4} the box holds down to wavelengths of {length:.3} Mpc/h, or k = {wavenumber:.3} h/Mpc.",
+            "{subject} {nature}. At a = {:.4} the box holds down to wavelengths of {length:.3} Mpc/h, or k = \
+             {wavenumber:.3} h/Mpc.",
             last.a
         ))
     };

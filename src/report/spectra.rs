@@ -108,7 +108,8 @@ pub(crate) fn twin_section(dataset: &Dataset, records: &[RunRecord]) -> Result<O
         let title = format!("{} over {}", case.name, twin[0].run.case.name);
         figures.push(Figure::chart(format!("fuzzy-over-cold-{}", figures.len()), title, chart));
     }
-    let text = "The ratio of the mean spectra of the same seeds. Collapse moves power to small scales, and so fills in the cutoff with time.";
+    let text = "The ratio of the mean spectra of the same seeds. Collapse moves power to small scales, and so fills \
+                in the cutoff with time.";
     Ok((!figures.is_empty()).then(|| Section::new("Fuzzy over cold", text, figures)))
 }
 

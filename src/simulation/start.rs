@@ -60,7 +60,10 @@ impl InitialState for RunStart<'_> {
                 Ok(factor(read(case.grid(), precision)?, case.grid(), case.start(), &case.settings.cosmology))
             }
             InitialConditions::Spectrum(spectrum) => with_precision!(precision, T => {
-                let (amplitude, phase) = self.settings().amplitude_and_phase::<T>(spectrum, *realization, case.grid().with_side(side), &case.cosmology_of_matter())?;
+                let grid = case.grid().with_side(side);
+                let cosmology = &case.cosmology_of_matter();
+                let (amplitude, phase) =
+                    self.settings().amplitude_and_phase::<T>(spectrum, *realization, grid, cosmology)?;
                 Ok(CarrierWave { envelope: Values::of_complex(amplitude), phase: phase.converted(1.0) })
             }),
         }
@@ -72,7 +75,8 @@ impl InitialState for RunStart<'_> {
         let grid = case.grid().with_side(side);
         with_precision!(precision, T => {
             if let (InitialConditions::Spectrum(spectrum), Method::Particles) = (self.initial, self.settings().method) {
-                return Ok(self.settings().displaced_particles::<T>(spectrum, *realization, grid, cosmology)?.into_arrays());
+                let particles = self.settings().displaced_particles::<T>(spectrum, *realization, grid, cosmology)?;
+                return Ok(particles.into_arrays());
             }
             let wave = self.carrier_wave(side, precision)?.resized(side);
             if !case.is_drawn_from_spectrum() {

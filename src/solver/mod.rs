@@ -190,8 +190,8 @@ pub(crate) trait InitialState {
     /// ψ on the full grid.
     fn wavefunction(&self, precision: Precision) -> Result<Values>;
 
-    /// ψ as an envelope and a carrier phase. It is on a grid of this `side` if it is drawn from a spectrum, and otherwise
-    /// on its own.
+    /// ψ as an envelope and a carrier phase. It is on a grid of this `side` if it is drawn from a spectrum, and
+    /// otherwise on its own.
     fn carrier_wave(&self, side: usize, precision: Precision) -> Result<CarrierWave>;
 
     /// The [arrays](crate::field::Particles::into_arrays) of one particle for each node of a grid of this `side`.

@@ -11,8 +11,8 @@ pub(crate) struct PoissonKernel<T> {
     squares: Vec<T>,
     /// The factor in V̂ = scale·δ̂/k², which includes the transform's normalisation.
     scale: f64,
-    /// Two tables that are laid out as `squares` is. Each mode is multiplied by the product of the first along its three
-    /// axes, minus that of the second.
+    /// Two tables that are laid out as `squares` is. Each mode is multiplied by the product of the first along its
+    /// three axes, minus that of the second.
     filter: Option<[Vec<T>; 2]>,
 }
 
@@ -26,8 +26,8 @@ impl<T: Real> PoissonKernel<T> {
         }
     }
 
-    /// Multiplies each mode by `gain(k)` for each axis, with k in fundamentals. With a `range` s, it also keeps only the
-    /// share 1 − exp(−k²s²), which is the gravity within a few s.
+    /// Multiplies each mode by `gain(k)` for each axis, with k in fundamentals. With a `range` s, it also keeps only
+    /// the share 1 − exp(−k²s²), which is the gravity within a few s.
     pub(crate) fn filtered(self, grid: Grid, gain: impl Fn(f64) -> f64, range: Option<f64>) -> Self {
         let long_range = |k: f64| range.map_or(0.0, |range| (-(k * grid.fundamental() * range).powi(2)).exp());
         let table = |factor: &dyn Fn(f64) -> f64| {

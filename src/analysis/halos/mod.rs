@@ -1,8 +1,8 @@
 //! Finds halos in a density on a grid, by spherical overdensity.
 //!
 //! Each peak, from the highest down, grows a [`Sphere`] until its mean density falls to the threshold. Fuzzy
-//! filaments are dense, and interference makes many peaks, so not every such sphere is a halo. A halo is resolved, is not
-//! much elongated, is heavy enough to hold against quantum pressure, and has its centre outside every heavier one.
+//! filaments are dense, and interference makes many peaks, so not every such sphere is a halo. A halo is resolved, is
+//! not much elongated, is heavy enough to hold against quantum pressure, and has its centre outside every heavier one.
 
 mod soliton;
 mod sphere;
@@ -20,8 +20,8 @@ use sphere::Sphere;
 
 /// The least radius of a halo, in cells.
 const MIN_RADIUS_CELLS: f64 = 2.0;
-/// The largest [elongation](Sphere::elongation) of a halo. An isothermal sphere has 0.11, a uniform one 0.2, a wall 0.25
-/// and a filament 0.33.
+/// The largest [elongation](Sphere::elongation) of a halo. An isothermal sphere has 0.11, a uniform one 0.2, a wall
+/// 0.25 and a filament 0.33.
 const MAX_ELONGATION: f64 = 0.22;
 /// A halo's peak is at least this many times its mean density. A flatter sphere looks round in any filament.
 const MIN_PEAK_RATIO: f64 = 2.0;
@@ -105,7 +105,8 @@ impl HaloFinder {
     }
 }
 
-/// The centre and the radius of the sphere about the highest peak whose mean density is `threshold`, whatever its shape.
+/// The centre and the radius of the sphere about the highest peak whose mean density is `threshold`, whatever its
+/// shape.
 pub(crate) fn enclosing_sphere(density: &[f32], grid: Grid, threshold: f64) -> Option<([f64; 3], f64)> {
     let peak = *peaks(density, grid, threshold).first()?;
     let radius = Sphere::with_mean_density(density, grid, peak, threshold)?.radius;

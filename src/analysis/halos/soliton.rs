@@ -1,7 +1,7 @@
 //! Fits a halo's core with the soliton's profile of Schive et al. (2014), ρ = ρ₀/(1 + 0.091 (r/r_c)²)⁸.
 //!
-//! ρ^(−1/8) is then a paraboloid, so the centre, ρ₀ and r_c all come from one linear fit. The nodes hold exact values of
-//! the density, so nothing need be interpolated.
+//! ρ^(−1/8) is then a paraboloid, so the centre, ρ₀ and r_c all come from one linear fit. The nodes hold exact values
+//! of the density, so nothing need be interpolated.
 
 use std::array::from_fn;
 use std::f64::consts::PI;
@@ -14,8 +14,9 @@ use crate::field::Grid;
 const SHAPE: f64 = 0.091;
 /// The least core radius that is fitted, in cells.
 const MIN_CORE_CELLS: f64 = 1.3;
-/// The fit takes the nodes within this many core radii.
-const FITTED_RADII: f64 = 1.25;
+/// The fit takes the nodes within this many core radii. In a wider sphere, a bright envelope would widen the fit, and
+/// so the sphere again.
+const FITTED_RADII: f64 = 0.9;
 /// The fit also takes the nodes within this many cells, which are the peak's and its 26 neighbours.
 const MIN_FITTED_CELLS: f64 = 1.75;
 /// A soliton has ρ₀r_c⁴ = this·λ²/((3/2)ΩmH₀²·a).
@@ -40,8 +41,8 @@ impl Core {
         self.density * (1.0 + SHAPE * (r / self.radius).powi(2)).powi(-8)
     }
 
-    /// Fits the core at the cell `peak`, if that is a soliton which the grid resolves. It also returns the core's centre,
-    /// in cells from the peak.
+    /// Fits the core at the cell `peak`, if that is a soliton which the grid resolves. It also returns the core's
+    /// centre, in cells from the peak.
     pub(super) fn fit(
         density: &[f32],
         grid: Grid,

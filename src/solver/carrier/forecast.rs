@@ -2,8 +2,8 @@
 //! solver's own step control.
 //!
 //! A region that linear theory has compressed by a share μ along one axis is a pancake whose width falls as
-//! (1 − μ)^(3/2). The grid must resolve the first of them. The constants are fits to 73 runs of 16³ to 320³, in boxes of
-//! 0.5 to 10 Mpc/h.
+//! (1 − μ)^(3/2). The grid must resolve the first of them. The constants are fits to 73 runs of 16³ to 320³, in boxes
+//! of 0.5 to 10 Mpc/h.
 
 use rayon::prelude::*;
 
@@ -106,8 +106,8 @@ impl InitialPeak {
         SIDE_PER_JEANS * self.jeans * (a / self.a).powf(0.25) / (1.0 - compression / COLLAPSE).max(0.0).powf(1.5)
     }
 
-    /// A side above the run's own that should resolve its initial spectrum, and `margin` times its last compression. The
-    /// margin goes no more than halfway to collapse.
+    /// A side above the run's own that should resolve its initial spectrum, and `margin` times its last compression.
+    /// The margin goes no more than halfway to collapse.
     fn finer_side(&self, setup: &SolverSetup, margin: f64) -> usize {
         let compression = self.compression_at(&setup.cosmology, setup.end());
         let needed = self.side_for((margin * compression).min(0.5 * (compression + COLLAPSE)), setup.end());

@@ -114,7 +114,9 @@ impl<T: Real> Mesh<T> {
                 let [low, high] = reach.map(|reach| (row / side) as f64 + reach / grid.spacing());
                 let past_slab_start = (high + NODES as f64 - first_plane as f64).rem_euclid(side as f64);
                 if past_slab_start < (slab_planes + 2 * NODES) as f64 + high - low {
-                    dispatch!(Level::new(), simd => deposit_row(simd, particles, row, &mut placements, slab, first_plane));
+                    dispatch!(Level::new(), simd => {
+                        deposit_row(simd, particles, row, &mut placements, slab, first_plane)
+                    });
                 }
             }
             slab.chunks_exact_mut(padded * padded).for_each(|plane| fold_padding(plane, side));
@@ -129,8 +131,10 @@ impl<T: Real> Mesh<T> {
         let mut velocity = std::mem::take(&mut particles.velocity);
         let [x, y, z] = velocity.each_mut().map(|component| component.par_chunks_mut(side));
         let placements = || [(); 3].map(|()| Placement::new(side));
-        (x, y, z).into_par_iter().enumerate().with_min_len(64).for_each_init(placements, |placements, (row, (x, y, z))| {
-            dispatch!(Level::new(), simd => self.kick_row(simd, particles, row, placements, [&mut *x, &mut *y, &mut *z], factors));
+        let rows = (x, y, z).into_par_iter().enumerate().with_min_len(64);
+        rows.for_each_init(placements, |placements, (row, (x, y, z))| {
+            let velocities = [x, y, z];
+            dispatch!(Level::new(), simd => self.kick_row(simd, particles, row, placements, velocities, factors));
         });
         particles.velocity = velocity;
     }

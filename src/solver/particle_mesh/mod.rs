@@ -1,4 +1,5 @@
-//! The particle-mesh solver. It has no wave effects, and so runs to any time in any box. One particle for each node obeys
+//! The particle-mesh solver. It has no wave effects, and so runs to any time in any box. One particle for each node
+//! obeys
 //!
 //! ```text
 //! dx/dτ = u        du/dτ = −a∇V
@@ -173,7 +174,8 @@ impl SolverFactory for ParticleMeshFactory {
     }
 
     fn start(&self, setup: &SolverSetup, initial: &dyn InitialState, _: Device) -> Result<Box<dyn Solver>> {
-        with_precision!(setup.settings.precision, T => Ok(Box::new(ParticleSolver::<T>::new(setup, initial, setup.settings.grid)?)))
+        let SimulationSettings { precision, grid, .. } = *setup.settings;
+        with_precision!(precision, T => Ok(Box::new(ParticleSolver::<T>::new(setup, initial, grid)?)))
     }
 
     fn resume(&self, setup: &SolverSetup, saved: SavedSolver, _: Device) -> Result<Box<dyn Solver>> {

@@ -1,7 +1,7 @@
 //! The piecewise cubic spline (PCS) that shares a point between four nodes on each axis.
 //!
-//! With fewer nodes, as in cloud-in-cell, particles that are still near their lattice feel a force whose error is of the
-//! order of (kΔx)² and that no filter removes. Over many e-folds of growth it changes P(k) by several percent.
+//! With fewer nodes, as in cloud-in-cell, particles that are still near their lattice feel a force whose error is of
+//! the order of (kΔx)² and that no filter removes. Over many e-folds of growth it changes P(k) by several percent.
 
 use std::array::from_fn;
 use std::f64::consts::PI;

@@ -1,5 +1,5 @@
-//! A wave that fills only a part of the box. It falls to zero at the rim of a cube, so [`WaveSolver`] can step that cube
-//! as a periodic box of its own, under the short-range part of the wave's gravity.
+//! A wave that fills only a part of the box. It falls to zero at the rim of a cube, so [`WaveSolver`] can step that
+//! cube as a periodic box of its own, under the short-range part of the wave's gravity.
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! A zoom: one region as a wave in a moving patch, among particles for the rest of the box.
 //!
-//! The [`Region`] is found first. The carrier solver then takes the whole box for as long as its flow is one stream. Its
-//! wave is [`Split`] between the patch and the particles, which go on [`Coupled`], and the patch is [refitted](refit) as
-//! the region collapses.
+//! The [`Region`] is found first. The carrier solver then takes the whole box for as long as its flow is one stream.
+//! Its wave is [`Split`] between the patch and the particles, which go on [`Coupled`], and the patch is
+//! [refitted](refit) as the region collapses.
 
 mod coupled;
 mod forecast;

@@ -1,5 +1,5 @@
-//! Keeps a patch fitted to its wave, by dropping or adding layers of nodes. A patch that shrinks with a collapsing region
-//! can have finer cells on the same grid.
+//! Keeps a patch fitted to its wave, by dropping or adding layers of nodes. A patch that shrinks with a collapsing
+//! region can have finer cells on the same grid.
 //!
 //! The outskirts of a region hardly collapse. So a patch whose grid can no longer resolve its halo *sheds* them: it
 //! shrinks about the halo, and the mass that it leaves out goes to the particles.
@@ -117,7 +117,8 @@ fn rim_layers(side: usize) -> usize {
 }
 
 impl Refit {
-    /// The side that shedding leaves of a patch of the side `old`, unless that is too small to keep `whole` layers whole.
+    /// The side that shedding leaves of a patch of the side `old`, unless that is too small to keep `whole` layers
+    /// whole.
     pub(super) fn side_after_shedding(old: usize, whole: f64) -> Option<usize> {
         let least = whole / (1.0 - 2.0 * SHED_TAPER);
         Some(quick_side((SHED_TO * old as f64).max(least) as usize)).filter(|&side| side < old)

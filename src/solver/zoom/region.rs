@@ -1,4 +1,5 @@
-//! The region whose matter a zoom follows as a wave. It is an ellipsoid among the positions that matter had at the start.
+//! The region whose matter a zoom follows as a wave. It is an ellipsoid among the positions that matter had at the
+//! start.
 
 use std::array::from_fn;
 
@@ -83,7 +84,8 @@ impl Region {
         tracing::debug!(?centre, reach, particles = points.len(), "traced the zoom's region back");
         if reach > MAX_RADIUS_SHARE * grid.box_size {
             let problem = format!(
-                "the matter in this sphere comes from {reach:.3} Mpc/h away, and a region may reach only {MAX_RADIUS_SHARE} of the box"
+                "the matter in this sphere comes from {reach:.3} Mpc/h away, and a region may reach only \
+                 {MAX_RADIUS_SHARE} of the box"
             );
             return Err(Error::setting(KEY, problem, "give a smaller sphere, or run the whole box without [zoom]"));
         }

@@ -56,8 +56,8 @@ impl ZoomSettings {
         simulation.full_grid().with_side(self.mesh.expect("the settings were validated"))
     }
 
-    /// Checks settings in which a centre has taken the place of any halo, and chooses the mesh if none is given. The run
-    /// goes from the scale factor `start` to `end`.
+    /// Checks settings in which a centre has taken the place of any halo, and chooses the mesh if none is given. The
+    /// run goes from the scale factor `start` to `end`.
     pub(crate) fn validate(
         &mut self,
         simulation: &SimulationSettings,
@@ -124,7 +124,8 @@ impl ZoomSettings {
             );
             return Err(Error::setting(KEY, problem, "run the whole box without [zoom]"));
         }
-        let fix = "a smaller region is lost in the mesh or spreads as a wave; for a larger one, run the whole box without [zoom]";
+        let fix = "a smaller region is lost in the mesh or spreads as a wave; for a larger one, run the whole box \
+                   without [zoom]";
         check_range(KEY, radius, least..=most, fix)
     }
 }

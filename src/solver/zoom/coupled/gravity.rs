@@ -1,4 +1,5 @@
-//! The gravity that goes through the box's mesh: all that the particles feel, and all but the wave's own at short range.
+//! The gravity that goes through the box's mesh: all that the particles feel, and all but the wave's own at short
+//! range.
 
 use std::array::from_fn;
 
@@ -25,7 +26,8 @@ impl<T: Real> Coupled<T> {
         psi
     }
 
-    /// Leaves the potential of all the matter on the mesh. Returns the part of it that the wave does not solve for itself.
+    /// Leaves the potential of all the matter on the mesh. Returns the part of it that the wave does not solve for
+    /// itself.
     fn solve_mesh(&mut self, footprint: &Footprint, wave: &Block) -> Block {
         let range = self.mesh.grid.spacing();
         self.mesh.clear();
@@ -39,7 +41,8 @@ impl<T: Real> Coupled<T> {
     }
 }
 
-/// What is left of `potential` without a uniform `gradient` and a constant, which only move the patch and turn its phase.
+/// What is left of `potential` without a uniform `gradient` and a constant, which only move the patch and turn its
+/// phase.
 fn tidal_part(potential: Block, gradient: [f64; 3], footprint: &Footprint) -> Block {
     let uniform = |position: [f64; 3]| izip!(position, gradient).map(|(x, slope)| x * slope).sum::<f64>();
     let tidal: Block =

@@ -31,7 +31,8 @@ impl<T: Real> Coupled<T> {
         }
     }
 
-    /// The mass of the particles in a sphere, and the part of it that was never in the wave. The unit is a particle's mean.
+    /// The mass of the particles in a sphere, and the part of it that was never in the wave. The unit is a particle's
+    /// mean.
     fn particle_masses(&self, (centre, radius): Sphere) -> [f64; 2] {
         let Self { particles, shed_mass, state, .. } = self;
         let centre = from_fn(|axis| state.corner[axis] + centre[axis]);

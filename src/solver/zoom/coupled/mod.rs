@@ -45,8 +45,8 @@ pub(super) struct Coupled<T> {
     /// It is `None` only during a long kick.
     patch: Option<Patch<T>>,
     particles: Particles<T>,
-    /// For each particle, the mass that it has given to the wave. Such a particle still moves with that matter, and gets
-    /// the mass back if the patch leaves it out.
+    /// For each particle, the mass that it has given to the wave. Such a particle still moves with that matter, and
+    /// gets the mass back if the patch leaves it out.
     wave_mass: Vec<T>,
     /// For each particle, the mass that it has got back.
     shed_mass: Vec<T>,
