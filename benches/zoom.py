@@ -1,6 +1,6 @@
 """Zooms against whole boxes of waves, and two zooms on one halo in a large box.
 
-python benches/zoom.py whole-box [--seeds 60 61 62 63 64] [--grid 256] [--radius 0.25]
+python benches/zoom.py whole-box [--seeds 60 61 62 63 64 65] [--grid 256] [--radius 0.25]
 python benches/zoom.py soliton [--radii 0.08 0.1] [--grid 384]
 """
 
@@ -47,6 +47,8 @@ def whole_box(folder: str, seed: int, grid: int, radius: float) -> str:
     # A coarse run finds roughly when to look. It is late for a narrow peak.
     times = (rough.a[rough.max_density > PEAKS[0]].iloc[0] * np.linspace(0.95, 1, 4)).round(5).tolist()
     whole = run(folder, None, True, 'store.fields=["density"]', grid=TRUE_GRID, seeds=[seed], scale_factors=times)
+    if not whole.table("runs").snapshots[0] or not whole.table("snapshots").max_density.between(*PEAKS).any():
+        return f"seed {seed}: the whole box has no resolved snapshot with such a peak"
     truth = whole.table("snapshots").query("@PEAKS[0] <= max_density <= @PEAKS[1]").iloc[-1]
     density = snapshot(whole, truth.snapshot).density.values
     region = f"zoom={{ centre_mpc_h = {origin_of_peak(folder, seed, truth.a, density)}, radius_mpc_h = {radius} }}"
@@ -75,7 +77,7 @@ def soliton(folder: str, grid: int, radius: float) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=["whole-box", "soliton"])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[60, 61, 62, 63, 64])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[60, 61, 62, 63, 64, 65])
     parser.add_argument("--grid", type=int)
     parser.add_argument("--radius", type=float, default=0.25)
     parser.add_argument("--radii", nargs="*", type=float, default=[0.08, 0.1])

@@ -38,10 +38,7 @@ impl LinearPower {
     /// The power in each shell at the scale factor `a`, with quantum pressure.
     pub(crate) fn at(&self, a: f64) -> Vec<f64> {
         let growth = LinearGrowth::new(self.start, a, &self.cosmology).factor();
-        // The growth of a very long mode is known exactly, which takes out most of the error of the time steps.
-        let longest = 1e-4 * self.cosmology.jeans_wavenumber(self.start);
-        let correction = self.cosmology.growth_factor(a) / self.cosmology.growth_factor(self.start) / growth(longest);
-        let grown = |sum: f64, &(k, power): &(f64, f64)| sum + power * (correction * growth(k)).powi(2);
+        let grown = |sum: f64, &(k, power): &(f64, f64)| sum + power * growth(k).powi(2);
         self.shells.iter().map(|subshells| subshells.iter().fold(0.0, grown)).collect()
     }
 }

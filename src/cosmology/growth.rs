@@ -16,6 +16,7 @@ const STEPS: usize = 48;
 pub(crate) struct LinearGrowth {
     cosmology: Cosmology,
     start: f64,
+    end: f64,
     /// The mean scale factor and the length in super-comoving time of each step.
     steps: Vec<(f64, f64)>,
 }
@@ -24,16 +25,21 @@ impl LinearGrowth {
     pub(crate) fn new(start: f64, end: f64, cosmology: &Cosmology) -> Self {
         let nodes = (0..=STEPS).map(|step| start * (end / start).powf(step as f64 / STEPS as f64));
         let steps = nodes.tuple_windows().map(|(a0, a1)| ((a0 * a1).sqrt(), cosmology.tau(a0, a1))).collect();
-        Self { cosmology: *cosmology, start, steps }
+        Self { cosmology: *cosmology, start, end, steps }
     }
 
     /// Returns the factor by which δ grows, as a function of k, for a field that starts in the growing mode.
     pub(crate) fn factor(self) -> impl Fn(f64) -> f64 {
         let phase = self.cosmology.growing_phase(self.start);
-        move |k| {
+        let exact = self.cosmology.growth_factor(self.end) / self.cosmology.growth_factor(self.start);
+        let long_mode = 1e-4 * self.cosmology.jeans_wavenumber(self.start);
+        let by_steps = move |k: f64| {
             let [[from_contrast, _], [from_phase, _]] = self.transfer(k * k);
             from_contrast + from_phase * phase(k * k)
-        }
+        };
+        // The growth of a very long mode is known exactly, which takes out most of the error of the time steps.
+        let correction = exact / by_steps(long_mode);
+        move |k| correction * by_steps(k)
     }
 
     /// The transfer matrix at this k². Its first row is the (δ, θ) that a unit δ becomes, and its second row is the (δ,

@@ -99,7 +99,6 @@ impl Spectrum {
         let jeans = self.cosmology.jeans_wavenumber(a);
         let corrections = self.table_a.filter(|&table_a| table_a != a).map(|table_a| {
             let growth = LinearGrowth::new(a.min(table_a), a.max(table_a), &self.cosmology).factor();
-            // Dividing by the growth of a very long mode also takes out most of the error of the time steps.
             let ratio = |k2_over_jeans2: f64| growth(jeans * k2_over_jeans2.max(1e-8).sqrt()) / growth(1e-4 * jeans);
             let nodes = (0..=GROWTH_NODES).map(|node| node as f64 / GROWTH_NODES as f64);
             nodes

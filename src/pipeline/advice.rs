@@ -52,6 +52,9 @@ pub struct RerunAdvice {
     pub kept_grid: Option<usize>,
 }
 
+/// The case, unless the pipeline trains, and the limit that a group of runs shares.
+type Group = (Option<String>, Limit);
+
 /// Finds the grid that each of the `unresolved` runs needs, and groups them into commands.
 pub(crate) fn advise(
     unresolved: Vec<(&Run, &RunOutcome)>,
@@ -84,7 +87,7 @@ pub(crate) fn advise(
     let by_case = described
         .iter()
         .into_group_map_by(|(run, unresolved)| (train.is_none().then(|| run.case.name.clone()), unresolved.limit));
-    let advice = |((case, limit), members): ((Option<String>, Limit), Vec<&(Run, UnresolvedRun)>)| {
+    let advice = |((case, limit), members): (Group, Vec<&(Run, UnresolvedRun)>)| {
         let min_side = members.iter().map(|(_, unresolved)| unresolved.grid).max().unwrap_or_default();
         let suits =
             |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());

@@ -38,8 +38,8 @@ struct ZoomSolver<T> {
 }
 
 enum Stage<T> {
-    Carrier(CarrierSolver<T>),
-    Coupled(Coupled<T>),
+    Carrier(Box<CarrierSolver<T>>),
+    Coupled(Box<Coupled<T>>),
 }
 
 /// The solver's state apart from its stage.
@@ -120,7 +120,7 @@ impl<T: Real> ZoomSolver<T> {
         if setup.times[0] <= setup.start {
             state.check_hand_over(&mut run.hand_over(&carrier, &region));
         }
-        Ok(Self { run, state, stage: Stage::Carrier(carrier) })
+        Ok(Self { run, state, stage: Stage::Carrier(carrier.into()) })
     }
 
     fn resume(SavedSolver { state, arrays }: SavedSolver, setup: &SolverSetup) -> Result<Self> {
@@ -128,11 +128,11 @@ impl<T: Real> ZoomSolver<T> {
         let (own, state) = state.parts::<ZoomState>()?;
         let saved = SavedSolver { state, arrays };
         let stage = match own.carrier_steps {
-            None => Stage::Carrier(CarrierSolver::resume(
-                saved,
-                &SolverSetup { settings: &run.carrier_settings(), ..run.setup() },
-            )?),
-            Some(_) => Stage::Coupled(Coupled::resume(saved, run.mesh, setup)?),
+            None => {
+                let setup = SolverSetup { settings: &run.carrier_settings(), ..run.setup() };
+                Stage::Carrier(CarrierSolver::resume(saved, &setup)?.into())
+            }
+            Some(_) => Stage::Coupled(Coupled::resume(saved, run.mesh, setup)?.into()),
         };
         Ok(Self { run, state: own, stage })
     }
@@ -154,7 +154,7 @@ impl<T: Real> Solver for ZoomSolver<T> {
             self.state.carrier_steps = Some(steps);
             let mut coupled = self.run.hand_over(carrier, &self.state.region);
             self.state.check_hand_over(&mut coupled);
-            self.stage = Stage::Coupled(coupled);
+            self.stage = Stage::Coupled(coupled.into());
         }
         if let Stage::Coupled(coupled) = &mut self.stage {
             coupled.step_towards(target, &self.run.setup());

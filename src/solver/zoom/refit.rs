@@ -85,7 +85,12 @@ impl Layers {
     /// For each axis, how many layers at each end hold less than this `share` of the mass.
     fn empty_layers(&self, share: f64) -> [[usize; 2]; 3] {
         let count = |layers: &mut dyn Iterator<Item = &f64>| {
-            layers.scan(0.0, |sum, layer| Some(*sum += layer).filter(|()| *sum < share)).count()
+            let mut sum = 0.0;
+            let is_empty = |layer: &&f64| {
+                sum += **layer;
+                sum < share
+            };
+            layers.take_while(is_empty).count()
         };
         self.0.each_ref().map(|layers| [count(&mut layers.iter()), count(&mut layers.iter().rev())])
     }
