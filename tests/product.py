@@ -21,6 +21,11 @@ SMALL = {
     "simulation": {"box_mpc_h": 1.0, "grid": 32, "seeds": [0, 1], "scale_factors": [0.02, 0.03]},
     "initial": {"spectrum": {"file": str(TABLE), "redshift": 127}},
 }
+# Flags that move the bundled zoom into a small box.
+SMALL_ZOOM = [
+    "--set=simulation={ box_mpc_h = 1.0, grid = 64, seeds = [0], scale_factors = [0.03] }",
+    "--set=zoom={ centre_mpc_h = [0.5, 0.5, 0.5], radius_mpc_h = 0.25 }",
+]
 # Overrides that train a tiny network in about a second.
 TRAINING = {
     "simulation": {"seeds": list(range(10)), "scale_factors": [0.03, 0.035, 0.04]},

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oracle
-from product import ROOT, START, TRAINING, psistream
+from product import ROOT, SMALL_ZOOM, START, TRAINING, psistream
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,11 @@ def test_bundled_pipelines_work_outside_the_repository(tmp_path):
     psistream("run", "ensemble.toml", *small, cwd=tmp_path)
     psistream("run", "large-box.toml", *small, "--set", "simulation.box_mpc_h=2", cwd=tmp_path)
     psistream("run", "from-disk.toml", "--set", "train.steps=2", cwd=tmp_path)
-    for name in set(names) - {"mass-sweep", "ensemble", "from-disk", "large-box"}:
+    psistream("run", "first-halo.toml", *small, cwd=tmp_path)
+    psistream("run", "cold-twin.toml", *small, cwd=tmp_path)
+    psistream("run", "zoom.toml", *SMALL_ZOOM, cwd=tmp_path)
+    assert "1 run" in psistream("plan", "zoom.toml", cwd=tmp_path).stdout
+    for name in set(names) - {"mass-sweep", "ensemble", "from-disk", "large-box", "first-halo", "cold-twin", "zoom"}:
         assert "training takes" in psistream("plan", f"{name}.toml", cwd=tmp_path).stdout
     assert "60 runs" in psistream("plan", "quickstart.toml", cwd=tmp_path).stdout
     (tmp_path / "quickstart.toml").write_text("# mine")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import psistream as module
-from product import BINARY, ROOT, TRAINING, psistream
+from product import BINARY, ROOT, SMALL_ZOOM, TRAINING, psistream
 from psistream.torch import Snapshots
 
 
@@ -22,6 +22,8 @@ def test_every_recipe_in_the_manual_runs(tmp_path):
     psistream("run", "quickstart.toml", *(flag for setting in small for flag in ("--set", setting)), cwd=tmp_path)
     psistream("init", "large-box", cwd=tmp_path)
     psistream("run", "large-box.toml", "--set=simulation.box_mpc_h=1", "--set=simulation.grid=32", cwd=tmp_path)
+    psistream("init", "zoom", cwd=tmp_path)
+    psistream("run", "zoom.toml", *SMALL_ZOOM, cwd=tmp_path)
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     recipes = [recipe for page in pages for recipe in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
     paths = {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "python")}

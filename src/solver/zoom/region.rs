@@ -8,16 +8,13 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::refit::quick_side;
-use super::settings::ZoomSettings;
+use super::settings::{MAX_RADIUS_SHARE, ZoomSettings};
 use crate::analysis::solve_positive_definite;
 use crate::error::{Error, Result};
 use crate::field::{Grid, Real};
 use crate::solver::particle_mesh::ParticleSolver;
 use crate::solver::{InitialState, Solver, SolverSetup};
 
-/// A region reaches no more than this share of the box from its centre along any axis. Its taper has then died out
-/// at half of the box, although its patch may be a little wider than the box.
-pub(super) const MAX_RADIUS_SHARE: f64 = 0.3;
 /// The wave's share of the mass is ½ erfc((r − this)/[`TAPER_WIDTH`]), where r is 1 on the ellipsoid.
 const TAPER_MIDDLE: f64 = 1.2;
 pub(super) const TAPER_WIDTH: f64 = 1.0 / 6.0;

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::refit::quick_side;
-use super::region::MAX_RADIUS_SHARE;
 use crate::cosmology::{Clock, Cosmology, half_mode_wavenumber};
 use crate::error::{Error, Result, check_range};
 use crate::field::Grid;
@@ -16,6 +15,9 @@ use crate::solver::{SimulationSettings, SolverKind};
 const USUAL_MESH_CELLS: f64 = 4.5;
 const MIN_MESH_CELLS: f64 = 2.0;
 const MIN_DEFAULT_MESH: usize = 64;
+/// A region reaches no more than this share of the box from its centre along any axis. Its taper has then died out
+/// at half of the box, although its patch may be a little wider than the box.
+pub(super) const MAX_RADIUS_SHARE: f64 = 0.3;
 /// A region's radius is at least this many times √(λΔτ), which is how far the edge of its wave spreads.
 const MIN_SPREADS: f64 = 3.0;
 
