@@ -27,7 +27,9 @@ def large_box(folder: str, grid: int, seed: int, *settings: str, **simulation: A
     path, out = Path(folder, "large.toml"), Path(folder, "out")
     table = {"solver": "particle-mesh", "box_mpc_h": LARGE_BOX, "grid": grid, "seeds": [seed], "scale_factors": [1.0]}
     lines = [f"{key} = {json.dumps(value)}" for key, value in (table | simulation).items()]
-    path.write_text("\n".join(["cosmology = { h = 0.7, omega_b = 0.045 }", "[simulation]", *lines]))
+    path.write_text(
+        "\n".join(["cosmology = { h = 0.7, omega_b = 0.045 }", "store.fields = ['density']", "[simulation]", *lines])
+    )
     shutil.rmtree(out, ignore_errors=True)
     return Finished(out, *timed("run", path, "--out", out, *(f"--set={setting}" for setting in settings)))
 

@@ -110,13 +110,13 @@ pub use config::{
 };
 pub use dataset::{SnapshotChoice, Verification};
 pub use error::{Error, Result};
-pub use evaluate::{MeanScores, MethodMeans};
+pub use evaluate::{MeanScores, MethodMeans, ScoreColumn};
 pub use field::{Array, Complex, Device, Devices, Values};
 pub use memory::BoundedAllocator;
 #[cfg(feature = "train")]
 pub use model::PredictOptions;
 #[cfg(feature = "train")]
-pub use pipeline::{EvaluateOptions, Evaluation, Timing};
+pub use pipeline::{DatasetPrediction, EvaluateOptions, Evaluation, PredictDatasetOptions, Timing};
 pub use pipeline::{HaloCounts, JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, Summary, UnresolvedRun};
 pub use solver::{Limit, MAX_GRID};
 #[cfg(feature = "bench")]

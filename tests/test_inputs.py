@@ -62,7 +62,12 @@ def test_bundled_pipelines_work_outside_the_repository(tmp_path):
     psistream("run", "cold-twin.toml", *small, cwd=tmp_path)
     psistream("run", "zoom.toml", *SMALL_ZOOM, cwd=tmp_path)
     assert "1 run" in psistream("plan", "zoom.toml", cwd=tmp_path).stdout
-    for name in set(names) - {"mass-sweep", "ensemble", "from-disk", "large-box", "first-halo", "cold-twin", "zoom"}:
+    psistream(
+        "run", "refine-large-box.toml", "--set=simulation.grid=32", "--set=simulation.box_mpc_h=0.5", cwd=tmp_path
+    )
+    psistream("predict", "models/refine", "out/refine-large-box", "--out", "out/refined", cwd=tmp_path)
+    run = {"mass-sweep", "ensemble", "from-disk", "large-box", "first-halo", "cold-twin", "zoom", "refine-large-box"}
+    for name in set(names) - run:
         assert "training takes" in psistream("plan", f"{name}.toml", cwd=tmp_path).stdout
     assert "60 runs" in psistream("plan", "quickstart.toml", cwd=tmp_path).stdout
     (tmp_path / "quickstart.toml").write_text("# mine")

@@ -22,7 +22,8 @@ def components(vector: str) -> list[str]:
 
 def default_fields(row: pd.Series) -> list[str]:
     settings = json.loads(row.settings)
-    if settings["simulation"].get("solver", "wave") == "wave" and "zoom" not in settings:
+    is_wave = settings["simulation"].get("solver", "wave") == "wave" and "zoom" not in settings
+    if is_wave and {"psi", "potential"} <= set(settings["store"]["fields"]):
         return ["psi", "potential"]
     arrays = {
         "velocity": components("velocity"),
@@ -35,7 +36,8 @@ def default_fields(row: pd.Series) -> list[str]:
 class Snapshots(Dataset[dict[str, torch.Tensor]]):
     """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`.
 
-    By default those are `psi` and `potential` or, for the other solvers and for zooms, every stored array.
+    By default those are `psi` and `potential` for a whole box of waves that stores both, and otherwise every stored
+    array.
     """
 
     def __init__(

@@ -1,11 +1,16 @@
 //! How far a snapshot can be trusted: its errors in mass and energy, its resolution and its spectrum.
 
+use rayon::prelude::*;
+
 use super::density::{DensityStatistics, Shell, range};
 use super::mode_profile::ModeProfile;
 use super::noise::NoiseFloor;
 use super::resolution::grid_error;
 use crate::cosmology::Clock;
-use crate::field::{Complex, Fft3, Grid, Modes, Real, Snapshot};
+use crate::field::{Complex, Fft3, Grid, Modes, Nyquist, Real, Snapshot};
+
+/// The particles' lattice leaves noise in the spectrum, as truncating this share of its variance would.
+const LATTICE_NOISE: f64 = 1e-6;
 
 /// How far a snapshot can be trusted, and its power spectrum.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +30,8 @@ pub(crate) struct Diagnostics {
     pub max_wavenumber: Option<f64>,
     /// The particles' share of the mass in a zoom's halo.
     pub particle_share: Option<f64>,
+    /// The share of a refined density's mass that lies where the model was not trained.
+    pub out_of_range_share: Option<f64>,
     pub spectrum: Vec<Shell>,
     /// For each shell, whether its power can be trusted if the run is resolved.
     pub is_converged: Vec<bool>,
@@ -103,8 +110,41 @@ pub(crate) fn measure<T: Real>(
         potential_range: Some(range(&potential)),
         max_wavenumber: None,
         particle_share: None,
+        out_of_range_share: None,
         is_converged: noise.converged(&density.spectrum, grid.box_size, steps),
         spectrum: density.spectrum,
     };
     (potential, diagnostics)
+}
+
+/// Returns the modes of δ and the diagnostics of a `density` that comes from particles, and holds up to
+/// `max_wavenumber`. The `window` of its smoothing, a function of the turns in a cell, is divided out. The modes and
+/// the spectrum are those of a grid of this `side`, which is no coarser than `grid`.
+pub(crate) fn measure_density<T: Real>(
+    density: &[T],
+    grid: Grid,
+    side: usize,
+    window: fn(f64) -> f64,
+    max_wavenumber: f64,
+    clock: &dyn Clock,
+) -> (Modes<T>, Diagnostics) {
+    let delta: Vec<_> = density.par_iter().map(|&density| density - T::one()).collect();
+    let mut contrast =
+        Fft3::new(grid.side).forward_real(&delta).filtered(|k| window(k as f64 / grid.side as f64).recip().into());
+    if side > grid.side {
+        contrast = contrast.resized(side, Nyquist::Drop);
+    }
+    let statistics = DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), clock);
+    let noise = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE };
+    let mut is_converged = noise.converged(&statistics.spectrum, grid.box_size, 0);
+    is_converged.iter_mut().zip(&statistics.spectrum).for_each(|(flag, shell)| *flag &= shell.k <= max_wavenumber);
+    let diagnostics = Diagnostics {
+        mass_error: statistics.mean_contrast.abs(),
+        max_density: statistics.max_density,
+        max_wavenumber: Some(max_wavenumber),
+        spectrum: statistics.spectrum,
+        is_converged,
+        ..Diagnostics::default()
+    };
+    (contrast, diagnostics)
 }

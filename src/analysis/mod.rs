@@ -13,11 +13,11 @@ mod resolution;
 mod scores;
 
 pub(crate) use density::{DensityStatistics, contrast, normalise, range, variance, wave_snapshot};
-pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure, measure_wave};
+pub(crate) use diagnostics::{Diagnostics, Resolution, SolverHistory, measure, measure_density, measure_wave};
 pub(crate) use halos::{Core, HaloFinder, HaloSettings, Halos, enclosing_sphere};
 pub(crate) use linear_power::LinearPower;
 pub(crate) use linear_system::solve_positive_definite;
 pub(crate) use mode_profile::ModeProfile;
 pub(crate) use noise::NoiseFloor;
 pub(crate) use resolution::{ErrorField, MAX_GRID_ERROR, MAX_INHERITED_ERROR, Margins};
-pub(crate) use scores::{Scorer, density_pdf};
+pub(crate) use scores::{Scorer, density_pdf, psi_error};

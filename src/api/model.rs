@@ -4,15 +4,16 @@ use std::path::Path;
 
 use super::snapshot::Snapshot;
 use crate::augment::DownsampleMethod;
+use crate::dataset::SnapshotReader;
 use crate::error::{Error, Result, check_range};
 use crate::evaluate::MeanScores;
 use crate::field::Device;
 use crate::model::{self, ModelFolder, PredictOptions, PredictionInput, Predictor};
-use crate::pipeline::{self, EvaluateOptions, Evaluation, on_pool};
+use crate::pipeline::{self, DatasetPrediction, EvaluateOptions, Evaluation, PredictDatasetOptions, on_pool};
 use crate::storage::Location;
 use crate::{dataset, paths};
 
-/// A trained network for super-resolution or evolution, or the untrained interpolation that stands in for one.
+/// A trained network, or the untrained interpolation that stands in for super-resolution.
 ///
 /// It refuses an input outside the range that it was trained on, unless [`PredictOptions::extrapolate`] is set.
 ///
@@ -111,7 +112,7 @@ impl Model {
 
     /// Predicts from an `.npz` or `.npy` file, or from the run `run_id` of the dataset at `path`.
     ///
-    /// A dataset's snapshot is downsampled first, if it is on the grid of the prediction.
+    /// A dataset's snapshot is downsampled first, if it is on the grid of the prediction. Refine takes only a dataset.
     pub fn predict_path(
         &self,
         path: impl AsRef<Path>,
@@ -120,7 +121,36 @@ impl Model {
     ) -> Result<Snapshot> {
         let path = path.as_ref();
         paths::check_local(path)?;
-        self.predict_from(options, || self.predictor.reader(options).read_path(path, run_id))
+        let location = Location::new(path);
+        if !location.exists() || location.is_file() {
+            if run_id.is_some() {
+                return Err(Error::input(format!("{location} is not a dataset"), "leave out `--run`"));
+            }
+            return self.predict_from(options, || self.predictor.reader(options).read_file(path));
+        }
+        let (Some(run_id), Some(a), true) = (run_id, options.a, options.labels.is_empty()) else {
+            let fix = "give `--run` and `--a`, and no `--set`; or give a folder for `--out`, to predict every snapshot";
+            return Err(Error::input("the input is a dataset", fix));
+        };
+        let reader =
+            SnapshotReader { dataset: dataset::Dataset::new(location), device: Device::Cpu, stop: Default::default() };
+        let run = reader.dataset.run(run_id)?;
+        self.predictor.grid_for(&run.case, options)?;
+        let (fields, labels) = on_pool(|| self.predictor.predict_run(&reader, &run, a, options))?;
+        Ok(Snapshot { fields, labels })
+    }
+
+    /// Predicts every snapshot of the dataset at `path`, into a dataset in `out` that has spectra and halos. A call
+    /// that was stopped is resumed by the same call.
+    pub fn predict_dataset(
+        &self,
+        path: impl AsRef<Path>,
+        out: impl AsRef<Path>,
+        options: &PredictDatasetOptions,
+    ) -> Result<DatasetPrediction> {
+        let [source, output] = [path.as_ref(), out.as_ref()]
+            .map(|path| paths::check_local(path).map(|()| dataset::Dataset::new(Location::new(path))));
+        pipeline::predict_dataset(&self.predictor, source?, &output?, options)
     }
 
     fn predict_from(

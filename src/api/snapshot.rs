@@ -70,6 +70,7 @@ impl Snapshot {
 
     pub(super) fn of_run(fields: field::Snapshot, run: &Run, is_resolved: bool) -> Self {
         let mut labels = Labels::of(fields.time, fields.grid.box_size, &run.case.cosmology());
+        labels.is_predicted = run.case.settings.prediction.is_some();
         labels.region = fields.patch().map(|(corner, patch)| (corner, patch.box_size));
         Self { fields, labels: labels.of_run(run.realization.seed, is_resolved) }
     }

@@ -5,7 +5,7 @@ mod symmetry;
 
 use rand::Rng;
 
-use crate::field::Snapshot;
+use crate::field::{Array, Grid, Snapshot, Values};
 pub use downsample::DownsampleMethod;
 pub(crate) use downsample::Downsampling;
 use symmetry::Symmetry;
@@ -23,6 +23,35 @@ pub(crate) struct Augmentation {
 pub(crate) struct Crop {
     pub corner: [usize; 3],
     pub side: usize,
+}
+
+impl Crop {
+    /// The sub-cube of this `side` that starts `before` nodes before `node`, in a box of `box_side` nodes.
+    pub(crate) fn around(node: [usize; 3], before: usize, side: usize, box_side: usize) -> Self {
+        Self { corner: node.map(|node| (node + box_side - before % box_side) % box_side), side }
+    }
+
+    /// Copies the sub-cube from the values of a box of `box_side` nodes.
+    pub(crate) fn of_values(self, values: &[f32], box_side: usize) -> Vec<f32> {
+        let offsets = [0, 1, 2].map(|axis| {
+            let stride = box_side.pow(2 - axis as u32);
+            (self.corner[axis]..).take(self.side).map(|node| node % box_side * stride).collect()
+        });
+        symmetry::gather(values, &offsets, |value| value)
+    }
+
+    /// Copies the sub-cube from a snapshot of real arrays in single precision.
+    pub(crate) fn of(self, whole: &Snapshot) -> Snapshot {
+        let cut = |Array { spec, values }: &Array| Array {
+            spec,
+            values: Values::F32(self.of_values(values.as_slice(), whole.grid.side)),
+        };
+        Snapshot {
+            grid: Grid::new(self.side, self.side as f64 * whole.grid.spacing()),
+            time: whole.time,
+            arrays: whole.arrays.iter().map(cut).collect(),
+        }
+    }
 }
 
 impl Augmentation {
@@ -51,6 +80,11 @@ impl Augmentation {
     /// Augments `snapshot`, and keeps evenly spaced nodes on a grid of this `side`.
     pub(crate) fn apply(&self, snapshot: &Snapshot, side: usize) -> Snapshot {
         self.symmetry.apply(snapshot, side)
+    }
+
+    /// Turns and mirrors a `cube` that was cut from a box, about its centre.
+    pub(crate) fn turn(&self, cube: &Snapshot) -> Snapshot {
+        self.symmetry.split(cube.grid.side).1.apply(cube, cube.grid.side)
     }
 
     /// Augments `snapshot` and then downsamples it. In that order, the symmetry's shift also moves the coarse grid

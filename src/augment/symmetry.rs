@@ -88,7 +88,7 @@ impl Symmetry {
 }
 
 /// Builds a cube whose node `[i, j, k]` is `map(source[xs[i] + ys[j] + zs[k]])`.
-fn gather<V: bytemuck::Pod + Send + Sync>(
+pub(super) fn gather<V: bytemuck::Pod + Send + Sync>(
     source: &[V],
     [xs, ys, zs]: &[Vec<usize>; 3],
     map: impl Fn(V) -> V + Sync,

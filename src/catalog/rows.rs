@@ -74,6 +74,8 @@ pub(crate) struct RunRow {
     pub wave_effects: Option<bool>,
     /// What an unresolved run exceeded: grid, or for a zoom also rim or particles. Null otherwise, and in format 1.
     pub exceeded: Option<String>,
+    /// SHA-256 of the weights of the model that predicted this run. Null for a run that was simulated or imported.
+    pub predicted_by: Option<String>,
 }
 
 /// One committed snapshot.
@@ -107,6 +109,8 @@ pub(crate) struct SnapshotRow {
     pub halos: Option<i64>,
     /// The mean density of those halos, over that of all matter.
     pub halo_overdensity: Option<f64>,
+    /// The share of the mass in cells that are marked `out_of_range`. Null unless a model has refined the snapshot.
+    pub out_of_range_share: Option<f64>,
 }
 
 /// One spherical-overdensity halo of a snapshot. Lengths are comoving Mpc/h, and masses are M☉/h.
@@ -168,8 +172,7 @@ pub(crate) struct SpectrumRow {
 pub(crate) struct TrainingRow {
     /// From 1.
     pub step: i64,
-    /// For an envelope network, the mean square root of the density and ψ errors. For the paper's, the
-    /// mean squared error of the scaled fields.
+    /// The network's own loss on the batch. Losses of different networks cannot be compared.
     pub data_loss: f64,
     /// Null where no physics loss is used.
     pub physics_loss: Option<f64>,
@@ -195,20 +198,26 @@ pub(crate) struct EvaluationRow {
     pub run_id: String,
     pub snapshot: i64,
     pub a: f64,
-    /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
+    /// ‖ρ − ρ_true‖ / ‖δ_true‖.
     pub density_error: f64,
-    /// ‖ψ − ψ_true‖ / ‖ψ_true‖, at the best global phase.
-    pub psi_error: f64,
+    /// ‖ψ − ψ_true‖ / ‖ψ_true‖, at the best global phase. Null for refine, which predicts no ψ.
+    pub psi_error: Option<f64>,
     /// The mean of |P/P_true − 1| over shells above 10⁻⁶ of the peak.
     pub power_error: f64,
-    /// |⟨|ψ|²⟩ − 1|.
+    /// |⟨ρ⟩ − 1|.
     pub mass_error: f64,
-    /// The `sp` loss between this estimate and the method's estimate a moment later.
-    pub sp_residual: f64,
+    /// The `sp` loss between this estimate and the method's estimate a moment later. Null for refine.
+    pub sp_residual: Option<f64>,
     /// The `kdk` loss, likewise.
-    pub kdk_residual: f64,
-    /// The model's wall time for this answer; null for the other methods.
+    pub kdk_residual: Option<f64>,
+    /// The model's wall time for this answer. For refine, every method has one, which includes the run from the seed.
     pub seconds: Option<f64>,
+    /// ‖ρ − ρ_true‖ / ‖ρ_true‖ over the cells with ρ_true up to 1. Null if there are none, and in format 1.
+    pub void_error: Option<f64>,
+    /// The same for ρ_true from 1 to 30.
+    pub filament_error: Option<f64>,
+    /// The same for ρ_true above 30.
+    pub halo_error: Option<f64>,
 }
 
 impl EvaluationRow {
@@ -243,7 +252,7 @@ pub(crate) struct EvaluationPdfRow {
     pub dataset: Option<String>,
     pub run_id: String,
     pub snapshot: i64,
-    /// The middle of a bin of |ψ|² that is a tenth of a decade wide.
+    /// The middle of a bin of the density that is a tenth of a decade wide.
     pub density: f64,
     /// Of the cells.
     pub share: f64,

@@ -103,10 +103,10 @@ pub(crate) enum Verb {
         #[command(flatten)]
         devices: DeviceFlags,
     },
-    /// Super-resolve or evolve one field; without a model, interpolate it
+    /// Apply a model to a dataset or to one field; without a model, interpolate the field
     #[cfg(feature = "train")]
     #[command(allow_missing_positional = true)]
-    #[command(after_help = examples(&["predict out/quickstart coarse.npz --a 0.055 --out fine.npz", "predict out/quickstart out/quickstart --run seed-0001 --a 0.055 --out fine.npz", "predict coarse.npz --factor 4 --out fine.npz"]))]
+    #[command(after_help = examples(&["predict models/refine out/refine-large-box --out out/refined", "predict out/quickstart coarse.npz --a 0.055 --out fine.npz", "predict out/quickstart out/quickstart --run seed-0001 --a 0.055 --out fine.npz", "predict coarse.npz --factor 4 --out fine.npz"]))]
     Predict(PredictArguments),
     /// Write report.html, with pictures of the dataset and the model
     #[command(after_help = examples(&["report out/quickstart"]))]
@@ -205,11 +205,15 @@ pub(crate) struct PredictArguments {
     /// Or its redshift
     #[arg(long, conflicts_with = "a")]
     pub z: Option<f64>,
-    #[arg(long, value_name = "OUTPUT.npz")]
+    /// An .npz for one snapshot, or a folder for every snapshot of a dataset; running it again resumes
+    #[arg(long, value_name = "FILE.npz|DIR")]
     pub out: PathBuf,
-    /// The run, if the input is a dataset
+    /// The run, if the input is a dataset [default: every run, into a folder]
     #[arg(long, value_name = "RUN_ID")]
     pub run: Option<String>,
+    /// Into a folder: take only this case of the dataset; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["a", "z", "set"])]
+    pub case: Vec<String>,
     /// A label that the file lacks, as in --set box_mpc_h=1; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     pub set: Vec<(String, f64)>,
@@ -222,6 +226,9 @@ pub(crate) struct PredictArguments {
     /// Allow an input that is outside the training set, unresolved or inconsistent
     #[arg(long)]
     pub extrapolate: bool,
+    /// The seed of a generative model's draw [default: 0]
+    #[arg(long, value_name = "SEED")]
+    pub draw: Option<u64>,
     /// Where the model runs
     #[arg(long, default_value = "cpu")]
     pub device: Device,

@@ -71,7 +71,7 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
             BUNDLED_PIPELINES.iter().map(|bundled| format!("{:30}{}\n", bundled.name, bundled.summary())).join(""),
         ),
         Verb::Init { name: Some(name) } => {
-            let files = write_bundled_pipeline(&name)?.iter().map(|file| file.display()).join(" and ");
+            let files = write_bundled_pipeline(&name)?.iter().map(|file| file.display()).join(", ");
             print(format!("Wrote {files}\nNext: psistream run {name}.toml\n"))
         }
         #[cfg(feature = "sql")]
@@ -95,7 +95,7 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
             print(text::evaluation(&display.show(&options.monitor, || crate::Model::evaluate(folder, &options))?))
         }
         #[cfg(feature = "train")]
-        Verb::Predict(arguments) => predict::run(arguments),
+        Verb::Predict(arguments) => predict::run(arguments, display),
         Verb::Report { folder, out } => report(&folder, out.as_deref(), &signals::stopping_monitor()?),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,19 +1,53 @@
-//! `psistream predict`: applies a model, or interpolation, to one input and saves the prediction.
+//! `psistream predict`: applies a model, or interpolation, to one input or to a dataset, and saves the prediction.
+
+use std::path::Path;
+use std::time::Instant;
 
 use super::arguments::PredictArguments;
-use super::{Exit, print};
-use crate::{Device, Error, InterpolationOptions, Model, PredictOptions, Result, Snapshot};
+use super::progress::ProgressDisplay;
+use super::{Exit, print, signals, text};
+use crate::{Device, Error, InterpolationOptions, Model, PredictDatasetOptions, PredictOptions, Result, Snapshot};
 
-pub(crate) fn run(arguments: PredictArguments) -> Result<Exit> {
+pub(crate) fn run(arguments: PredictArguments, display: &ProgressDisplay) -> Result<Exit> {
+    let PredictArguments { input, out, a, z, set, case, .. } = &arguments;
+    let is_numpy = |path: &Path| path.extension().is_some_and(|extension| extension == "npz" || extension == "npy");
+    if (is_numpy(out) && case.is_empty()) || is_numpy(input) || input.is_file() {
+        return into_file(arguments);
+    }
+    if is_numpy(out) || a.is_some() || z.is_some() || !set.is_empty() {
+        let problem = "`--a`, `--z` and `--set` are for one snapshot, and `--case` is for a whole dataset";
+        return Err(Error::input(
+            problem,
+            "give `--out` a name that ends in .npz for the first, or a folder for the second",
+        ));
+    }
+    into_dataset(arguments, display)
+}
+
+fn warning(model: &Model) -> String {
+    model.baseline_warning().map_or(String::new(), |sentence| format!("{sentence}\n"))
+}
+
+fn into_dataset(arguments: PredictArguments, display: &ProgressDisplay) -> Result<Exit> {
+    let began = Instant::now();
+    let model = model(&arguments)?;
+    let PredictArguments { input, run, case, extrapolate, draw, out, .. } = arguments;
+    let options =
+        PredictDatasetOptions { run_id: run, cases: case, extrapolate, draw, monitor: signals::stopping_monitor()? };
+    let prediction = display.show(&options.monitor, || model.predict_dataset(&input, &out, &options))?;
+    print(text::prediction(&prediction, began.elapsed()) + &warning(&model))
+}
+
+fn into_file(arguments: PredictArguments) -> Result<Exit> {
     Snapshot::check_npz_path(&arguments.out)?;
     let model = model(&arguments)?;
-    let PredictArguments { input, run, a, z, set, extrapolate, out, .. } = arguments;
+    let PredictArguments { input, run, a, z, set, extrapolate, draw, out, .. } = arguments;
     let options =
-        PredictOptions { a: a.or(z.map(|z| 1.0 / (1.0 + z))), labels: set.into_iter().collect(), extrapolate };
+        PredictOptions { a: a.or(z.map(|z| 1.0 / (1.0 + z))), labels: set.into_iter().collect(), extrapolate, draw };
     let prediction = model.predict_path(input, run.as_deref(), &options)?;
     prediction.save_npz(&out)?;
     let method = if model.is_trained() { "the model" } else { "the untrained prior, since there is no model" };
-    let warning = model.baseline_warning().map_or(String::new(), |sentence| format!("{sentence}\n"));
+    let warning = warning(&model);
     print(format!(
         "Wrote {}³ at a = {} to {}, from {method}\n{warning}",
         prediction.side(),

@@ -11,7 +11,7 @@ use crate::{
     SolverAdvice, Summary, UnresolvedRun, Verification,
 };
 #[cfg(feature = "train")]
-use crate::{Evaluation, Timing};
+use crate::{DatasetPrediction, Evaluation, Timing};
 
 /// Lists longer than this are cut short.
 const MAX_LIST_LINES: usize = 20;
@@ -74,7 +74,7 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
             Some(mean_scores(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())),
         );
     }
-    if !unresolved.is_empty() {
+    if !summary.advice.is_empty() {
         lines.push(
             "\nRuns resolved. Those that fail have the most power, so average only where all are present.".into(),
         );
@@ -116,7 +116,7 @@ fn cause(limit: Limit) -> &'static str {
 }
 
 fn mean_scores(mean_scores: &MeanScores) -> String {
-    let MeanScores { dataset, runs, snapshots, methods, left_out } = mean_scores;
+    let MeanScores { dataset, runs, snapshots, columns, methods, left_out, .. } = mean_scores;
     let mut lines = Vec::new();
     if !methods.is_empty() {
         let place = if dataset.is_empty() {
@@ -129,9 +129,8 @@ fn mean_scores(mean_scores: &MeanScores) -> String {
             count(*snapshots, "held-out snapshot"),
             count(*runs, "run")
         ));
-        let names = ["density", "psi", "power", "mass", "sp", "kdk"].map(|name| format!("{name:>10}"));
-        lines.push(format!("  {:11}{}", "method", names.concat()));
-        let line = |means: &MethodMeans| format!("  {:11}{:10.2e}", means.method, means.columns().iter().format(""));
+        lines.push(format!("  {:11}{:>10}", "method", columns.iter().map(|column| column.short_name).format("")));
+        let line = |means: &MethodMeans| format!("  {:11}{:>10}", means.method, means.cells().format(""));
         lines.extend(methods.iter().map(line));
     }
     if *left_out > 0 {
@@ -152,6 +151,31 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
     }
     if !is_saved {
         lines.push("These scores are not saved, since the folder is read-only or the model is an earlier one.".into());
+    }
+    lines.join("\n") + "\n"
+}
+
+#[cfg(feature = "train")]
+pub(crate) fn prediction(prediction: &DatasetPrediction, elapsed: Duration) -> String {
+    let DatasetPrediction { folder, runs, snapshots, halos, left_out, max_out_of_range_share } = prediction;
+    let mut lines = vec![
+        format!("Finished in {}", duration(elapsed)),
+        format!(
+            "Dataset  {}: {} in {}, all predicted",
+            folder.display(),
+            count(*snapshots, "snapshot"),
+            count(*runs, "run")
+        ),
+        format!("Halos    {halos}"),
+    ];
+    lines.extend(max_out_of_range_share.map(|share| {
+        format!("Up to {:.1}% of a snapshot's mass is in cells that are marked `out_of_range`.", 100.0 * share)
+    }));
+    if *left_out > 0 {
+        let left_out = count(*left_out, "snapshot");
+        lines.push(format!(
+            "Left out: {left_out} that the source has not resolved, or outside the model's scale factors"
+        ));
     }
     lines.join("\n") + "\n"
 }

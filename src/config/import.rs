@@ -113,6 +113,11 @@ impl ImportSettings {
             let in_file_setting = |error: Error| error.in_setting(&key("file"));
             let labels = Labels::read_checked(&listed.file, listed.a, grid.box_size, &cosmology, seed)
                 .map_err(in_file_setting)?;
+            if labels.is_predicted {
+                let fix =
+                    "give a simulation's snapshot; `psistream predict MODEL DATASET --out DIR` stores predictions";
+                return Err(Error::setting(&key("file"), "it is a model's prediction", fix));
+            }
             seed = labels.seed;
             cosmology = Cosmology { sigma8: labels.get("sigma8"), ..labels.apply_to_cosmology(cosmology) };
             cosmology.validate()?;
@@ -127,13 +132,8 @@ impl ImportSettings {
         };
         let mut store = self.store.clone();
         store.validate(header.precision)?;
-        let settings = CaseSettings {
-            zoom: None,
-            cosmology: Cosmology { sigma8: self.cosmology.sigma8, ..cosmology },
-            simulation,
-            initial: None,
-            store,
-        };
+        let given = Cosmology { sigma8: self.cosmology.sigma8, ..cosmology };
+        let settings = CaseSettings { store, ..CaseSettings::new(given, simulation, None) };
         let case = Case {
             name: first.run.clone(),
             swept: ["simulation.scale_factors", "simulation.grid", "simulation.precision", "input"]

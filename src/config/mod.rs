@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
 use crate::field::{Devices, Field};
 use crate::initial::{InitialConditions, InitialSettings, Method};
-use crate::model::TrainSettings;
+use crate::model::{Architecture, Task, TrainSettings};
 use crate::simulation::{Case, CaseSettings, Origin, Run};
 use crate::solver::{SimulationSettings, ZoomSettings};
 use crate::storage::Location;
@@ -36,7 +36,7 @@ pub use bundled::{BUNDLED_PIPELINES, BundledPipeline, write_bundled_pipeline};
 pub use cost::{CaseScales, Cost, RunCost, TotalCost};
 use document::Document;
 use import::ImportSettings;
-pub(crate) use resources::{check_fits, concurrency, queue_bytes, run_memory};
+pub(crate) use resources::{check_disk, check_fits, concurrency, queue_bytes, run_memory};
 use sweep::Variant;
 
 /// The limit on a pipeline's runs. More would not fit in one manifest, or in most file systems' quotas.
@@ -162,6 +162,9 @@ impl Plan {
         if let Some(train) = &mut pipeline.train {
             if !cfg!(feature = "train") {
                 return Err(without_training());
+            }
+            if train.task == Task::Refine && !document.has("train.network") {
+                train.network = Architecture::Deterministic;
             }
             train.validate()?;
             train.learning_rate = Some(train.peak_learning_rate());
@@ -305,6 +308,7 @@ impl PipelineFile {
             initial: Some(initial.clone()),
             store: store.clone(),
             zoom: self.zoom.clone(),
+            prediction: None,
         };
         let mut case = Case {
             name: variant.name.clone(),
@@ -314,6 +318,9 @@ impl PipelineFile {
         // A setting whose default follows from a swept one may differ between the cases too.
         if case.swept.iter().any(|key| key == "simulation.solver" || key.starts_with("zoom.")) {
             case.swept.extend(SOLVER_DEFAULTS.map(String::from));
+        }
+        if case.swept.iter().any(|key| key == "initial.spectrum.file") {
+            case.swept.push("initial.spectrum".into());
         }
         if !case.swept.is_empty() && self.zoom.is_some() {
             case.swept.push("zoom".into());

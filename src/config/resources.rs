@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::Plan;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::error::{Error, Result};
-use crate::field::{Device, Precision, Snapshot};
+use crate::field::{Device, Precision};
 
 use crate::memory::BASE_BYTES;
 use crate::simulation::{Case, CaseSettings, Run};
@@ -39,16 +39,19 @@ pub(crate) fn run_memory(case: &Case) -> f64 {
     (reals * simulation.precision.bytes()) as f64 * (simulation.grid as f64).powi(3)
 }
 
+fn largest(runs: &[Run]) -> Option<&Run> {
+    runs.iter().max_by_key(|run| run.case.grid().side)
+}
+
 /// The peak memory, in bytes, of a job that solves the `simulated` runs and may train on `all` the runs.
 pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
     let solvers = concurrency(simulated, plan.devices.solver) as f64
         * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
     let snapshots = all.iter().map(|run| run.case.times.len() as f64).sum::<f64>();
-    let training = plan.train.as_ref().zip(all.first()).map_or(0.0, |(train, run)| {
+    let training = plan.train.as_ref().zip(largest(all)).map_or(0.0, |(train, run)| {
         let grid = run.case.grid();
-        let replayed_bytes =
-            if train.crop.is_some() { 0 } else { Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side))) };
-        let network = if plan.devices.trainer == Device::Cpu { train.training_memory(grid.side) } else { 0.0 };
+        let replayed_bytes = train.replay_bytes(grid);
+        let network = if plan.devices.trainer == Device::Cpu { train.training_memory(grid) } else { 0.0 };
         network + (snapshots * replayed_bytes as f64).min((train.replay_mib << 20).max(replayed_bytes) as f64)
     });
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
@@ -58,8 +61,8 @@ pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
 fn gpu_memory(plan: &Plan, gpu: Device, simulated: &[Run], all: &[Run]) -> f64 {
     let solvers =
         simulated.iter().filter(|_| plan.devices.solver == gpu).map(|run| run.case.settings.simulation.gpu_bytes());
-    let training = plan.train.as_ref().filter(|_| plan.devices.trainer == gpu).zip(all.first());
-    let network = training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid().side));
+    let training = plan.train.as_ref().filter(|_| plan.devices.trainer == gpu).zip(largest(all));
+    let network = training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid()));
     concurrency(simulated, gpu) as f64 * solvers.fold(0.0, f64::max) + GPU_NETWORK_MARGIN * network
 }
 
@@ -96,6 +99,11 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
     let fix = "use a smaller grid, f32, fewer --threads, or a smaller batch and `train.replay_mib`";
     crate::memory::check("this job", job_memory(plan, &to_do, runs), fix)
         .map_err(|error| plan.with_alternative(error))?;
+    check_disk(&to_do, output)
+}
+
+/// Refuses unfinished runs that the disk of `output` cannot hold.
+pub(crate) fn check_disk(to_do: &[Run], output: &Dataset) -> Result<()> {
     let free = output.root.free_bytes()? as f64;
     let total_bytes = |run: &Run| disk_usage(&run.case, run.case.times.len()).0;
     if to_do.iter().map(total_bytes).sum::<f64>() > free {

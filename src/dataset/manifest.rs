@@ -172,7 +172,7 @@ impl CaseRuns {
     /// Refuses to change the seed of a run that comes from a file. The seed decides the split, so a run can have only
     /// one, and so can the realization in a file.
     fn check_seeds(&self, planned: &Self) -> Result<(), String> {
-        if self.case.is_drawn_from_spectrum() {
+        if self.case.is_drawn_from_spectrum() || self.case.settings.prediction.is_some() {
             return Ok(());
         }
         let (Some(existing), Some(planned)) = (self.runs.first(), planned.runs.first()) else { return Ok(()) };

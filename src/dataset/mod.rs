@@ -172,6 +172,19 @@ impl Dataset {
         runs.par_iter().map(|run| self.outcome_if_undamaged(run)).collect()
     }
 
+    /// The outcomes of `runs`, which is an error unless they have all finished.
+    pub(crate) fn finished_outcomes(&self, runs: &[Run]) -> Result<Vec<RunOutcome>> {
+        let unfinished = |run: &Run| {
+            let problem = format!("{} in {} is unfinished or damaged", run.id, self.root);
+            Error::input(problem, "finish the dataset with its `run` command")
+        };
+        self.outcomes(runs)?
+            .into_iter()
+            .zip(runs)
+            .map(|(outcome, run)| outcome.ok_or_else(|| unfinished(run)))
+            .collect()
+    }
+
     /// Adds to an error about a file the advice to verify and repair the dataset.
     fn damaged(&self, error: Error) -> Error {
         let folder = &self.root;

@@ -9,9 +9,10 @@ use super::Dataset;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
-use crate::simulation::{Run, Simulation};
+use crate::simulation::{MeasuredSnapshot, Origin, Run, Simulation};
+use crate::solver::SolverKind;
 
-/// Gives ψ and V in single precision, as the networks take them.
+/// Gives snapshots in their stored form.
 #[derive(Clone)]
 pub(crate) struct SnapshotReader {
     pub dataset: Dataset,
@@ -39,17 +40,30 @@ impl SnapshotReader {
         let run = run.clone();
         if run.case.settings.store.keep_snapshots {
             let rows = dataset.snapshots(&run)?;
-            return Ok(Box::new(
-                indices.into_iter().map(move |index| dataset.read_wave(&run, row_of(&rows, &run, index)?)),
-            ));
+            return Ok(Box::new(indices.into_iter().map(move |index| dataset.read(&run, row_of(&rows, &run, index)?))));
         }
         let mut simulation = dataset.simulate_again(&run, indices, device)?;
         let simulated = iter::from_fn(move || simulation.next_snapshot(|| stop.is_cancelled()).transpose());
-        Ok(Box::new(simulated.map(move |measured| Ok(run.case.wave_for_networks(measured?.snapshot)))))
+        Ok(Box::new(simulated.map(|measured| Ok(measured?.snapshot))))
     }
 
     pub(crate) fn snapshot(&self, run: &Run, index: usize) -> Result<Snapshot> {
         self.snapshots(run, vec![index])?.next().expect("one snapshot was asked for")
+    }
+
+    /// Simulates the universe of `run` with another `solver` on a grid of this `side`, straight to `time`. The
+    /// snapshot is made even if it is unresolved.
+    pub(crate) fn simulate_with(
+        &self,
+        run: &Run,
+        solver: SolverKind,
+        side: usize,
+        time: f64,
+    ) -> Result<MeasuredSnapshot> {
+        let initial = self.dataset.initial_conditions(&run.case)?;
+        let mut simulation =
+            Simulation::new(run.with_solver(solver, side, time), &initial, Origin::default(), Device::Cpu)?;
+        Ok(simulation.next_snapshot(|| self.stop.is_cancelled())?.expect("it is made even if it is unresolved"))
     }
 
     pub(crate) fn row(&self, run: &Run, index: usize) -> Result<SnapshotRow> {

@@ -6,7 +6,7 @@ use super::Dataset;
 use crate::augment::Crop;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
-use crate::field::{Field, Snapshot};
+use crate::field::Snapshot;
 use crate::simulation::{Run, find_run};
 
 /// One of a run's snapshots. A time or a redshift may be rounded or cut short, as long as it fits only one snapshot.
@@ -93,10 +93,10 @@ impl Dataset {
         Ok(run.case.wave_for_networks(self.read(run, row)?))
     }
 
-    /// Reads ψ and V in a sub-cube, in single precision. Only the chunks that overlap it are read.
+    /// Reads the stored fields in a sub-cube, in single precision. Only the chunks that overlap it are read.
     pub(crate) fn read_crop(&self, run: &Run, row: &SnapshotRow, Crop { corner, side }: Crop) -> Result<Snapshot> {
         let cube = self.group(run).crop(row.snapshot as usize, self.checksum(row)?, corner, side);
-        Ok(cube.map_err(|error| self.damaged(error))?.keep(&Field::WAVE).into_f32())
+        Ok(cube.map_err(|error| self.damaged(error))?.into_f32())
     }
 
     /// Returns ψ and V at the start of a run. They are computed again unless they are stored as its first snapshot.

@@ -20,6 +20,7 @@ use crate::storage::Claim;
 
 const NO_WAVE_EFFECTS: &str = "These are particles, with no wave effects. The column max_wavenumber of the snapshots \
                                table says down to which scale each snapshot holds.";
+const PREDICTED: &str = "These snapshots are a neural network's predictions, and were not simulated.";
 
 /// A row of `spectra`, without its run and snapshot.
 struct ShellRow {
@@ -45,6 +46,10 @@ impl Run {
         });
         if !self.case.solver().has_wave_effects() {
             attributes["comment"] = NO_WAVE_EFFECTS.into();
+        }
+        if let Some(prediction) = &self.case.settings.prediction {
+            attributes["comment"] = PREDICTED.into();
+            attributes["predicted_by"] = prediction.weights_sha256.clone().into();
         }
         attributes
     }
@@ -158,6 +163,11 @@ impl RunWriter {
         self.rows.len()
     }
 
+    /// The progress at the last snapshot that was written. Of an earlier writer's, only the seconds are known.
+    pub(crate) fn progress(&self) -> SolverProgress {
+        self.progress
+    }
+
     /// What the run goes on from. Every part of it is no later than the first missing snapshot.
     ///
     /// The second value is true if that is the run's own last snapshot. A restart point must then be saved before the
@@ -211,6 +221,7 @@ impl RunWriter {
             checksum: group.settings.keep_snapshots.then(|| group.write(index, snapshot)).transpose()?,
             max_wavenumber: diagnostics.max_wavenumber,
             particle_share: diagnostics.particle_share,
+            out_of_range_share: diagnostics.out_of_range_share,
             halos: earlier.and_then(|row| row.halos),
             halo_overdensity: earlier.and_then(|row| row.halo_overdensity),
         };
@@ -360,6 +371,7 @@ impl RunWriter {
             last_resolved: None,
             wave_effects: Some(case.solver().has_wave_effects()),
             exceeded: None,
+            predicted_by: case.settings.prediction.as_ref().map(|prediction| prediction.weights_sha256.clone()),
         }
     }
 }

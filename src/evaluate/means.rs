@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::catalog::EvaluationRow;
 use crate::dataset::RunOutcome;
-use crate::model::{ModelCard, Split};
+use crate::model::{Architecture, ModelCard, Split, Task};
 use crate::simulation::Run;
 
 /// The position of each held-out run, with the indices of its snapshots to score.
@@ -26,7 +26,7 @@ pub(crate) fn held_out_runs(card: &ModelCard, runs: &[Run], outcomes: &[RunOutco
 /// The mean errors of a model and its baselines.
 ///
 /// The runs that become unresolved are those with the most power, so no mean includes a scale factor that some
-/// held-out run did not reach.
+/// held-out run did not reach. Refine is the exception, since its runs are meant to go on for as long as they can.
 #[derive(Clone, Debug)]
 pub struct MeanScores {
     /// The scored folder, relative to the model's. It is empty for the model's own runs.
@@ -35,10 +35,49 @@ pub struct MeanScores {
     pub runs: usize,
     /// How many snapshots the means are over.
     pub snapshots: usize,
+    /// What each method's means are of. The first is the density error.
+    pub columns: Vec<ScoreColumn>,
     /// The model and each baseline, by rising density error.
     pub methods: Vec<MethodMeans>,
     /// How many scored snapshots the means leave out.
     pub left_out: usize,
+    is_generative: bool,
+}
+
+/// A column of the `evaluation` table that is averaged.
+#[derive(Clone, Copy, Debug)]
+pub struct ScoreColumn {
+    /// One word, for a narrow table.
+    pub short_name: &'static str,
+    /// A few words, for a wide one.
+    pub title: &'static str,
+    value: fn(&EvaluationRow) -> Option<f64>,
+}
+
+impl ScoreColumn {
+    fn of_task(task: Task) -> Vec<Self> {
+        let column = |short_name, title, value: fn(&EvaluationRow) -> Option<f64>| Self { short_name, title, value };
+        let density = column("density", "density error", |row| Some(row.density_error));
+        let power = column("power", "power error", |row| Some(row.power_error));
+        if task == Task::Refine {
+            return vec![
+                density,
+                column("voids", "error in voids", |row| row.void_error),
+                column("filaments", "error in filaments", |row| row.filament_error),
+                column("halos", "error in halos", |row| row.halo_error),
+                power,
+                column("seconds", "seconds from the seed", |row| row.seconds),
+            ];
+        }
+        vec![
+            density,
+            column("psi", "ψ error", |row| row.psi_error),
+            power,
+            column("mass", "mass error", |row| Some(row.mass_error)),
+            column("sp", "sp residual", |row| row.sp_residual),
+            column("kdk", "kdk residual", |row| row.kdk_residual),
+        ]
+    }
 }
 
 /// The mean errors of one method.
@@ -46,36 +85,32 @@ pub struct MeanScores {
 pub struct MethodMeans {
     /// `model`, or the name of a baseline.
     pub method: String,
-    /// ‖|ψ|² − |ψ_true|²‖ / ‖δ_true‖.
-    pub density_error: f64,
-    /// ‖ψ − ψ_true‖ / ‖ψ_true‖, at the best global phase.
-    pub psi_error: f64,
-    /// The mean of |P/P_true − 1| over the shells that have power.
-    pub power_error: f64,
-    /// |⟨|ψ|²⟩ − 1|.
-    pub mass_error: f64,
-    /// The `sp` physics loss.
-    pub sp_residual: f64,
-    /// The `kdk` physics loss.
-    pub kdk_residual: f64,
+    /// The mean of each of [`MeanScores::columns`], over the snapshots that have a value there.
+    pub means: Vec<Option<f64>>,
 }
 
 impl MethodMeans {
-    /// The six means in the order of its fields, for a row of a table.
-    pub fn columns(&self) -> [f64; 6] {
-        [self.density_error, self.psi_error, self.power_error, self.mass_error, self.sp_residual, self.kdk_residual]
+    /// The mean of ‖ρ − ρ_true‖ / ‖δ_true‖.
+    pub fn density_error(&self) -> f64 {
+        self.means[0].unwrap_or(f64::NAN)
+    }
+
+    /// Each mean with three digits, or a dash where there is none.
+    pub fn cells(&self) -> impl Iterator<Item = String> {
+        self.means.iter().map(|mean| mean.map_or("-".into(), |mean| format!("{mean:.2e}")))
     }
 }
 
 impl MeanScores {
-    /// Returns a warning if a baseline, which needs no training, has a lower density error than the model.
+    /// Returns a warning if a baseline, which needs no training, has a lower density error than the model. A generative
+    /// model gets none, since a draw with the right detail is further from the truth than a blur is.
     pub fn baseline_warning(&self) -> Option<String> {
-        let best = self.methods.first()?;
+        let best = self.methods.first().filter(|_| !self.is_generative)?;
         let model = self.methods.iter().find(|means| means.method == "model")?;
-        (best.density_error < model.density_error).then(|| {
+        (best.density_error() < model.density_error()).then(|| {
             format!(
                 "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",
-                best.method, model.density_error, best.density_error
+                best.method, model.density_error(), best.density_error()
             )
         })
     }
@@ -85,30 +120,29 @@ impl MeanScores {
         let first_missing =
             |(run, _): &(usize, _)| runs[*run].case.times.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied();
         let first_unreached_a = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
-        let (counted, left_out): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.a < first_unreached_a);
+        let task = card.train.task;
+        let (counted, left_out): (Vec<_>, Vec<_>) =
+            rows.iter().partition(|row| row.a < first_unreached_a || task == Task::Refine);
+        let columns = ScoreColumn::of_task(task);
         let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
-            let mean =
-                |column: fn(&EvaluationRow) -> f64| rows.iter().map(|row| column(row)).sum::<f64>() / rows.len() as f64;
-            MethodMeans {
-                method: method.clone(),
-                density_error: mean(|row| row.density_error),
-                psi_error: mean(|row| row.psi_error),
-                power_error: mean(|row| row.power_error),
-                mass_error: mean(|row| row.mass_error),
-                sp_residual: mean(|row| row.sp_residual),
-                kdk_residual: mean(|row| row.kdk_residual),
-            }
+            let mean = |column: &ScoreColumn| {
+                let values = rows.iter().filter_map(|row| (column.value)(row)).collect_vec();
+                (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+            };
+            MethodMeans { method: method.clone(), means: columns.iter().map(mean).collect() }
         };
         let methods = counted.iter().into_group_map_by(|row| &row.method).into_iter().map(means);
-        let snapshots = |rows: &[&EvaluationRow]| rows.iter().filter(|row| row.seconds.is_some()).count();
+        let snapshots = |rows: &[&EvaluationRow]| rows.iter().filter(|row| row.method == "model").count();
         Self {
             dataset: rows.first().map(|row| row.dataset.clone()).unwrap_or_default(),
             runs: held_out.len(),
             snapshots: snapshots(&counted),
             methods: methods
-                .sorted_by(|a, b| a.density_error.total_cmp(&b.density_error).then(a.method.cmp(&b.method)))
+                .sorted_by(|a, b| a.density_error().total_cmp(&b.density_error()).then(a.method.cmp(&b.method)))
                 .collect(),
             left_out: snapshots(&left_out),
+            columns,
+            is_generative: card.train.network == Architecture::Generative,
         }
     }
 }

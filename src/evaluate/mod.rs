@@ -2,9 +2,17 @@
 
 mod means;
 #[cfg(feature = "train")]
-mod methods;
+mod refine;
+#[cfg(feature = "train")]
+mod rows;
+#[cfg(feature = "train")]
+mod waves;
 
 pub(crate) use means::{HeldOutRuns, held_out_runs};
-pub use means::{MeanScores, MethodMeans};
+pub use means::{MeanScores, MethodMeans, ScoreColumn};
 #[cfg(feature = "train")]
-pub(crate) use methods::HeldOutSnapshot;
+pub(crate) use refine::score_refined;
+#[cfg(feature = "train")]
+pub(crate) use rows::ScoredSnapshot;
+#[cfg(feature = "train")]
+pub(crate) use waves::HeldOutWave;

@@ -22,6 +22,8 @@ pub(crate) struct Labels {
     pub seed: Option<u64>,
     /// Whether the run had become unresolved before this snapshot was taken.
     pub is_unresolved: bool,
+    /// Whether a model made the snapshot.
+    pub is_predicted: bool,
     /// The corner and the side of the part of the box that the arrays cover, unless they cover all of it.
     pub region: Option<([f64; 3], f64)>,
 }
@@ -39,9 +41,9 @@ fn not_periodic(origin: impl Display) -> Error {
 }
 
 impl Labels {
-    /// Returns these labels with the `seed` and `is_unresolved` of `other`.
-    pub(crate) fn with_seed_and_resolution_of(self, other: &Self) -> Self {
-        Self { values: self.values, ..*other }
+    /// Returns these labels for a prediction from an input with the labels `input`, whose seed and resolution it keeps.
+    pub(crate) fn predicted_from(self, input: &Self) -> Self {
+        Self { values: self.values, is_predicted: true, ..*input }
     }
 
     pub(crate) fn of(a: f64, box_size: f64, cosmology: &Cosmology) -> Self {
@@ -53,12 +55,14 @@ impl Labels {
     /// Reads the labels that the file has. A `redshift` is converted to `a`.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut labels = Self::default();
-        for (name, scalar) in
-            numpy::read_scalars(path, &[&NAMES[..], &["redshift", "seed", "resolved", REGION_NAMES[3]]].concat())?
-        {
+        for (name, scalar) in numpy::read_scalars(
+            path,
+            &[&NAMES[..], &["redshift", "seed", "resolved", "predicted", REGION_NAMES[3]]].concat(),
+        )? {
             match (name, scalar) {
                 ("redshift", _) => labels.add("a", 1.0 / (1.0 + scalar.real()), path.display())?,
                 ("resolved", _) => labels.is_unresolved = scalar.real() == 0.0,
+                ("predicted", _) => labels.is_predicted = scalar.real() != 0.0,
                 ("seed", Scalar::Integer(seed)) => labels.seed = Some(seed),
                 ("seed", Scalar::Real(seed)) if seed == seed as u64 as f64 => labels.seed = Some(seed as u64),
                 ("seed", Scalar::Real(seed)) => {
@@ -111,6 +115,7 @@ impl Labels {
         let mut scalars = self.values.iter().map(|&(name, value)| (name, Scalar::Real(value))).collect_vec();
         scalars.extend(self.seed.map(|seed| ("seed", Scalar::Integer(seed))));
         scalars.extend(self.is_unresolved.then_some(("resolved", Scalar::Integer(0))));
+        scalars.extend(self.is_predicted.then_some(("predicted", Scalar::Integer(1))));
         if let Some(([x, y, z], size)) = self.region {
             scalars.extend(REGION_NAMES.into_iter().zip([x, y, z, size].map(Scalar::Real)));
         }

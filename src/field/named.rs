@@ -107,6 +107,23 @@ const FIELDS: &[FieldSpec] = &[
         derive: None,
         extra_reals: 0,
     },
+    FieldSpec {
+        name: "dispersion",
+        arrays: &[ArraySpec::new(
+            "dispersion",
+            ArrayKind::Scalar,
+            "km s-1",
+            "peculiar velocity dispersion on one axis",
+        )],
+        derive: None,
+        extra_reals: 0,
+    },
+    FieldSpec {
+        name: "out_of_range",
+        arrays: &[ArraySpec::new("out_of_range", ArrayKind::Scalar, "1", "1 where a model was not trained, else 0")],
+        derive: None,
+        extra_reals: 0,
+    },
 ];
 
 /// ρ = |E|².
@@ -216,8 +233,14 @@ impl Field {
     pub(crate) const PARTICLES: Self = Self(6);
     /// With this field, ψ covers only a moving part of the box.
     pub(crate) const PATCH: Self = Self(7);
-    /// The fields that the wave solver gives, and that the networks take.
+    pub(crate) const DISPERSION: Self = Self(8);
+    pub(crate) const OUT_OF_RANGE: Self = Self(9);
+    /// The fields that the wave solver gives, and that super-resolution and evolution take.
     pub(crate) const WAVE: [Self; 2] = [Self::PSI, Self::POTENTIAL];
+    /// The fields that the particle-mesh solver gives, and that a model refines.
+    pub(crate) const MOMENTS: [Self; 2] = [Self::DENSITY, Self::DISPERSION];
+    /// The fields of a refined snapshot.
+    pub(crate) const REFINED: [Self; 2] = [Self::DENSITY, Self::OUT_OF_RANGE];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..FIELDS.len()).map(Self)

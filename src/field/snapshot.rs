@@ -61,9 +61,13 @@ impl Snapshot {
         Self::new(grid, time, &Field::WAVE, [Values::of_complex(psi), Values::of(potential)])
     }
 
-    /// The bytes of ψ and V in single precision, as the networks take them.
-    pub(crate) fn wave_bytes(grid: Grid) -> usize {
-        3 * size_of::<f32>() * grid.cells()
+    /// A snapshot of the density alone.
+    pub(crate) fn of_density(grid: Grid, time: f64, density: Vec<f32>) -> Self {
+        Self::new(grid, time, &[Field::DENSITY], [Values::F32(density)])
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.arrays.iter().map(|array| array.values.bytes().len()).sum()
     }
 
     pub(crate) fn precision(&self) -> Precision {
@@ -113,6 +117,14 @@ impl Snapshot {
         })
     }
 
+    /// Keeps only the density, in single precision. Panics unless that follows from the snapshot's fields.
+    pub(crate) fn into_density(self) -> Self {
+        if self.has(Field::DENSITY) {
+            return self.keep(&[Field::DENSITY]).into_f32();
+        }
+        Self::of_density(self.grid, self.time, self.finest_density().expect("the fields were checked for").into())
+    }
+
     /// Borrows ψ. Panics unless the snapshot has it in single precision.
     pub(crate) fn psi(&self) -> &[Complex<f32>] {
         self.values(Field::PSI).as_complex()
@@ -120,7 +132,12 @@ impl Snapshot {
 
     /// Borrows V. Panics unless the snapshot has it in single precision.
     pub(crate) fn potential(&self) -> &[f32] {
-        self.values(Field::POTENTIAL).as_slice()
+        self.real(Field::POTENTIAL)
+    }
+
+    /// Borrows a real field. Panics unless the snapshot has it in single precision.
+    pub(crate) fn real(&self, field: Field) -> &[f32] {
+        self.values(field).as_slice()
     }
 
     /// Returns the numbers of a field that has one array, and drops the other arrays.

@@ -6,18 +6,18 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::input_range::InputRange;
 use super::scaling::Scaling;
 use super::settings::{SplitBy, Task, TrainSettings};
 use super::split::{Split, SplitPart};
 use crate::dataset::RunOutcome;
+use crate::field::Grid;
 use crate::initial::InitialSettings;
 use crate::simulation::{Case, Run};
 use crate::storage::Location;
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub(crate) const MODEL_FORMAT: u32 = 2;
-/// A scale factor counts as trained on if this share of the training runs reached it.
-const MIN_SHARE_REACHED: f64 = 0.95;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ModelCard {
@@ -30,9 +30,12 @@ pub(crate) struct ModelCard {
     pub cases: Vec<Case>,
     /// The first and the last scale factor that training was planned on.
     pub scale_factors: [f64; 2],
-    /// The last scale factor that 95% of the training runs reached, or zero if there is none. It is null until the runs
-    /// have ended.
+    /// The last scale factor that [enough](Self::min_share_reached) training runs reached, or zero if there is none. It
+    /// is null until the runs have ended.
     pub reached: Option<f64>,
+    /// For refine, the range of the cheap runs that were trained on, once the runs have ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_range: Option<InputRange>,
     /// For the paper's networks, the scaling of the fields, which is fitted to the first training run.
     pub scaling: Option<Scaling>,
     /// For the paper's networks, the scale factors at which the condition s is −1 and 1.
@@ -116,6 +119,7 @@ impl ModelCard {
             grid: cases[0].settings.simulation.grid,
             scale_factors: [first, last],
             reached: None,
+            input_range: None,
             condition_range: [first / margin, last * margin],
             scaling: None,
             output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
@@ -200,9 +204,14 @@ impl ModelCard {
         self.cases.iter().filter(|case| self.trained_cases.as_ref().is_none_or(|names| names.contains(&case.name)))
     }
 
-    /// Records which cases had a snapshot to train on, and the last scale factor that 95% of the training runs reached.
-    /// The runs that become unresolved first have the most power, so beyond that scale factor the model has seen a
-    /// biased sample.
+    /// A scale factor counts as trained on if this share of the training runs reached it. The runs that become
+    /// unresolved first have the most power, so later the model has seen a biased sample. For refine that is no fault,
+    /// since it checks the power of its input cell by cell.
+    pub(crate) fn min_share_reached(&self) -> f64 {
+        if self.train.task == Task::Refine { 0.1 } else { 0.95 }
+    }
+
+    /// Records which cases had a snapshot to train on, and the last scale factor that enough training runs reached.
     pub(crate) fn record_training_range(&mut self, runs: &[Run], outcomes: &[RunOutcome]) {
         if self.reached.is_some() && self.trained_cases.is_some() {
             return;
@@ -216,8 +225,18 @@ impl ModelCard {
         let last_scale_factors =
             training.iter().map(|&run| runs[run].case.times[..resolved(run)].last().copied().unwrap_or(0.0));
         let last_scale_factors = last_scale_factors.sorted_by(|a, b| b.total_cmp(a)).collect_vec();
-        self.reached =
-            Some(last_scale_factors[(MIN_SHARE_REACHED * last_scale_factors.len() as f64 - 1e-9).ceil() as usize - 1]);
+        self.reached = Some(
+            last_scale_factors[(self.min_share_reached() * last_scale_factors.len() as f64 - 1e-9).ceil() as usize - 1],
+        );
+    }
+
+    /// For refine, the settings that give a wave run of any dataset a cheap run with cells like the model's own.
+    pub(crate) fn settings_for(&self, grid: Grid) -> TrainSettings {
+        let cells = |grid: Grid| self.train.cheap_side(grid) as f64 / grid.box_size;
+        let (fewest, most) =
+            self.cases.iter().map(|case| cells(case.grid())).minmax().into_option().expect("it has a case");
+        let cells_per_mpc_h = self.train.cells_per_mpc_h.or(Some(cells(grid).clamp(fewest, most)));
+        TrainSettings { cells_per_mpc_h, ..self.train.clone() }
     }
 
     /// Whether training or the choice of checkpoint looked at this seed or, with hold-out by time,

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::card::{MODEL_FORMAT, ModelCard};
-use super::settings::{Architecture, TrainSettings};
+use super::settings::{Architecture, Task, TrainSettings};
 use super::tables::ModelTables;
 use crate::dataset::Dataset;
 use crate::error::{At, Error, Result};
@@ -170,8 +170,9 @@ impl ModelFolder {
     /// Reads the card, and fails unless training has ended.
     pub(crate) fn card(&self) -> Result<ModelCard> {
         let is_complete = |card: &ModelCard| {
-            let is_scaled = card.scaling.is_some() || card.train.network == Architecture::Envelope;
-            self.is_trained(card) && card.reached.is_some() && is_scaled && !card.cases.is_empty()
+            let is_scaled = card.scaling.is_some() || card.train.network != Architecture::Paper;
+            let has_range = card.reached.is_some() && (card.input_range.is_some() || card.train.task != Task::Refine);
+            self.is_trained(card) && has_range && is_scaled && !card.cases.is_empty()
         };
         self.try_card()?.filter(is_complete).ok_or_else(|| {
             let problem = format!("{} holds no trained model", self.location);

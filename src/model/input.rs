@@ -12,19 +12,20 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
 use crate::field::{Complex, Device, Field, Grid, Snapshot};
-use crate::simulation::Case;
-use crate::storage::Location;
+use crate::simulation::{Case, Run};
 
 /// The options of a prediction.
 #[derive(Clone, Debug, Default)]
 pub struct PredictOptions {
-    /// The scale factor of the prediction. Evolution needs it. Super-resolution predicts at the input's scale factor.
+    /// The scale factor of the prediction. Evolution needs it. The other tasks keep the input's scale factor.
     pub a: Option<f64>,
     /// Labels that the input lacks, such as `box_mpc_h` or `axion_mass_ev`. A label that all of the model's training
     /// runs share need not be given.
     pub labels: BTreeMap<String, f64>,
     /// Allows an input that is outside the training set, unresolved or inconsistent.
     pub extrapolate: bool,
+    /// The seed of a generative model's draw. Left out, it is 0.
+    pub draw: Option<u64>,
 }
 
 pub(crate) struct PredictionInput {
@@ -50,31 +51,21 @@ impl InputReader<'_> {
         self.train.task == Task::Evolution
     }
 
-    /// Reads an `.npz` or `.npy` file, or the run `run_id` of the dataset at `path`.
-    pub(crate) fn read_path(&self, path: &Path, run_id: Option<&str>) -> Result<PredictionInput> {
-        let location = Location::new(path);
-        match run_id {
-            _ if location.exists() && !location.is_file() => self.read_dataset(&Dataset::new(location), run_id),
-            Some(_) => Err(Error::input(format!("{location} is not a dataset"), "leave out `--run`")),
-            None => self.read_file(path),
-        }
+    /// Whether a dataset's snapshots of this `side` are on the grid of the prediction, and so are downsampled first.
+    pub(crate) fn downsamples(&self, side: usize) -> bool {
+        !self.is_evolution() && self.cases.iter().any(|case| case.grid().side == side)
     }
 
-    /// Reads a run's initial conditions for evolution. For super-resolution it reads the run's snapshot at `a`, and
-    /// downsamples that if it is on the grid of the prediction.
-    fn read_dataset(&self, dataset: &Dataset, run_id: Option<&str>) -> Result<PredictionInput> {
-        let (Some(run_id), Some(a), true) = (run_id, self.options.a, self.options.labels.is_empty()) else {
-            return Err(Error::input("the input is a dataset", "give `--run` and `--a`, and no `--set`"));
-        };
-        let run = dataset.run(run_id)?;
+    /// Reads a run's initial conditions for evolution. For super-resolution it reads the run's snapshot at `a`.
+    pub(crate) fn read_run(&self, dataset: &Dataset, run: &Run, a: f64) -> Result<PredictionInput> {
         let (mut snapshot, is_resolved) = if self.is_evolution() {
-            (dataset.initial_wave(&run)?, dataset.outcome(&run)?.is_none_or(|outcome| outcome.resolved_until > 0.0))
+            (dataset.initial_wave(run)?, dataset.outcome(run)?.is_none_or(|outcome| outcome.resolved_until > 0.0))
         } else {
-            let row = dataset.snapshot_at(&run, a)?;
-            (dataset.read_wave(&run, &row)?, dataset.is_resolved(&run, row.snapshot as usize)?)
+            let row = dataset.snapshot_at(run, a)?;
+            (dataset.read_wave(run, &row)?, dataset.is_resolved(run, row.snapshot as usize)?)
         };
         let side = snapshot.grid.side;
-        if !self.is_evolution() && self.cases.iter().any(|case| case.grid().side == side) {
+        if self.downsamples(side) {
             self.train.check_grid(side)?;
             snapshot = self.train.downsampling(side).apply(&snapshot);
         }
@@ -88,8 +79,9 @@ impl InputReader<'_> {
         })
     }
 
-    fn read_file(&self, path: &Path) -> Result<PredictionInput> {
-        self.check_has_target_a()?;
+    /// Reads an `.npz` or `.npy` file.
+    pub(crate) fn read_file(&self, path: &Path) -> Result<PredictionInput> {
+        self.check_takes_field()?;
         let header = numpy::inspect(path)?;
         if !(header.is_complex && header.side >= 4 && Grid::is_valid_side(header.side)) {
             let kind = if header.is_complex { "complex" } else { "real" };
@@ -106,7 +98,7 @@ impl InputReader<'_> {
     /// Reads a snapshot in memory as if it were a file with the same arrays and labels.
     pub(crate) fn read_snapshot(&self, snapshot: &Snapshot, labels: &Labels) -> Result<PredictionInput> {
         const ORIGIN: &str = "the snapshot";
-        self.check_has_target_a()?;
+        self.check_takes_field()?;
         let values = |field: Field| match snapshot.has(field) {
             true => Ok(snapshot.values(field).clone()),
             false => Err(Error::input(format!("{ORIGIN} has no `{}`", field.spec().name), "give one that has it")),
@@ -116,7 +108,12 @@ impl InputReader<'_> {
         self.read_user_field(ORIGIN.into(), snapshot.grid.side, labels.clone(), psi, potential)
     }
 
-    fn check_has_target_a(&self) -> Result<()> {
+    /// Refuses to predict from a user's field where the task cannot.
+    fn check_takes_field(&self) -> Result<()> {
+        if self.train.task == Task::Refine {
+            let fix = "give the folder of a run with `solver = \"particle-mesh\"`";
+            return Err(Error::input("this model refines the runs of a dataset, and takes no single field", fix));
+        }
         if self.is_evolution() && self.options.a.is_none() {
             return Err(Error::input("an evolution model needs a scale factor to evolve to", "give `--a`"));
         }
@@ -148,9 +145,9 @@ impl InputReader<'_> {
         let (a, box_size, cosmology) = labels.resolve(&origin)?;
         let grid = Grid::new(side, box_size);
         let (psi, mass) = read_psi(grid)?;
-        let snapshot = match self.train.task {
-            Task::Evolution => wave_snapshot(psi, grid, a, &cosmology),
-            Task::SuperResolution => Snapshot::wave(grid, a, psi, read_potential(grid)?),
+        let snapshot = match self.is_evolution() {
+            true => wave_snapshot(psi, grid, a, &cosmology),
+            false => Snapshot::wave(grid, a, psi, read_potential(grid)?),
         };
         let labels = if has_given_a { labels } else { labels.without("a") };
         Ok(PredictionInput { origin, snapshot, cosmology, labels, user_mass: Some(mass) })

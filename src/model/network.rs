@@ -41,16 +41,19 @@ pub(crate) struct Example {
 pub(crate) trait Network: Send + Sync {
     fn parameters(&self) -> &ParameterList;
 
+    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1>;
+}
+
+/// A network that predicts ψ and V, to which a physics loss can be applied.
+pub(crate) trait WaveNetwork: Network {
     /// Encodes `request` as an input for [`Self::predict`].
     fn input(&self, request: PredictionRequest) -> NetworkInput;
 
     /// The side of the point samples of the truth that training needs, for a prediction of this `side`.
     fn truth_side(&self, side: usize) -> usize;
 
-    /// Encodes `request` for [`Self::data_loss`]. `truth` is on a grid of [`Self::truth_side`].
+    /// Encodes `request` for [`Network::data_loss`]. `truth` is on a grid of [`Self::truth_side`].
     fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example;
-
-    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1>;
 
     fn predict(&self, weights: &Weights, batch: &[&NetworkInput]) -> Vec<WaveTensors>;
 }
@@ -87,4 +90,14 @@ impl WaveTensors {
 pub(crate) fn stack<'a>(samples: impl IntoIterator<Item = &'a [f32]>, side: usize, device: &Device) -> Tensor<5> {
     let samples: Vec<_> = samples.into_iter().collect();
     tensor(samples.concat(), [samples.len(), side, side, side, samples[0].len() / side.pow(3)], device)
+}
+
+/// Returns `[x, y, z, channel]`, with a channel for each of `fields` and then a uniform one for each of `constants`.
+pub(crate) fn interleave(fields: &[Vec<f32>], constants: &[f32]) -> Vec<f32> {
+    let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + constants.len()));
+    for cell in 0..fields[0].len() {
+        channels.extend(fields.iter().map(|field| field[cell]));
+        channels.extend(constants);
+    }
+    channels
 }

@@ -1,17 +1,20 @@
-//! Makes one prediction for a user. A network accepts any input, so the input is checked first.
+//! Makes predictions for a user. A network accepts any input, so the input is checked first.
 
 use super::consistency::{Mismatch, apparent_scale_factor, potential_mismatch, rebuilt_psi};
 use super::input::{InputReader, PredictOptions, PredictionInput};
 use super::interpolation::Interpolation;
 use super::network::PredictionRequest;
-use super::settings::{Task, TrainSettings};
+use super::refine::cheap_run;
+use super::settings::{Architecture, Task, TrainSettings};
 use super::trained::Model;
 use crate::analysis::{MAX_GRID_ERROR, Resolution};
 use crate::augment::{DownsampleMethod, Downsampling};
+use crate::cosmology::Cosmology;
+use crate::dataset::SnapshotReader;
 use crate::error::{Error, Result, check_range};
 use crate::exchange::Labels;
-use crate::field::{Device, Snapshot};
-use crate::simulation::Case;
+use crate::field::{Device, Field, Grid, Snapshot};
+use crate::simulation::{Case, CaseSettings, Run};
 
 /// The largest ratio between the scale factor that the flow of the initial conditions implies and the model's starting
 /// one.
@@ -58,15 +61,10 @@ impl Predictor {
         let a = options.a.unwrap_or(input_a);
         check_range("--a", a, input_a * (1.0 - 1e-4)..=1.0, "give a scale factor, no earlier than the input's")?;
         let grid = input_grid.with_side(input_grid.side * self.factor_for(input_grid.side)?);
-        self.train.check_prediction_fits(grid.side, Device::Cpu)?;
-        if let Some(model) = &self.model {
-            model.check_fits_device(grid.side)?;
-            if !options.extrapolate {
-                model.check_within_training_range(grid, &input.cosmology, input_a)?;
-                model.check_scale_factor(a)?;
-                self.check_is_start(&input)?;
-            }
-            self.train.check_grid(grid.side)?;
+        self.check_grid(grid, &input.cosmology, input_a, options)?;
+        if let Some(model) = self.model.as_ref().filter(|_| !options.extrapolate) {
+            model.check_scale_factor(a)?;
+            self.check_is_start(&input)?;
         }
         let downsampling = Downsampling { method: self.train.downsample, fine: grid.side, coarse: input_grid.side };
         if let (Task::SuperResolution, Some(mass)) = (self.train.task, input.user_mass) {
@@ -82,7 +80,86 @@ impl Predictor {
         if !is_finite {
             return Err(Error::failed("the answer is not finite: the input is too far from the training set"));
         }
-        Ok((prediction, Labels::of(a, grid.box_size, cosmology).with_seed_and_resolution_of(labels)))
+        Ok((prediction, Labels::of(a, grid.box_size, cosmology).predicted_from(labels)))
+    }
+
+    /// The grid of the predictions for the runs of `case`. It refuses a case that cannot be an input.
+    pub(crate) fn grid_for(&self, case: &Case, options: &PredictOptions) -> Result<Grid> {
+        if options.draw.is_some() && self.train.network != Architecture::Generative {
+            return Err(Error::input("only a generative model makes draws", "leave out `--draw`"));
+        }
+        let grid = case.grid();
+        let Some(model) = self.model.as_ref().filter(|_| self.train.task == Task::Refine) else {
+            let downsamples = self.reader(options).downsamples(grid.side);
+            let grid = if downsamples { grid } else { grid.with_side(grid.side * self.factor_for(grid.side)?) };
+            return self.check_grid(grid, &case.cosmology(), case.start(), options).map(|()| grid);
+        };
+        check_can_be_refined(case)?;
+        if !options.extrapolate {
+            model.check_refines(case)?;
+        }
+        let grid = model.refined_grid(case);
+        model.check_fits_device(grid.side).map(|()| grid)
+    }
+
+    /// Refuses a case whose stored snapshots the model needs, and that lacks them.
+    pub(crate) fn check_reads(&self, case: &Case) -> Result<()> {
+        let store = &case.settings.store;
+        let (problem, fix) = match self.train.task {
+            _ if case.settings.prediction.is_some() => ("are a model's predictions", "give simulated runs"),
+            Task::Refine if case.solver().has_wave_effects() => return Ok(()),
+            Task::Evolution
+                if case.settings.initial.is_some() && !case.stores_start() && case.settings.zoom.is_none() =>
+            {
+                return Ok(());
+            }
+            _ if !store.keep_snapshots => ("keep no snapshots", "simulate them without `store.keep_snapshots = false`"),
+            Task::Refine => return Ok(()),
+            _ if case.settings.zoom.is_some() || !store.has_psi_and_potential() => {
+                ("lack `psi` or `potential` over the whole box", "give runs of the wave solver that store both")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::input(format!("the dataset's runs {problem}"), fix))
+    }
+
+    /// Refuses to predict ψ on this `grid`, from an input at the scale factor `start`.
+    fn check_grid(&self, grid: Grid, cosmology: &Cosmology, start: f64, options: &PredictOptions) -> Result<()> {
+        self.train.check_prediction_fits(grid.side, Device::Cpu)?;
+        let Some(model) = &self.model else { return Ok(()) };
+        model.check_fits_device(grid.side)?;
+        if !options.extrapolate {
+            model.check_within_training_range(grid, cosmology, start)?;
+        }
+        self.train.check_grid(grid.side)
+    }
+
+    /// Predicts `run` at the scale factor `a`. Its case must have passed [`Self::grid_for`].
+    pub(crate) fn predict_run(
+        &self,
+        reader: &SnapshotReader,
+        run: &Run,
+        a: f64,
+        options: &PredictOptions,
+    ) -> Result<(Snapshot, Labels)> {
+        let dataset = &reader.dataset;
+        let Some(model) = self.model.as_ref().filter(|_| self.train.task == Task::Refine) else {
+            let options = &PredictOptions { a: Some(a), ..options.clone() };
+            return self.predict(self.reader(options).read_run(dataset, run, a)?, options);
+        };
+        if !options.extrapolate {
+            model.check_scale_factor(a)?;
+        }
+        let cheap = if run.case.solver().has_wave_effects() {
+            check_range("--a", a, run.case.start()..=1.0, "give a scale factor after the run's start")?;
+            cheap_run(reader, run, model.cheap_grid(&run.case).side, a)?.snapshot
+        } else {
+            dataset.read(run, &dataset.snapshot_at(run, a)?)?.keep(&Field::MOMENTS).into_f32()
+        };
+        let check = || if reader.stop.is_cancelled() { Err(Error::Stopped) } else { Ok(()) };
+        let refined = model.refine(&cheap, run, options.draw.unwrap_or(0), &check)?;
+        let labels = Labels::of(refined.time, refined.grid.box_size, &run.case.cosmology());
+        Ok((refined, labels.predicted_from(&Labels::default().of_run(run.realization.seed, true))))
     }
 
     fn factor_for(&self, input_side: usize) -> Result<usize> {
@@ -114,6 +191,22 @@ impl Predictor {
         let fix = format!("give the wavefunction at the start, and check its box and mass; {EXTRAPOLATE_HINT}");
         Err(Error::input(format!("{} does not hold initial conditions: {problem}", input.origin), fix))
     }
+}
+
+/// Refuses a case that has no particle run to refine, and no seed to make one from.
+fn check_can_be_refined(case: &Case) -> Result<()> {
+    let CaseSettings { store, zoom, .. } = &case.settings;
+    let has_particles = !case.solver().has_wave_effects();
+    let (problem, fix) = if !case.is_drawn_from_spectrum() || zoom.is_some() {
+        ("these runs are zooms or predictions, or come from files", "give whole boxes that are drawn from a spectrum")
+    } else if case.is_cold() {
+        ("cold matter has no wave to predict", "give fuzzy runs; `--case` takes only some cases of a dataset")
+    } else if has_particles && !Field::MOMENTS.iter().all(|field| store.fields.contains(field)) {
+        ("these runs lack `density` or `dispersion`", "simulate them with the default `store.fields`")
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!("the model cannot refine this dataset: {problem}"), fix))
 }
 
 /// Rescales a user's coarse ψ, since downsampling changes the mean of |ψ|². ψ gets back the `mass` that it had or, if

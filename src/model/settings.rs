@@ -1,4 +1,4 @@
-//! The settings of the `[train]` table, their checks, and the schedules and memory needs that follow from them.
+//! The settings of the `[train]` table, their checks, and the schedules that follow from them.
 
 use std::path::PathBuf;
 
@@ -7,13 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::augment::{DownsampleMethod, Downsampling};
 use crate::error::{Error, Result, check_range};
-use crate::field::{Device, Field};
-use crate::simulation::Case;
+use crate::field::{Field, Grid};
+use crate::simulation::{Case, CaseSettings};
 
 /// The largest Δa that one kick–drift–kick step spans with negligible error.
 pub(crate) const MAX_PHYSICS_GAP: f64 = 1e-4;
-/// The paper's super-resolution predicts in pieces once one layer's output would hold more values than this.
-pub(crate) const MAX_LAYER_VALUES: usize = 1 << 29;
 
 /// What to learn, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,16 +19,21 @@ pub(crate) const MAX_LAYER_VALUES: usize = 1 << 29;
 pub(crate) struct TrainSettings {
     /// What the network predicts, as in `task = "super-resolution"`.
     pub task: Task,
-    /// The kind of network, as in `network = "envelope"`.
+    /// The kind of network, as in `network = "paper"`. Left out, it is "deterministic" for refine, and otherwise
+    /// "envelope".
     pub network: Architecture,
-    /// The full grid's side over that of the coarse input, or of the grid that an envelope network
+    /// The full grid's side over that of the coarse input or the cheap run, or of the grid that an envelope network
     /// for evolution works on, as in `factor = 4`.
     pub factor: usize,
+    /// For refine, the cheap run's cells in one Mpc/h, as in `cells_per_mpc_h = 64`. The wave runs may then have
+    /// several grids and boxes. Left out, the cheap run's side is theirs over `factor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cells_per_mpc_h: Option<f64>,
     /// How the coarse fields are made, as in `downsample = "sample"`.
     pub downsample: DownsampleMethod,
     /// The network's width, as in `channels = 32`.
     pub channels: usize,
-    /// An envelope network's residual blocks, as in `blocks = 3`.
+    /// The residual blocks of any network but the paper's, as in `blocks = 3`.
     pub blocks: usize,
     /// The loss added to the data loss, as in `physics = "sp"`.
     pub physics: PhysicsLoss,
@@ -46,8 +49,8 @@ pub(crate) struct TrainSettings {
     pub batch: usize,
     /// Optimiser steps, as in `steps = 2000`.
     pub steps: usize,
-    /// The peak of Adam's learning rate, as in `learning_rate = 0.001`. Left out, it is 0.001 for
-    /// an envelope network and 0.0003 for the paper's.
+    /// The peak of Adam's learning rate, as in `learning_rate = 0.001`. Left out, it is 0.0003 for
+    /// the paper's networks and 0.001 for the others.
     pub learning_rate: Option<f64>,
     /// How the learning rate changes, as in `schedule = "constant"`.
     pub schedule: LearningRateSchedule,
@@ -82,6 +85,18 @@ pub(crate) enum Task {
     SuperResolution,
     /// From the initial conditions to ψ and V at a later scale factor.
     Evolution,
+    /// From a cheap particle run to the wave's density.
+    Refine,
+}
+
+impl Task {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::SuperResolution => "super-resolution",
+            Self::Evolution => "evolution",
+            Self::Refine => "refine",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +106,10 @@ pub(crate) enum Architecture {
     Envelope,
     /// The Cosmo-SPINN paper's networks, which work on Re ψ, Im ψ and V.
     Paper,
+    /// For refine: one estimate of the density, smoothed to the cheap run's grid.
+    Deterministic,
+    /// For refine: random draws of the density on the full grid.
+    Generative,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -137,6 +156,7 @@ impl Default for TrainSettings {
             task: Task::SuperResolution,
             network: Architecture::Envelope,
             factor: 4,
+            cells_per_mpc_h: None,
             downsample: DownsampleMethod::default(),
             channels: 32,
             blocks: 3,
@@ -219,13 +239,14 @@ impl TrainSettings {
         if self.has_physics() {
             check_range("train.physics_start", self.physics_start, 0..=self.steps - 1, "start before the last step")?;
         }
+        self.check_refine()?;
         let has_loss = self.keep_best == LossKind::Data || self.has_physics();
         require(has_loss, "train.keep_best", "there is no physics loss to pick by", "set `physics`, or remove this")?;
         let downsamples = self.task == Task::SuperResolution || self.downsample == DownsampleMethod::Sample;
-        require(downsamples, "train.downsample", "evolution has no coarse input", "remove this setting")?;
+        require(downsamples, "train.downsample", "only super-resolution downsamples its input", "remove this setting")?;
         let Some(crop) = self.crop else { return Ok(()) };
         let is_local = self.task == Task::SuperResolution && self.network == Architecture::Paper;
-        let problem = "only the paper's super-resolution network can learn from a sub-cube";
+        let problem = "only the paper's super-resolution network takes this setting";
         require(is_local, "train.crop", problem, "remove `crop`, or set `network = \"paper\"`")?;
         let is_spectral = self.has_physics() || self.downsample == DownsampleMethod::Spectral;
         let problem = "physics losses and spectral downsampling need the whole periodic volume";
@@ -234,35 +255,101 @@ impl TrainSettings {
         require(crop > 0 && crop.is_multiple_of(self.factor), "train.crop", problem, "give a side such as 32")
     }
 
+    /// Refuses the settings that do not go with refining, or only go with it.
+    fn check_refine(&self) -> Result<()> {
+        let refines = matches!(self.network, Architecture::Deterministic | Architecture::Generative);
+        if self.task != Task::Refine {
+            let fix = "use \"envelope\" or \"paper\", or set `task = \"refine\"`";
+            require(
+                self.cells_per_mpc_h.is_none(),
+                "train.cells_per_mpc_h",
+                "only refine has a cheap run",
+                "remove it",
+            )?;
+            return require(!refines, "train.network", "this network only refines", fix);
+        }
+        require(refines, "train.network", "this network does not refine", "use \"deterministic\" or \"generative\"")?;
+        if let Some(cells) = self.cells_per_mpc_h {
+            check_range("train.cells_per_mpc_h", cells, 1e-3..=1e6, "give a number such as 64")?;
+        }
+        let problem = "a physics loss needs ψ, and refine predicts only the density";
+        require(!self.has_physics(), "train.physics", problem, "remove this setting")?;
+        require(self.split == SplitBy::Seed, "train.split", "refine is scored on other seeds", "remove this setting")
+    }
+
+    /// For refine, the side of the cheap run for a wave run on `grid`.
+    pub(crate) fn cheap_side(&self, grid: Grid) -> usize {
+        let side = |cells: f64| Grid::next_valid_side(((cells * grid.box_size).round() as usize).max(4));
+        self.cells_per_mpc_h.map_or(grid.side / self.factor, side)
+    }
+
+    /// Whether each sample's truth is read from the store, as a sub-cube.
+    pub(crate) fn reads_crops(&self) -> bool {
+        self.crop.is_some() || self.network == Architecture::Generative
+    }
+
     /// Refuses a case that this network cannot be trained on together with the case `first`.
     pub(crate) fn check_case(&self, case: &Case, first: &Case) -> Result<()> {
         let side = case.settings.simulation.grid;
         let store = &case.settings.store;
-        let first_side = first.settings.simulation.grid;
-        let problem = format!("the runs have grids of {first_side} and {side}, and a model has one");
-        require(side == first_side, "train", problem, "train on runs of one grid")?;
-        self.check_grid(side)?;
+        if self.cells_per_mpc_h.is_some() {
+            self.check_holds_refined(case.grid())?;
+        } else {
+            let first_side = first.settings.simulation.grid;
+            let problem = format!("the runs have grids of {first_side} and {side}, and a model has one");
+            let or_cells = if self.task == Task::Refine { ", or set `train.cells_per_mpc_h`" } else { "" };
+            require(side == first_side, "train", problem, &format!("train on runs of one grid{or_cells}"))?;
+            self.check_grid(side)?;
+        }
         let problem = format!("expected at most the grid's side, {side}");
         require(self.crop.unwrap_or(0) <= side, "train.crop", problem, "give a smaller side")?;
-        require(
-            case.settings.zoom.is_none(),
-            "train",
-            "the networks take whole boxes, and not a zoom's patch",
-            "train on runs without [zoom]",
-        )?;
-        let has_psi = Field::PSI.follows_from(case.solver().fields());
-        let problem = format!("the networks take `psi`, and the {} solver has none", case.solver().name());
-        require(has_psi, "train", problem, "train on runs of the wave solver")?;
-        require(store.has_psi_and_potential(), "store.fields", "training needs `psi` and `potential`", "store both")?;
+        self.check_is_truth(case)?;
         let readers = [
             ("train.dataset", self.dataset.is_some()),
             ("train.crop", self.crop.is_some()),
+            ("train.network", self.network == Architecture::Generative),
             ("train.split", self.split == SplitBy::Time),
         ];
         readers.into_iter().try_for_each(|(key, reads)| {
             let fix = "simulate without `store.keep_snapshots = false`";
             require(store.keep_snapshots || !reads, key, "this reads snapshots back, and the runs keep none", fix)
         })
+    }
+
+    /// Refuses a case whose runs cannot be the truth for this task.
+    pub(crate) fn check_is_truth(&self, case: &Case) -> Result<()> {
+        let CaseSettings { zoom, prediction, store, .. } = &case.settings;
+        let problem = "the networks take whole boxes, and not a zoom's patch";
+        require(zoom.is_none(), "train", problem, "use runs without [zoom]")?;
+        require(prediction.is_none(), "train", "the runs are a model's predictions", "use simulated runs")?;
+        let solver = case.solver();
+        if self.task != Task::Refine {
+            let problem = format!("the networks take `psi`, and the {} solver has none", solver.name());
+            require(Field::PSI.follows_from(solver.fields()), "train", problem, "use runs of the wave solver")?;
+            return require(
+                store.has_psi_and_potential(),
+                "store.fields",
+                "the runs lack `psi` or `potential`",
+                "store both",
+            );
+        }
+        let fix = "use runs of the wave solver; the particle runs are made from their seeds";
+        require(solver.has_wave_effects(), "train", "refine learns a wave's density, and these are particles", fix)?;
+        let problem = "refine makes each cheap run from a seed, and these runs come from files";
+        require(case.is_drawn_from_spectrum(), "train", problem, "use runs that are drawn from a spectrum")?;
+        require(case.stores_density(), "store.fields", "the runs lack a density", "store `density` or `psi`")
+    }
+
+    /// Refuses waves on a `grid` that cannot be the truth for the refined density.
+    pub(crate) fn check_holds_refined(&self, grid: Grid) -> Result<()> {
+        let side = self.cheap_side(grid) * self.refined_factor();
+        let (holds, relation) = match self.network {
+            Architecture::Generative => (grid.side == side, "of"),
+            _ => (grid.side > side, "finer than"),
+        };
+        let problem =
+            format!("the model predicts {} Mpc/h on {side}³, and the waves are on {}³", grid.box_size, grid.side);
+        require(holds, "train.cells_per_mpc_h", problem, &format!("use waves on a grid {relation} {side}"))
     }
 
     /// Refuses a full grid that the network's own grids do not divide.
@@ -275,58 +362,5 @@ impl TrainSettings {
             format!("expected the grid over the factor to be even and at least 4, found {side}/{}", self.factor);
         let divides = side.is_multiple_of(2 * self.factor) && side >= 4 * self.factor;
         require(divides, "train.factor", problem, "use a smaller factor, or a grid such as 64")
-    }
-
-    /// The side to which a snapshot of this `side` can be subsampled and still be enough to train on. The envelope
-    /// networks look at a small grid, so the replay buffer can hold many more runs.
-    pub(crate) fn replay_side(&self, side: usize) -> usize {
-        let coarse = side / self.factor;
-        match (self.network, self.task) {
-            (Architecture::Envelope, Task::Evolution) => 2 * coarse,
-            // Four nodes to a coarse cell leave 64 ways to place the coarse grid.
-            (Architecture::Envelope, _) if self.downsample == DownsampleMethod::Sample && !self.has_physics() => {
-                side.min(4 * coarse)
-            }
-            _ => side,
-        }
-    }
-
-    /// The bytes that one prediction of this `side` needs: some twenty fields, and four outputs of the widest layer.
-    pub(crate) fn prediction_memory(&self, side: usize) -> f64 {
-        let cells = (side as f64).powi(3);
-        let channels = self.channels as f64;
-        let layer = match (self.network, self.task) {
-            (Architecture::Paper, Task::SuperResolution) => (channels * cells).min(MAX_LAYER_VALUES as f64),
-            (Architecture::Paper, Task::Evolution) => 1.5 * channels * cells,
-            (Architecture::Envelope, _) => channels * cells / self.factor.pow(3) as f64,
-        };
-        4.0 * (20.0 * cells + 4.0 * layer)
-    }
-
-    pub(crate) fn check_prediction_fits(&self, side: usize, device: Device) -> Result<()> {
-        let fix = "give a smaller input or factor";
-        device.check_memory(&format!("a field of {side}³"), self.prediction_memory(side), fix)
-    }
-
-    /// The bytes that training and scoring need on a grid of `grid_side`, apart from the replay buffer.
-    pub(crate) fn training_memory(&self, grid_side: usize) -> f64 {
-        let cells = |side: usize| (side as f64).powi(3);
-        let channels = self.channels as f64;
-        // The number of values that a sample keeps for the backward pass, and the number of parameters divided by
-        // channels².
-        let (sample, parameters) = match (self.network, self.task) {
-            (Architecture::Paper, Task::SuperResolution) => {
-                ((8.0 * channels + 60.0) * cells(self.crop.unwrap_or(grid_side)), 650.0)
-            }
-            (Architecture::Paper, Task::Evolution) => ((18.0 * channels + 60.0) * cells(grid_side), 4300.0),
-            (Architecture::Envelope, _) => {
-                let layers = 2.0 * self.blocks as f64;
-                (((layers + 4.0) * channels + 400.0) * cells(grid_side / self.factor), 27.0 * layers)
-            }
-        };
-        let sample_with_physics = if self.has_physics() { 2.0 * sample + 90.0 * cells(grid_side) } else { sample };
-        let scoring =
-            if self.holdout > 0.0 { 50.0 * cells(grid_side) + self.prediction_memory(grid_side) / 2.0 } else { 0.0 };
-        4.0 * ((self.batch as f64 * sample_with_physics).max(scoring) + 9.0 * parameters * channels * channels)
     }
 }

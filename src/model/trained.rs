@@ -1,13 +1,13 @@
 //! Loads a trained network, predicts with it, and checks that a request lies within the range of its training.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::architecture::AnyNetwork;
 use super::card::ModelCard;
 use super::folder::ModelFolder;
-use super::network::{Network, PredictionRequest};
+use super::network::PredictionRequest;
 use super::settings::Task;
 use crate::cosmology::Cosmology;
 use crate::error::{At, Error, Result};
@@ -18,15 +18,16 @@ use crate::simulation::Case;
 
 pub(crate) struct Model {
     pub card: ModelCard,
-    pub network: Arc<dyn Network>,
+    pub network: AnyNetwork,
     pub weights: Weights,
+    pub weights_sha256: String,
     device: Device,
     /// The least and the greatest value of each of the [`range_checked_values`] in the cases that were trained on.
     ranges: HashMap<&'static str, (f64, f64)>,
 }
 
 /// Whether two values are equal, allowing for one that was typed with six digits or stored in single precision.
-fn is_close(a: f64, b: f64) -> bool {
+pub(super) fn is_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
 }
 
@@ -44,27 +45,34 @@ impl Model {
         let path = folder.weights();
         device.check(card.grid, Precision::F32)?;
         let network = card.network();
-        let weights = network.parameters().load(&folder.read_weights(&card)?, &nn::burn_device(device)).at(&path)?;
+        let bytes = folder.read_weights(&card)?;
+        let weights = network.parameters().load(&bytes, &nn::burn_device(device)).at(&path)?;
         let case_values = |case: &Case| range_checked_values(&card, case.grid(), &case.cosmology(), case.start());
         let extremes =
             card.trained_cases().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
         let ranges =
             extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
-        Ok(Self { card, network, weights, device, ranges })
+        Ok(Self { card, network, weights, weights_sha256: crate::hash::sha256(&bytes), device, ranges })
     }
 
     /// Refuses a prediction of this `side` that the model's device cannot transform or hold.
     pub(crate) fn check_fits_device(&self, side: usize) -> Result<()> {
+        if self.card.train.task == Task::Refine {
+            // Only one tile is on the device at a time.
+            return self.card.train.check_prediction_fits(side, Device::Cpu);
+        }
         self.device.check(side, Precision::F32)?;
         self.card.train.check_prediction_fits(side, self.device)
     }
 
+    /// Predicts ψ and V. Panics if the task is refine.
     pub(crate) fn predict(&self, request: PredictionRequest) -> Snapshot {
         self.predict_with(&self.weights, request)
     }
 
     pub(crate) fn predict_with(&self, weights: &Weights, request: PredictionRequest) -> Snapshot {
-        self.network.predict(weights, &[&self.network.input(request)]).remove(0).into_snapshot()
+        let network = self.network.wave();
+        network.predict(weights, &[&network.input(request)]).remove(0).into_snapshot()
     }
 
     /// Refuses a `grid`, a `cosmology` or, for evolution, a starting scale factor outside the range of the cases that
@@ -82,18 +90,22 @@ impl Model {
         }
     }
 
-    /// Refuses a scale factor outside those that nearly all of the training runs reached.
+    /// Refuses a scale factor outside those that enough of the training runs reached.
     pub(crate) fn check_scale_factor(&self, a: f64) -> Result<()> {
         let [first, last] = self.card.scale_factors;
         let reached = self.card.reached.unwrap_or(0.0);
+        let percent = 100.0 * self.card.min_share_reached();
         let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end >= first || is_close(a, end);
         match (is_within(last), is_within(reached)) {
-            (false, _) => Err(outside_training(format!("a is {a}, where training had {first} to {last}"))),
+            (false, _) => {
+                let end = if reached < first { last } else { last.min(reached) };
+                Err(outside_training(format!("a is {a}, where training had {first} to {end}")))
+            }
             (_, false) if reached < first => {
-                Err(outside_training(format!("under 95% of the training runs reached a = {a}")))
+                Err(outside_training(format!("under {percent}% of the training runs reached a = {a}")))
             }
             (_, false) => Err(outside_training(format!(
-                "under 95% of the training runs reached a = {a}; that many reached {reached}"
+                "under {percent}% of the training runs reached a = {a}; that many reached {reached}"
             ))),
             _ => Ok(()),
         }

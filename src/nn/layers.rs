@@ -48,16 +48,46 @@ impl ResidualBlock {
 
 /// `x + second(first x · g/√(1 + g²))`, with a 1×1×1 gate g. The equations consist of products of fields, and a gate
 /// learns those far sooner than a ReLU does.
-pub(crate) struct GatedBlock {
+struct GatedBlock {
     first: Layer,
     gate: Layer,
     second: Layer,
 }
 
 impl GatedBlock {
-    pub(crate) fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
+    fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
         let gated = gate(self.first.forward(weights, input.clone()), self.gate.forward(weights, input.clone()));
         self.second.forward_with(weights[self.second.weight].clone(), weights, gated, Some(input))
+    }
+}
+
+/// A periodic convolution, some gated blocks and another convolution. Its output is zero until it is trained.
+pub(crate) struct GatedStack {
+    pub parameters: ParameterList,
+    stem: Layer,
+    blocks: Vec<GatedBlock>,
+    head: Layer,
+}
+
+impl GatedStack {
+    pub(crate) fn new([in_channels, out_channels]: [usize; 2], channels: usize, blocks: usize) -> Self {
+        let mut builder = LayerBuilder::new(Padding::Periodic);
+        // The path past the blocks is linear, as most of a correction is.
+        let stem = builder.layer("stem", Kernel::Same, [in_channels, channels], Activation::NONE);
+        let blocks = (0..blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), channels)).collect();
+        builder.gain = 0.0;
+        let head = builder.layer("head", Kernel::Same, [channels, out_channels], Activation::NONE);
+        Self { parameters: builder.parameters, stem, blocks, head }
+    }
+
+    /// The number of nodes, to each side, that an output depends on.
+    pub(crate) fn receptive_radius(&self) -> usize {
+        2 + 2 * self.blocks.len()
+    }
+
+    pub(crate) fn forward(&self, weights: &Weights, input: Tensor<5>) -> Tensor<5> {
+        let hidden = self.blocks.iter().fold(self.stem.forward(weights, input), |x, block| block.forward(weights, x));
+        self.head.forward(weights, hidden)
     }
 }
 
@@ -93,7 +123,7 @@ impl LayerBuilder {
         }
     }
 
-    pub(crate) fn gated_block(&mut self, name: &str, width: usize) -> GatedBlock {
+    fn gated_block(&mut self, name: &str, width: usize) -> GatedBlock {
         let [first, gate, second] = [("first", Kernel::Same), ("gate", Kernel::Point), ("second", Kernel::Same)]
             .map(|(part, kernel)| self.layer(&format!("{name}.{part}"), kernel, [width; 2], Activation::NONE));
         GatedBlock { first, gate, second }

@@ -22,7 +22,7 @@ pub(crate) use adam::{Adam, norm};
 use burn::prelude::*;
 pub(crate) use convolution::{Activation, Arithmetic};
 pub(crate) use filter::Filter;
-pub(crate) use layers::{GatedBlock, Layer, LayerBuilder, ResidualBlock};
+pub(crate) use layers::{GatedStack, Layer, LayerBuilder, ResidualBlock};
 pub(crate) use weights::{ParameterList, Weights};
 pub(crate) use winograd::{Kernel, Padding};
 

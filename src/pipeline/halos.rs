@@ -75,12 +75,9 @@ pub(super) fn find_missing_halos(
 /// Whether the stored snapshots have the density that halos are found in. A zoom's is that of its patch.
 fn has_stored_density(run: &Run) -> bool {
     let store = &run.case.settings.store;
-    let sources = if run.case.settings.zoom.is_some() {
-        &[Field::PSI][..]
-    } else {
-        &[Field::PSI, Field::ENVELOPE, Field::DENSITY]
-    };
-    store.keep_snapshots && sources.iter().any(|field| store.fields.contains(field))
+    let has_density =
+        if run.case.settings.zoom.is_some() { store.fields.contains(&Field::PSI) } else { run.case.stores_density() };
+    store.keep_snapshots && has_density
 }
 
 struct Search<'a> {

@@ -16,6 +16,8 @@ mod halos;
 mod import;
 mod job;
 mod monitor;
+#[cfg(feature = "train")]
+mod predict;
 mod run_progress;
 mod simulate;
 mod summary;
@@ -35,6 +37,10 @@ pub(crate) use import::import;
 use job::Job;
 pub use job::JobShard;
 pub use monitor::{Monitor, StageProgress};
+#[cfg(feature = "train")]
+pub(crate) use predict::predict_dataset;
+#[cfg(feature = "train")]
+pub use predict::{DatasetPrediction, PredictDatasetOptions};
 pub use summary::{ResolvedCount, Summary};
 pub(crate) use threads::on_pool;
 #[cfg(feature = "train")]

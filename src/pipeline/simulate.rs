@@ -28,12 +28,12 @@ const WRITING_RUNS: usize = 4;
 
 /// What a later stage is told about a run. `run` is the run's position in the job.
 pub(crate) enum RunUpdate {
-    /// A resolved snapshot, as the networks take it. The permit reserves its bytes in the queue until the loader has
+    /// A resolved snapshot, in its stored form. The permit reserves its bytes in the queue until the loader has
     /// handled it.
     Snapshot {
         run: usize,
         index: usize,
-        snapshot: Arc<Snapshot>,
+        snapshot: Snapshot,
         _permit: OwnedSemaphorePermit,
     },
     Ended {
@@ -274,8 +274,6 @@ impl Stages<'_> {
                     self.stored.advance();
                     if self.updates.is_some() && !measured.progress.unresolved {
                         let MeasuredSnapshot { index, snapshot, .. } = measured;
-                        let case = run.case.clone();
-                        let snapshot = compute(move || Ok(Arc::new(case.wave_for_networks(snapshot)))).await?;
                         self.send(RunUpdate::Snapshot { run: position, index, snapshot, _permit: permit }).await;
                     }
                 }

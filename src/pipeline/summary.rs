@@ -9,7 +9,7 @@ use super::halos::HaloCounts;
 use crate::catalog::Status;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::evaluate::MeanScores;
-use crate::model::TrainSettings;
+use crate::model::{Task, TrainSettings};
 use crate::simulation::Run;
 
 /// What a pipeline or an import made, including the parts that earlier commands had made.
@@ -29,7 +29,7 @@ pub struct Summary {
     pub unresolved: Vec<UnresolvedRun>,
     /// How to run the unresolved runs again.
     pub advice: Vec<RerunAdvice>,
-    /// Whether a run ended before its last snapshot because it became unresolved.
+    /// Whether a run ended before its last snapshot because it became unresolved. That does not count for refine.
     pub stopped_unresolved: bool,
     /// What the `halos` table holds, if the pipeline has a `[halos]` table.
     pub halos: Option<HaloCounts>,
@@ -56,7 +56,10 @@ impl Summary {
     pub(crate) fn new(runs: &[Run], outcomes: &[RunOutcome], dataset: &Dataset, train: Option<&TrainSettings>) -> Self {
         let all = || runs.iter().zip(outcomes);
         let unresolved = || all().filter(|(_, outcome)| outcome.status == Status::Unresolved);
-        let (unresolved_runs, advice) = advise(unresolved().collect(), dataset, train);
+        let (unresolved_runs, mut advice) = advise(unresolved().collect(), dataset, train);
+        // Refine learns from each run for as long as its grid holds, so such an end needs no remedy.
+        let must_finish = train.is_none_or(|train| train.task != Task::Refine);
+        advice.retain(|_| must_finish);
         let by_case = all().map(|(run, outcome)| (&run.case.name, outcome)).into_group_map();
         let mut resolved_counts = Vec::new();
         for case in unresolved().map(|(run, _)| &run.case).unique_by(|case| &case.name) {
@@ -82,7 +85,8 @@ impl Summary {
             resolved_counts,
             advice,
             unresolved: unresolved_runs,
-            stopped_unresolved: unresolved().any(|(run, outcome)| outcome.snapshots < run.case.times.len()),
+            stopped_unresolved: must_finish
+                && unresolved().any(|(run, outcome)| outcome.snapshots < run.case.times.len()),
             halos: None,
             model: None,
         }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::figure::{Axis, Chart, Curve, Figure, log_density};
 use super::record::RunRecord;
-use super::{Section, evenly_spaced, halos, page, particles, quantiles, spectra};
+use super::{Section, evenly_spaced, halos, page, particles, predicted, quantiles, spectra};
 use crate::analysis::MAX_GRID_ERROR;
 use crate::catalog::{SnapshotRow, Status};
 use crate::dataset::Dataset;
@@ -20,7 +20,8 @@ pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> 
     let record =
         |run| Ok(RunRecord { run, outcome: dataset.outcome_if_undamaged(run)?, snapshots: dataset.snapshots(run)? });
     let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;
-    let mut sections = Vec::from_iter(particles::section(&records));
+    let mut sections = Vec::from_iter(predicted::section(&records));
+    sections.extend(particles::section(&records));
     // The pictures are of the first of the runs with the most snapshots, and of fuzzy matter if that is one.
     if let Some(record) = records.iter().rev().max_by_key(|record| (record.snapshots.len(), !record.run.case.is_cold()))
     {
@@ -36,14 +37,14 @@ pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> 
 
 /// Projections and slices of a run's density. A zoom's slices are of its patch, and it has projections of both.
 fn density_sections(dataset: &Dataset, RunRecord { run, snapshots, .. }: &RunRecord) -> Result<Vec<Section>> {
-    if !run.case.settings.store.keep_snapshots {
+    if !run.case.settings.store.keep_snapshots || !run.case.stores_density() {
         return Ok(Vec::new());
     }
     let mut last_peak_z = None;
     let [mut projections, mut patches, mut slices] = [(); 3].map(|()| Vec::new());
     for (index, row) in evenly_spaced(snapshots, 4).iter().enumerate().rev() {
         let snapshot = dataset.read(run, row)?;
-        let Some(density) = snapshot.finest_density() else { return Ok(Vec::new()) };
+        let density = snapshot.finest_density().expect("the fields were checked for");
         let grid = snapshot.patch().map_or(snapshot.grid, |(_, patch)| patch);
         let map = |kind: &str, grid, label, value: &dyn Fn(usize, usize) -> f32| {
             Figure::map(format!("{kind}-{index}"), format!("{kind}, a = {:.4}", row.a), grid, label, value)
@@ -101,7 +102,7 @@ fn accuracy_section(records: &[RunRecord]) -> Option<Section> {
         ..Chart::default()
     };
     let mut figures = vec![Figure::chart("conservation", "Conservation", conservation)];
-    if records.iter().any(|record| record.run.case.solver().has_wave_effects()) {
+    if records.iter().flat_map(|record| &record.snapshots).any(|row| row.grid_error.or(row.edge_mass).is_some()) {
         figures.push(Figure::chart("resolution", "Resolution", resolution));
     }
     let text = "The median over the runs, in a band from the least to the most. A run that becomes unresolved has no later points.";
@@ -119,10 +120,11 @@ fn runs_section(records: &[RunRecord]) -> Section {
             |column: fn(&SnapshotRow) -> Option<f64>| record.snapshots.iter().filter_map(column).reduce(f64::max);
         let [peak, errors @ ..] =
             [max_of(|row| Some(row.max_density)), max_of(|row| Some(row.mass_error)), max_of(|row| row.edge_mass)];
+        let is_predicted = record.run.case.settings.prediction.is_some();
         let mut cells = vec![
             record.run.id.clone(),
             record.status().into(),
-            record.run.case.solver_name().unwrap_or("imported").into(),
+            record.run.case.solver_name().unwrap_or(if is_predicted { "predicted" } else { "imported" }).into(),
             record.run.case.settings.simulation.grid.to_string(),
             format!("{} of {}", record.snapshots.len(), record.run.case.times.len()),
             record.outcome.map(|outcome| format!("{:.4}", outcome.resolved_until)).unwrap_or_default(),

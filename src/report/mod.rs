@@ -7,6 +7,7 @@ mod halos;
 mod model;
 mod page;
 mod particles;
+mod predicted;
 mod record;
 mod spectra;
 

@@ -5,11 +5,11 @@ use itertools::Itertools;
 use super::figure::{Axis, Chart, Curve, Figure, log_density};
 use super::{Section, page, quantiles};
 use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, SnapshotReader};
 use crate::error::{Error, Result};
 use crate::evaluate::MeanScores;
-use crate::field::{Device, Snapshot};
-use crate::model::{EvaluationRows, Model, ModelFolder, PredictionRequest, Task};
+use crate::field::{Device, Field, Snapshot};
+use crate::model::{EvaluationRows, Model, ModelFolder, PredictionRequest, Task, cheap_run};
 use crate::simulation::Run;
 
 pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
@@ -70,10 +70,10 @@ fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Datas
 
 fn scores_section(mean_scores: &MeanScores) -> Section {
     let rows = mean_scores.methods.iter().map(|means| {
-        let cells = [means.method.clone()].into_iter().chain(means.columns().map(|mean| format!("{mean:.2e}")));
+        let cells = [means.method.clone()].into_iter().chain(means.cells());
         (if means.method == "model" { "model" } else { "" }, cells.collect())
     });
-    let header = ["method", "density error", "ψ error", "power error", "mass error", "sp residual", "kdk residual"];
+    let header = ["method"].into_iter().chain(mean_scores.columns.iter().map(|column| column.title)).collect_vec();
     let mut text = format!("Means over {} snapshots that the model has not seen.", mean_scores.snapshots);
     if mean_scores.left_out > 0 {
         text += &format!(" {} more lie at scale factors that some held-out run did not reach.", mean_scores.left_out);
@@ -110,6 +110,27 @@ fn training_section(rows: &[TrainingRow]) -> Option<Section> {
     Some(Section::new("Training", text, [data].into_iter().chain(physics).collect()))
 }
 
+/// The input, the prediction and the truth of one scored snapshot.
+fn compared_snapshots(model: &Model, dataset: &Dataset, run: &Run, a: f64) -> Result<[Snapshot; 3]> {
+    let train = &model.card.train;
+    let stored = dataset.snapshot_at(run, a)?;
+    if train.task == Task::Refine {
+        let truth = model.refined_truth(dataset.read(run, &stored)?, &run.case);
+        let reader = SnapshotReader { dataset: dataset.clone(), device: Device::Cpu, stop: Default::default() };
+        let cheap = cheap_run(&reader, run, model.cheap_grid(&run.case).side, a)?.snapshot;
+        let refined = model.refine(&cheap, run, 0, &|| Ok(()))?;
+        return Ok([cheap, refined, truth]);
+    }
+    let truth = dataset.read_wave(run, &stored)?;
+    let source = match train.task {
+        Task::Evolution => dataset.initial_wave(run)?,
+        _ => train.downsampling(truth.grid.side).apply(&truth),
+    };
+    let cosmology = &run.case.settings.cosmology;
+    let prediction = model.predict(PredictionRequest { source: &source, a, grid: truth.grid, cosmology });
+    Ok([source, prediction, truth])
+}
+
 fn prediction_figures(
     model: &Model,
     dataset: &Dataset,
@@ -117,22 +138,16 @@ fn prediction_figures(
     rank: &str,
     row: &EvaluationRow,
 ) -> Result<Vec<Figure>> {
-    let train = &model.card.train;
-    let truth = dataset.read_wave(run, &dataset.snapshot_at(run, row.a)?)?;
-    let source = match train.task {
-        Task::Evolution => dataset.initial_wave(run)?,
-        Task::SuperResolution => train.downsampling(truth.grid.side).apply(&truth),
-    };
+    let [source, prediction, truth] = compared_snapshots(model, dataset, run, row.a)?.map(Snapshot::into_density);
     let grid = truth.grid;
-    let cosmology = &run.case.settings.cosmology;
-    let prediction = model.predict(PredictionRequest { source: &source, a: row.a, grid, cosmology });
-    let [predicted_psi, true_psi] = [&prediction, &truth].map(Snapshot::psi);
-    let residual = |cell: usize| (predicted_psi[cell].norm_sqr() - true_psi[cell].norm_sqr()).abs();
+    let [predicted_density, true_density] = [&prediction, &truth].map(|snapshot| snapshot.real(Field::DENSITY));
+    let residual = |cell: usize| (predicted_density[cell] - true_density[cell]).abs();
     let z = (0..grid.cells()).max_by(|&a, &b| residual(a).total_cmp(&residual(b))).unwrap_or(0) % grid.side;
     let slice = |name: &str, fields: &Snapshot| {
         let slice_grid = fields.grid;
         let z = (z * fields.grid.side + grid.side / 2) / grid.side % fields.grid.side;
-        let value = |x, y| log_density(fields.psi()[slice_grid.cell([x, y, z])].norm_sqr());
+        let density = fields.real(Field::DENSITY);
+        let value = |x, y| log_density(density[slice_grid.cell([x, y, z])]);
         Figure::map(format!("{rank}-{name}"), format!("{name}, {}³", slice_grid.side), slice_grid, "log₁₀ ρ/ρ₀", value)
     };
     let residual_map =

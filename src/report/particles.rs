@@ -10,7 +10,7 @@ pub(super) fn section(records: &[RunRecord]) -> Option<Section> {
     let describe = |members: &Vec<&RunRecord>| {
         let case = &members[0].run.case;
         let last = members.iter().filter_map(|record| record.snapshots.last()).max_by(|a, b| a.a.total_cmp(&b.a))?;
-        let wavenumber = last.max_wavenumber?;
+        let wavenumber = last.max_wavenumber.filter(|_| case.settings.prediction.is_none())?;
         let subject = if case.name.is_empty() { "These runs".into() } else { format!("The runs of {}", case.name) };
         let nature = match case.solver().has_wave_effects() {
             true => "are zooms, whose waves fill only a patch. The rest of the box is particles, with no wave effects",

@@ -22,17 +22,30 @@ use crate::store::StoreSettings;
 pub(crate) struct CaseSettings {
     pub cosmology: Cosmology,
     pub simulation: SimulationSettings,
-    /// `None` for imported runs.
+    /// `None` for imported and predicted runs.
     pub initial: Option<InitialSettings>,
     pub store: StoreSettings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zoom: Option<ZoomSettings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prediction: Option<Prediction>,
+}
+
+/// How a model made the runs of a case.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Prediction {
+    pub weights_sha256: String,
+    pub task: String,
+    /// The seed of a generative model's draw.
+    pub draw: Option<u64>,
+    /// Whether inputs outside the training set were allowed.
+    pub extrapolate: bool,
 }
 
 impl CaseSettings {
     /// The settings of a whole box, with the default `[store]`.
     pub(crate) fn new(cosmology: Cosmology, simulation: SimulationSettings, initial: Option<InitialSettings>) -> Self {
-        Self { cosmology, simulation, initial, store: StoreSettings::default(), zoom: None }
+        Self { cosmology, simulation, initial, store: StoreSettings::default(), zoom: None, prediction: None }
     }
 }
 
@@ -101,6 +114,21 @@ impl Run {
     pub(crate) fn split_key(&self) -> f64 {
         split_key(self.realization.seed)
     }
+
+    /// The run of the same universe by another `solver`, on a grid of this `side`, straight to one snapshot at `time`.
+    /// It stores that solver's own fields, and goes on even if it is unresolved.
+    pub(crate) fn with_solver(&self, solver: SolverKind, side: usize, time: f64) -> Self {
+        let times = vec![time];
+        let CaseSettings { cosmology, simulation, initial, .. } = &self.case.settings;
+        let simulation = SimulationSettings {
+            solver,
+            allow_unresolved: true,
+            ..SimulationSettings::new(simulation.box_mpc_h, side, times.clone())
+        };
+        let mut settings = CaseSettings::new(*cosmology, simulation, initial.clone());
+        settings.store.fields = solver.factory().fields().into();
+        Self { case: Arc::new(Case { settings, times, ..(*self.case).clone() }), ..self.clone() }
+    }
 }
 
 impl Case {
@@ -136,7 +164,7 @@ impl Case {
         self.settings.simulation.factory(self.settings.zoom.as_ref())
     }
 
-    /// The name of the solver, unless the runs were imported.
+    /// The name of the solver, unless the runs were imported or predicted.
     pub(crate) fn solver_name(&self) -> Option<&'static str> {
         self.settings.initial.as_ref().map(|_| self.solver().name())
     }
@@ -183,9 +211,11 @@ impl Case {
     }
 
     /// The finder for a snapshot that the run may or may not have resolved. A core is fitted only in a wave that is
-    /// resolved. That is not known of imported runs, whose cores are judged by their size alone.
+    /// resolved. That is not known of imported runs, whose cores are judged by their size alone. No model
+    /// predicts a soliton.
     pub(crate) fn halo_finder(&self, settings: HaloSettings, is_resolved: bool) -> HaloFinder {
         let fits_cores = self.solver().has_wave_effects() && (is_resolved || self.settings.initial.is_none());
+        let fits_cores = fits_cores && self.settings.prediction.is_none();
         HaloFinder { settings, cosmology: self.cosmology_of_matter(), fits_cores }
     }
 
@@ -261,6 +291,12 @@ impl Case {
         self.settings.initial.as_ref().is_some_and(|initial| initial.file.is_none())
     }
 
+    /// Whether the stored fields give a density.
+    pub(crate) fn stores_density(&self) -> bool {
+        let fields = &self.settings.store.fields;
+        [Field::PSI, Field::ENVELOPE, Field::DENSITY].iter().any(|field| fields.contains(field))
+    }
+
     /// Whether its first wave is deposited from particles.
     pub(crate) fn starts_from_particles(&self) -> bool {
         self.solver().has_wave_effects()
@@ -322,7 +358,7 @@ impl Case {
 
     /// Refuses settings that no pipeline could have given, as in a manifest that was edited.
     pub(crate) fn validate(&self) -> Result<()> {
-        let CaseSettings { cosmology, simulation, initial, store, zoom } = &self.settings;
+        let CaseSettings { cosmology, simulation, initial, store, zoom, .. } = &self.settings;
         cosmology.validate()?;
         initial.iter().try_for_each(InitialSettings::validate)?;
         let listed = ListOr::List(self.times.clone());

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
 use crate::initial::InitialConditions;
 use crate::solver::{Limit, SavedSolver, Solver, SolverStatus};
-pub(crate) use case::{Case, CaseSettings, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
+pub(crate) use case::{Case, CaseSettings, Prediction, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
 use start::RunStart;
 pub(crate) use stored::{Inherited, StoredState};
 pub(crate) use timing::{seconds_per_cell, seconds_to_reach};

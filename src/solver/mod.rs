@@ -23,6 +23,7 @@ use crate::cosmology::{Clock, Cosmology};
 use crate::error::{Error, Result};
 use crate::field::{CarrierWave, Device, Field, Grid, Modes, Precision, Snapshot, Values};
 pub(crate) use forecast::{FORECAST_SIDE, Forecast, NO_SIDE};
+pub(crate) use particle_mesh::{smoothed_density, spline_window};
 pub use settings::MAX_GRID;
 pub(crate) use settings::{ListOr, SimulationSettings};
 pub(crate) use wave::leapfrog_step;

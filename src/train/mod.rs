@@ -11,7 +11,7 @@ mod schedule;
 mod timing;
 mod trainer;
 
-pub(crate) use replay::{ReplayBuffer, SnapshotKey};
+pub(crate) use replay::{ReplayBuffer, ReplayKey, SnapshotKey};
 pub(crate) use samples::{Sample, SampleBuilder, SampleSource};
 pub(crate) use schedule::{SampleChoice, SampleSchedule};
 pub(crate) use timing::step_seconds;

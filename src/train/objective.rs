@@ -1,18 +1,16 @@
 //! The data loss, the physics loss, and the balance of their gradients.
 
-use std::sync::Arc;
-
 use burn::prelude::*;
 use itertools::{Itertools, izip};
 
 use super::samples::Sample;
-use crate::model::{Architecture, LossKind, Network, PhysicsResidual, TrainSettings};
+use crate::model::{AnyNetwork, Architecture, LossKind, PhysicsResidual, TrainSettings};
 use crate::nn::{Arithmetic, Weights, norm};
 
 /// What training minimises.
 pub(crate) struct Objective {
     pub train: TrainSettings,
-    pub network: Arc<dyn Network>,
+    pub network: AnyNetwork,
 }
 
 impl Objective {
@@ -21,7 +19,7 @@ impl Objective {
             return self.network.data_loss(weights, &batch.iter().map(|sample| &sample.example).collect_vec());
         }
         let inputs = batch.iter().flat_map(|sample| &sample.physics_inputs).flatten().collect_vec();
-        let predictions = self.network.predict(weights, &inputs);
+        let predictions = self.network.wave().predict(weights, &inputs);
         let ignores_global_phase = self.train.network == Architecture::Envelope;
         let residuals = izip!(inputs.chunks(2), predictions.chunks(2)).map(|(inputs, pair)| {
             PhysicsResidual { form: self.train.physics, cosmology: &inputs[0].cosmology, ignores_global_phase }

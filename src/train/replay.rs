@@ -12,30 +12,45 @@ pub(crate) struct SnapshotKey {
     pub snapshot: usize,
 }
 
+/// What the buffer can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ReplayKey {
+    Truth(SnapshotKey),
+    /// The initial conditions of the run at this position, for evolution.
+    Start(usize),
+    /// The cheap run at the time of this snapshot, for refine.
+    Cheap(SnapshotKey),
+}
+
 /// A cache of snapshots that evicts the oldest first. A missing snapshot is read or simulated again, so the cache
 /// changes no result.
 pub(crate) struct ReplayBuffer {
     max_bytes: usize,
-    snapshots: HashMap<SnapshotKey, Arc<Snapshot>>,
-    insertion_order: VecDeque<SnapshotKey>,
+    bytes: usize,
+    snapshots: HashMap<ReplayKey, Arc<Snapshot>>,
+    insertion_order: VecDeque<ReplayKey>,
 }
 
 impl ReplayBuffer {
     pub(crate) fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, snapshots: HashMap::new(), insertion_order: VecDeque::new() }
+        Self { max_bytes, bytes: 0, snapshots: HashMap::new(), insertion_order: VecDeque::new() }
     }
 
-    pub(crate) fn get(&self, key: SnapshotKey) -> Option<Arc<Snapshot>> {
+    pub(crate) fn get(&self, key: ReplayKey) -> Option<Arc<Snapshot>> {
         self.snapshots.get(&key).cloned()
     }
 
-    pub(crate) fn insert(&mut self, key: SnapshotKey, snapshot: Arc<Snapshot>) {
-        let capacity = (self.max_bytes / Snapshot::wave_bytes(snapshot.grid)).max(1);
-        if self.snapshots.insert(key, snapshot).is_none() {
+    /// Keeps `snapshot`, even if it alone is over the limit, and returns it.
+    pub(crate) fn insert(&mut self, key: ReplayKey, snapshot: Snapshot) -> Arc<Snapshot> {
+        let snapshot = Arc::new(snapshot);
+        if self.snapshots.insert(key, snapshot.clone()).is_none() {
             self.insertion_order.push_back(key);
+            self.bytes += snapshot.bytes();
         }
-        for oldest in self.insertion_order.drain(..self.insertion_order.len().saturating_sub(capacity)) {
-            self.snapshots.remove(&oldest);
+        while self.bytes > self.max_bytes && self.insertion_order.len() > 1 {
+            let oldest = self.insertion_order.pop_front().and_then(|key| self.snapshots.remove(&key));
+            self.bytes -= oldest.expect("each listed key is held").bytes();
         }
+        snapshot
     }
 }

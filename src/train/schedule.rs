@@ -7,7 +7,6 @@ use rand::RngExt;
 use super::replay::SnapshotKey;
 use crate::augment::Augmentation;
 use crate::error::{Error, Result};
-use crate::field::Snapshot;
 use crate::model::{Split, SplitPart, Task, TrainSettings};
 use crate::random;
 use crate::simulation::{Run, split_key};
@@ -24,8 +23,9 @@ const SAMPLES_STREAM: u64 = 1;
 pub(crate) struct SampleChoice {
     pub key: SnapshotKey,
     pub augmentation: Augmentation,
-    /// Where in the range of scale factors the physics loss is taken, from 0 to 1.
-    pub physics_position: f64,
+    /// From 0 to 1: where in the range of scale factors the physics loss is taken or, for refine, where in the box the
+    /// sample lies.
+    pub position: f64,
 }
 
 /// Training runs are admitted one by one, and batches are drawn from a window of the latest. If the replay buffer holds
@@ -62,9 +62,9 @@ impl SampleSchedule {
         let snapshots =
             cases.map(|run| split.snapshots(SplitPart::Training, run, usize::MAX).count()).max().unwrap_or(1);
         let snapshots_per_run = snapshots + usize::from(train.task == Task::Evolution);
-        let run_bytes = snapshots_per_run * Snapshot::wave_bytes(grid.with_side(train.replay_side(grid.side)));
-        // Crops are read afresh each time, so they need no room.
-        let runs_in_buffer = if train.crop.is_some() { count } else { (train.replay_mib << 20) / run_bytes };
+        let run_bytes =
+            snapshots_per_run * runs.iter().map(|run| train.replay_bytes(run.case.grid())).fold(0, usize::max);
+        let runs_in_buffer = (train.replay_mib << 20).checked_div(run_bytes).unwrap_or(count);
         if runs_in_buffer < count.min(2 * MIN_WINDOW) && !runs[0].case.settings.store.keep_snapshots {
             let problem = "snapshots are not kept, and the replay buffer is too small to mix runs";
             let needed = (count.min(2 * MIN_WINDOW) * run_bytes).div_ceil(1 << 20);
@@ -111,9 +111,14 @@ impl SampleSchedule {
         let draw = |sample: usize| {
             let mut random = random::keyed(&[SAMPLES_STREAM, self.train.seed, step as u64, sample as u64]);
             let (run, snapshots) = *runs[random.random_range(0..runs.len())];
-            let key = SnapshotKey { run, snapshot: snapshots[random.random_range(0..snapshots.len())] };
+            let mut index = random.random_range(0..snapshots.len());
+            if self.train.task == Task::Refine {
+                // The last snapshots of a run have its halos, which are the hardest to learn.
+                index = index.max(random.random_range(0..snapshots.len()));
+            }
+            let key = SnapshotKey { run, snapshot: snapshots[index] };
             let augmentation = Augmentation::draw(&mut random, self.side, self.train.augment, self.train.crop);
-            SampleChoice { key, augmentation, physics_position: random.random() }
+            SampleChoice { key, augmentation, position: random.random() }
         };
         (!runs.is_empty()).then(|| (0..self.train.batch).map(draw).collect())
     }
@@ -125,7 +130,7 @@ impl SampleSchedule {
             // An even stride could land on the same snapshot of every run.
             let position = (sample as f64 + split_key(sample as u64)) / count as f64;
             let key = keys[if count == keys.len() { sample } else { (position * keys.len() as f64) as usize }];
-            SampleChoice { key, augmentation: Augmentation::none(self.train.crop), physics_position: position }
+            SampleChoice { key, augmentation: Augmentation::none(self.train.crop), position }
         };
         (0..count).map(choice).collect()
     }

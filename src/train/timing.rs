@@ -10,25 +10,40 @@ use super::objective::Objective;
 use super::samples::{SampleBuilder, SampleSource};
 use crate::augment::Augmentation;
 use crate::cosmology::Cosmology;
-use crate::field::{Complex, Grid, Snapshot};
-use crate::model::{Architecture, Scaling, Task, TrainSettings, build_network};
+use crate::field::{Complex, Field, Grid, Snapshot, Values};
+use crate::model::{AnyNetwork, Architecture, Scaling, Task, TrainSettings};
+
+/// The truth and the input of a sample from a uniform box of this `side`.
+fn uniform_fields(network: &AnyNetwork, task: Task, side: usize) -> (Snapshot, Option<Snapshot>) {
+    let uniform = |fields: &[Field], side: usize| {
+        Snapshot::new(Grid::new(side, 1.0), 0.1, fields, fields.iter().map(|_| Values::F32(vec![1.0; side.pow(3)])))
+    };
+    if let AnyNetwork::Refine(network) = network {
+        let [cheap, truth] = network.crops(&uniform(&Field::MOMENTS, 4), 0.0);
+        return (uniform(&[Field::DENSITY], truth.side), Some(uniform(&Field::MOMENTS, cheap.side)));
+    }
+    let grid = Grid::new(side, 1.0);
+    let wave = |a| Snapshot::wave::<f32>(grid, a, vec![Complex::ONE; grid.cells()], vec![0.0; grid.cells()]);
+    (wave(0.1), (task == Task::Evolution).then(|| wave(0.01)))
+}
 
 /// Estimates the seconds that a step takes on a grid of `grid_side`, by timing a small step and scaling it up.
 pub(crate) fn step_seconds(train: &TrainSettings, grid_side: usize) -> f64 {
     let grid_side = train.crop.unwrap_or(grid_side);
     let is_paper = train.network == Architecture::Paper;
-    let side = grid_side.min(if is_paper || train.has_physics() { 32 } else { 16 * train.factor });
+    let largest_timed = if is_paper || train.has_physics() { 32 } else { 16 * train.factor };
+    // A sample for refine has the same size on any grid.
+    let side = if train.task == Task::Refine { grid_side } else { grid_side.min(largest_timed) };
     let small =
         TrainSettings { channels: train.channels.min(32), batch: train.batch.min(2), crop: None, ..train.clone() };
-    let network = build_network(&small, Some(Scaling::fit([])), [0.1, 0.2], 1.0);
-    let grid = Grid::new(side, 1.0);
+    let network = AnyNetwork::new(&small, Some(Scaling::fit([])), [0.1, 0.2], 1.0);
     let weights = network.parameters().draw(0, &Device::flex());
-    let truth = Arc::new(Snapshot::wave::<f32>(grid, 0.1, vec![Complex::ONE; grid.cells()], vec![0.0; grid.cells()]));
-    let start = (train.task == Task::Evolution).then(|| Arc::new(Snapshot { time: 0.01, ..(*truth).clone() }));
+    let (truth, input) = uniform_fields(&network, train.task, side);
     let physics_a = train.has_physics().then_some(0.1);
     let source = SampleSource {
-        truth,
-        start,
+        truth: truth.into(),
+        input: input.map(Arc::new),
+        noise_seed: 0,
         cosmology: Cosmology::default(),
         augmentation: Augmentation::none(None),
         physics_a,

@@ -10,14 +10,12 @@ mod super_resolution;
 use burn::prelude::*;
 use itertools::{Itertools, izip};
 
-use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveTensors, stack};
+use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, interleave, stack};
 use super::physics_loss::potential;
 use super::settings::{Task, TrainSettings};
 use crate::analysis::phase::unwrapped_phase;
 use crate::field::{Complex, Snapshot};
-use crate::nn::{
-    Activation, Filter, GatedBlock, Kernel, Layer, LayerBuilder, Padding, ParameterList, Weights, mean, tensor,
-};
+use crate::nn::{Filter, GatedStack, ParameterList, Weights, mean, tensor};
 
 /// The prior's δ and phase, on some grid.
 struct Prior {
@@ -39,47 +37,25 @@ trait EnvelopeTask: Send + Sync {
 }
 
 pub(crate) struct EnvelopeNetwork {
-    parameters: ParameterList,
-    stem: Layer,
-    blocks: Vec<GatedBlock>,
-    head: Layer,
+    layers: GatedStack,
     factor: usize,
     task: Box<dyn EnvelopeTask>,
 }
 
 impl EnvelopeNetwork {
     pub(crate) fn new(train: &TrainSettings) -> Self {
-        let task: Box<dyn EnvelopeTask> = match train.task {
-            Task::SuperResolution => Box::new(super_resolution::SuperResolution(train.downsample)),
-            Task::Evolution => Box::new(evolution::Evolution { factor: train.factor }),
+        let task: Box<dyn EnvelopeTask> = if train.task == Task::Evolution {
+            Box::new(evolution::Evolution { factor: train.factor })
+        } else {
+            Box::new(super_resolution::SuperResolution(train.downsample))
         };
-        let mut builder = LayerBuilder::new(Padding::Periodic);
-        let [in_channels, out_channels] = task.widths();
-        let channels = train.channels;
-        // The path past the blocks is linear, as most of the correction is.
-        let stem = builder.layer("stem", Kernel::Same, [in_channels, channels], Activation::NONE);
-        let blocks = (0..train.blocks).map(|i| builder.gated_block(&format!("blocks.{i}"), channels)).collect();
-        // The head starts at zero, so that the untrained network gives exactly its prior.
-        builder.gain = 0.0;
-        let head = builder.layer("head", Kernel::Same, [channels, out_channels], Activation::NONE);
-        Self { parameters: builder.parameters, stem, blocks, head, factor: train.factor, task }
+        Self { layers: GatedStack::new(task.widths(), train.channels, train.blocks), factor: train.factor, task }
     }
 
     fn corrections(&self, weights: &Weights, batch: &[&NetworkInput]) -> [Tensor<4>; 2] {
         let input = stack(batch.iter().map(|input| &input.channels[..]), batch[0].side, &weights.device());
-        let hidden = self.blocks.iter().fold(self.stem.forward(weights, input), |x, block| block.forward(weights, x));
-        self.task.corrections(self.head.forward(weights, hidden), batch)
+        self.task.corrections(self.layers.forward(weights, input), batch)
     }
-}
-
-/// Returns `[x, y, z, channel]`, with a channel for each of `fields` and then a uniform one for each of `constants`.
-fn interleave(fields: &[Vec<f32>], constants: &[f32]) -> Vec<f32> {
-    let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + constants.len()));
-    for cell in 0..fields[0].len() {
-        channels.extend(fields.iter().map(|field| field[cell]));
-        channels.extend(constants);
-    }
-    channels
 }
 
 /// Returns the scalar at `index` of each input, as `[batch, 1, 1, 1]`.
@@ -93,29 +69,7 @@ fn rms(field: &[f32]) -> f32 {
 
 impl Network for EnvelopeNetwork {
     fn parameters(&self) -> &ParameterList {
-        &self.parameters
-    }
-
-    fn input(&self, request: PredictionRequest) -> NetworkInput {
-        let (input, Prior { contrast, phase }) = self.task.prepare(request, request.grid.side);
-        NetworkInput { base: [contrast, phase].concat(), ..input }
-    }
-
-    fn truth_side(&self, side: usize) -> usize {
-        2 * side / self.factor
-    }
-
-    /// The target holds the corrections to δ and to the phase, then the true δ, then the weight of
-    /// a squared error of δ in that of ψ.
-    fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example {
-        let (input, prior) = self.task.prepare(request, truth.grid.side);
-        let density = || truth.psi().iter().map(Complex::norm_sqr);
-        let target = izip!(density(), &prior.contrast)
-            .map(|(density, prior)| density - 1.0 - prior)
-            .chain(izip!(unwrapped_phase(truth, request.cosmology), &prior.phase).map(|(phase, prior)| phase - prior))
-            .chain(density().map(|density| density - 1.0))
-            .chain(density().map(|density| 0.25 / density.max(0.01)));
-        Example { input, target: target.collect() }
+        &self.layers.parameters
     }
 
     /// The loss is the mean of the square roots of the RMS density error and the RMS ψ error. The errors of single
@@ -137,6 +91,30 @@ impl Network for EnvelopeNetwork {
         let psi_error = mean(squared_error * weight + phase_error.square() * density);
         let [density_error, psi_error] = [density_error, psi_error].map(|square| (square + 1e-14).powf_scalar(0.25));
         (density_error + psi_error).mean() / 2.0
+    }
+}
+
+impl WaveNetwork for EnvelopeNetwork {
+    fn input(&self, request: PredictionRequest) -> NetworkInput {
+        let (input, Prior { contrast, phase }) = self.task.prepare(request, request.grid.side);
+        NetworkInput { base: [contrast, phase].concat(), ..input }
+    }
+
+    fn truth_side(&self, side: usize) -> usize {
+        2 * side / self.factor
+    }
+
+    /// The target holds the corrections to δ and to the phase, then the true δ, then the weight of
+    /// a squared error of δ in that of ψ.
+    fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example {
+        let (input, prior) = self.task.prepare(request, truth.grid.side);
+        let density = || truth.psi().iter().map(Complex::norm_sqr);
+        let target = izip!(density(), &prior.contrast)
+            .map(|(density, prior)| density - 1.0 - prior)
+            .chain(izip!(unwrapped_phase(truth, request.cosmology), &prior.phase).map(|(phase, prior)| phase - prior))
+            .chain(density().map(|density| density - 1.0))
+            .chain(density().map(|density| 0.25 / density.max(0.01)));
+        Example { input, target: target.collect() }
     }
 
     fn predict(&self, weights: &Weights, batch: &[&NetworkInput]) -> Vec<WaveTensors> {

@@ -6,9 +6,10 @@ mod stem;
 
 use burn::prelude::*;
 
-use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveTensors, stack};
+use super::memory::MAX_LAYER_VALUES;
+use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, stack};
 use super::scaling::Scaling;
-use super::settings::{MAX_LAYER_VALUES, Task, TrainSettings};
+use super::settings::{Task, TrainSettings};
 use crate::field::{Snapshot, trilinear};
 use crate::nn::{Activation, LayerBuilder, Padding, ParameterList, Weights, mean};
 use bodies::Body;
@@ -33,12 +34,10 @@ impl PaperNetwork {
     pub(crate) fn new(train: &TrainSettings, scaling: Scaling, condition_range: [f64; 2], output_gain: f32) -> Self {
         let builder = &mut LayerBuilder::new(Padding::Zeros);
         let channels = train.channels;
-        let (stem, body) = match train.task {
-            Task::SuperResolution => (
-                Stem::new(builder, channels, Activation::NONE),
-                Body::super_resolution(builder, channels, train.factor),
-            ),
-            Task::Evolution => (Stem::new(builder, channels, Activation::LEAKY), Body::evolution(builder, channels)),
+        let (stem, body) = if train.task == Task::Evolution {
+            (Stem::new(builder, channels, Activation::LEAKY), Body::evolution(builder, channels))
+        } else {
+            (Stem::new(builder, channels, Activation::NONE), Body::super_resolution(builder, channels, train.factor))
         };
         Self {
             parameters: std::mem::take(&mut builder.parameters),
@@ -114,6 +113,16 @@ impl Network for PaperNetwork {
         &self.parameters
     }
 
+    /// The mean squared error of the scaled fields.
+    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
+        let output =
+            self.forward(weights, &batch.iter().map(|example| &example.input).collect::<Vec<_>>(), MAX_LAYER_VALUES);
+        let target = stack(batch.iter().map(|example| &example.target[..]), output.dims()[1], &output.device());
+        mean((output - target).square().flatten(3, 4)).mean()
+    }
+}
+
+impl WaveNetwork for PaperNetwork {
     fn input(&self, PredictionRequest { source, a, grid, cosmology }: PredictionRequest) -> NetworkInput {
         let channels = self.scaling.scale(source);
         let side = source.grid.side;
@@ -137,14 +146,6 @@ impl Network for PaperNetwork {
 
     fn example(&self, request: PredictionRequest, truth: &Snapshot) -> Example {
         Example { input: self.input(request), target: self.scaling.scale(truth) }
-    }
-
-    /// The mean squared error of the scaled fields.
-    fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
-        let output =
-            self.forward(weights, &batch.iter().map(|example| &example.input).collect::<Vec<_>>(), MAX_LAYER_VALUES);
-        let target = stack(batch.iter().map(|example| &example.target[..]), output.dims()[1], &output.device());
-        mean((output - target).square().flatten(3, 4)).mean()
     }
 
     fn predict(&self, weights: &Weights, batch: &[&NetworkInput]) -> Vec<WaveTensors> {

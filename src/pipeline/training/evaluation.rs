@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::catalog::EvaluationRow;
 use crate::dataset::{Dataset, RunOutcome, SnapshotReader};
 use crate::error::{Error, Result};
-use crate::evaluate::{HeldOutRuns, HeldOutSnapshot, MeanScores, held_out_runs};
+use crate::evaluate::{HeldOutRuns, HeldOutWave, MeanScores, ScoredSnapshot, held_out_runs, score_refined};
 use crate::field::Devices;
 use crate::model::{EvaluationRows, Model, ModelFolder, ModelTables, Split, SplitPart, Task};
 use crate::pipeline::monitor::{Monitor, StageProgress};
@@ -60,13 +60,12 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     let &EvaluateOptions { extrapolate, devices, ref monitor, .. } = options;
     let model = Model::load(folder, devices.trainer)?;
     let (dataset, runs, name) = runs_to_score(&model, folder, options)?;
-    let outcomes = finished_outcomes(&dataset, &runs)?;
+    let outcomes = dataset.finished_outcomes(&runs)?;
     // The model's own held-out cases were planned as a test of extrapolation, so they are always allowed.
     let extrapolate = extrapolate || name.is_empty();
     for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
         check_case(&model, case, extrapolate)?;
         case.check_device(devices.solver)?;
-        model.check_fits_device(case.grid().side)?;
     }
     let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
     if !extrapolate {
@@ -111,19 +110,22 @@ fn runs_to_score(
     Ok((dataset, all, name))
 }
 
-fn finished_outcomes(dataset: &Dataset, runs: &[Run]) -> Result<Vec<RunOutcome>> {
-    let unfinished = |run: &Run| {
-        let problem = format!("{} in {} is unfinished or damaged", run.id, dataset.root);
-        Error::input(problem, "finish the dataset with its `run` command")
-    };
-    dataset.outcomes(runs)?.into_iter().zip(runs).map(|(outcome, run)| outcome.ok_or_else(|| unfinished(run))).collect()
-}
-
 fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
-    if !case.settings.store.has_psi_and_potential() {
-        return Err(Error::input("that dataset lacks `psi` or `potential`", "give one that stores both"));
+    let train = &model.card.train;
+    let refusal = |error| match error {
+        Error::Setting { problem, fix, .. } => {
+            Error::input(format!("that dataset cannot be scored on: {problem}"), fix)
+        }
+        other => other,
+    };
+    train.check_is_truth(case).map_err(refusal)?;
+    if train.task == Task::Refine {
+        model.card.settings_for(case.grid()).check_holds_refined(case.grid()).map_err(refusal)?;
+        model.check_fits_device(model.refined_grid(case).side)?;
+        return if extrapolate { Ok(()) } else { model.check_refines(case) };
     }
-    model.card.train.check_grid(case.grid().side)?;
+    train.check_grid(case.grid().side)?;
+    model.check_fits_device(case.grid().side)?;
     if extrapolate { Ok(()) } else { model.check_within_training_range(case.grid(), &case.cosmology(), case.start()) }
 }
 
@@ -188,21 +190,20 @@ impl Evaluator<'_> {
         let is_evolution = self.model.card.train.task == Task::Evolution;
         let start = is_evolution.then(|| self.reader.dataset.initial_wave(run).map(Arc::new)).transpose()?;
         let supervised = if dataset_name.is_empty() { self.supervised_snapshots(position) } else { Vec::new() };
-        let read = |index| self.reader.snapshot(run, index).map(Arc::new);
+        let read = |index| self.reader.snapshot(run, index).map(|stored| Arc::new(run.case.wave_for_networks(stored)));
         let mut rows = EvaluationRows::default();
-        for (&index, truth) in indices.iter().zip(self.reader.snapshots(run, indices.into())?) {
-            let neighbours = match supervised.iter().tuple_windows().find(|&(_, &after)| after > index) {
-                Some((&before, &after)) => Some([read(before)?, read(after)?]),
-                None => None,
-            };
-            let held_out = HeldOutSnapshot {
-                run: run.clone(),
-                snapshot: index,
-                truth: Arc::new(truth?),
-                start: start.clone(),
-                neighbours,
-            };
-            rows.extend(held_out.score(self.model, dataset_name));
+        for (&index, stored) in indices.iter().zip(self.reader.snapshots(run, indices.into())?) {
+            let scored = ScoredSnapshot::new(&self.model.card, dataset_name, run, index);
+            if self.model.card.train.task == Task::Refine {
+                rows.extend(score_refined(self.model, &self.reader, &scored, stored?)?);
+            } else {
+                let neighbours = match supervised.iter().tuple_windows().find(|&(_, &after)| after > index) {
+                    Some((&before, &after)) => Some([read(before)?, read(after)?]),
+                    None => None,
+                };
+                let truth = Arc::new(run.case.wave_for_networks(stored?));
+                rows.extend(HeldOutWave { truth, start: start.clone(), neighbours }.score(self.model, &scored));
+            }
             stage.advance();
             self.monitor.check_not_stopping()?;
         }
@@ -223,7 +224,7 @@ impl Evaluator<'_> {
 
     /// Times the solver on the last snapshot of the first scored run.
     fn time_against_solver(&self, rows: &[EvaluationRow]) -> Result<Option<Timing>> {
-        let Some(row) = rows.iter().rfind(|row| row.run_id == rows[0].run_id && row.seconds.is_some()) else {
+        let Some(row) = rows.iter().rfind(|row| row.run_id == rows[0].run_id && row.method == "model") else {
             return Ok(None);
         };
         let run = self.runs.iter().find(|run| run.id == row.bare_run_id()).expect("the row is of one of the runs");

@@ -7,19 +7,21 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use tokio::sync::mpsc;
 
-use crate::augment::subsample;
+use crate::augment::{Crop, subsample};
 use crate::dataset::SnapshotReader;
 use crate::error::{Error, Result};
-use crate::field::Snapshot;
-use crate::model::{Extremes, ModelCard, Scaling, SplitPart, Task, TrainSettings};
+use crate::field::{Field, Snapshot};
+use crate::model::{
+    AnyNetwork, Extremes, ModelCard, RefineNetwork, Scaling, SplitPart, Task, TrainSettings, cheap_run,
+};
 use crate::pipeline::context::Context;
 use crate::pipeline::simulate::RunUpdate;
 use crate::pipeline::threads::{Movable, compute};
-use crate::simulation::Run;
-use crate::train::{ReplayBuffer, Sample, SampleBuilder, SampleChoice, SampleSchedule, SampleSource, SnapshotKey};
-
-/// The snapshot index that stands for a run's initial conditions.
-const INITIAL_INDEX: usize = usize::MAX;
+use crate::simulation::{Case, Run};
+use crate::solver::smoothed_density;
+use crate::train::{
+    ReplayBuffer, ReplayKey, Sample, SampleBuilder, SampleChoice, SampleSchedule, SampleSource, SnapshotKey,
+};
 
 /// The samples of one optimiser step, and the validation set if validation follows that step.
 pub(crate) struct Batch {
@@ -68,10 +70,11 @@ impl<'a> BatchLoader<'a> {
         for &run in &self.schedule.training {
             let ends = self.wait_for(run).await?.training_snapshots.iter().copied().minmax().into_option();
             let Some((first, last)) = ends else { continue };
-            let indices =
-                [first, last].into_iter().chain((self.train.task == Task::Evolution).then_some(INITIAL_INDEX));
+            let is_evolution = self.train.task == Task::Evolution;
             let fit = move |reader: &SnapshotReader, run: &Run| {
-                indices.map(|index| extremes(reader, run, index)).process_results(|all| Scaling::fit(all))
+                let start = is_evolution.then(|| Ok(Extremes::of(&reader.dataset.initial_wave(run)?)));
+                let all = [first, last].into_iter().map(|index| extremes(reader, run, index)).chain(start);
+                all.process_results(|all| Scaling::fit(all))
             };
             return self.with_reader(run, fit).await;
         }
@@ -117,8 +120,8 @@ impl<'a> BatchLoader<'a> {
                     self.ended[run] = Some(EndedRun { resolved_snapshots, training_snapshots });
                 }
                 RunUpdate::Snapshot { run, index, snapshot, _permit } => {
-                    if self.train.crop.is_none() && to_train_on(run, index + 1).contains(&index) {
-                        self.add_to_replay(SnapshotKey { run, snapshot: index }, snapshot).await?;
+                    if !self.train.reads_crops() && to_train_on(run, index + 1).contains(&index) {
+                        self.add_truth(SnapshotKey { run, snapshot: index }, snapshot).await?;
                     }
                 }
             }
@@ -166,7 +169,7 @@ impl<'a> BatchLoader<'a> {
         for choices in choices.chunks(rayon::current_num_threads().max(4)) {
             let mut sources = Vec::new();
             for &choice in choices {
-                sources.push(self.source(choice, physics_range).await?);
+                sources.push(self.source(&builder.network, choice, physics_range).await?);
             }
             let builder = builder.clone();
             samples.extend(
@@ -176,65 +179,123 @@ impl<'a> BatchLoader<'a> {
         Ok(samples)
     }
 
-    async fn source(&mut self, choice: SampleChoice, physics_range: Option<[f64; 2]>) -> Result<SampleSource> {
-        let SampleChoice { key, augmentation, physics_position } = choice;
-        let truth = match augmentation.crop {
-            Some(crop) => {
-                let read = move |reader: &SnapshotReader, run: &Run| {
-                    reader.dataset.read_crop(run, &reader.row(run, key.snapshot)?, crop)
-                };
-                Arc::new(self.with_reader(key.run, read).await?)
-            }
-            None => self.fetch(key).await?,
+    async fn source(
+        &mut self,
+        network: &AnyNetwork,
+        SampleChoice { key, augmentation, position }: SampleChoice,
+        physics_range: Option<[f64; 2]>,
+    ) -> Result<SampleSource> {
+        let (truth, input) = match (network, augmentation.crop) {
+            (AnyNetwork::Refine(network), _) => self.pair_of_cubes(network, key, position).await?,
+            (_, Some(crop)) => (self.read_crop(key, crop).await?.keep(&Field::WAVE).into(), None),
+            _ if self.train.task == Task::Evolution => (self.truth(key).await?, Some(self.start(key.run).await?)),
+            _ => (self.truth(key).await?, None),
         };
-        let start = match self.train.task {
-            Task::Evolution => Some(self.fetch(SnapshotKey { snapshot: INITIAL_INDEX, ..key }).await?),
-            Task::SuperResolution => None,
-        };
-        let physics_a = physics_range.map(|[first, last]| first + physics_position * (last - first));
         Ok(SampleSource {
             truth,
-            start,
+            input,
             cosmology: self.runs[key.run].case.settings.cosmology,
             augmentation,
-            physics_a,
+            physics_a: physics_range.map(|[first, last]| first + position * (last - first)),
+            noise_seed: position.to_bits(),
         })
     }
 
-    /// Returns a snapshot from the replay buffer, after reading it into the buffer if it is not there.
-    async fn fetch(&mut self, key: SnapshotKey) -> Result<Arc<Snapshot>> {
+    /// Cuts the same place from the true density and from the cheap run.
+    async fn pair_of_cubes(
+        &mut self,
+        network: &Arc<RefineNetwork>,
+        key: SnapshotKey,
+        position: f64,
+    ) -> Result<(Arc<Snapshot>, Option<Arc<Snapshot>>)> {
+        let cheap = self.cheap(key).await?;
+        let network = network.clone();
+        let choose = move || {
+            let [in_cheap, in_truth] = network.crops(&cheap, position);
+            Ok((in_cheap.of(&cheap), in_truth))
+        };
+        let (input, crop) = compute(choose).await?;
+        let truth = if self.train.reads_crops() {
+            self.read_crop(key, crop).await?
+        } else {
+            let whole = self.truth(key).await?;
+            compute(move || Ok(crop.of(&whole))).await?
+        };
+        Ok((truth.into(), Some(input.into())))
+    }
+
+    async fn read_crop(&self, key: SnapshotKey, crop: Crop) -> Result<Snapshot> {
+        self.with_reader(key.run, move |reader, run| {
+            reader.dataset.read_crop(run, &reader.row(run, key.snapshot)?, crop)
+        })
+        .await
+    }
+
+    /// Returns what the replay buffer has under `key`. If it has nothing, it takes what `make` gives for the `run`.
+    async fn replayed(
+        &mut self,
+        key: ReplayKey,
+        run: usize,
+        make: impl FnOnce(&SnapshotReader, &Run) -> Result<Snapshot> + Send + 'static,
+    ) -> Result<Arc<Snapshot>> {
         if let Some(cached) = self.replay.get(key) {
             return Ok(cached);
         }
-        if key.snapshot == INITIAL_INDEX {
-            let start = self.with_reader(key.run, |reader, run| reader.dataset.initial_wave(run)).await?;
-            return self.add_to_replay(key, start.into()).await;
+        let made = self.with_reader(run, make).await?;
+        Ok(self.replay.insert(key, made))
+    }
+
+    async fn start(&mut self, run: usize) -> Result<Arc<Snapshot>> {
+        let side = self.replay_side(run);
+        let read = move |reader: &SnapshotReader, run: &Run| Ok(subsample(&reader.dataset.initial_wave(run)?, side));
+        self.replayed(ReplayKey::Start(run), run, read).await
+    }
+
+    async fn cheap(&mut self, key: SnapshotKey) -> Result<Arc<Snapshot>> {
+        let side = self.replay_side(key.run);
+        let simulate = move |reader: &SnapshotReader, run: &Run| {
+            Ok(cheap_run(reader, run, side, run.case.times[key.snapshot])?.snapshot)
+        };
+        self.replayed(ReplayKey::Cheap(key), key.run, simulate).await
+    }
+
+    /// Returns a snapshot from the replay buffer, after reading it into the buffer if it is not there.
+    async fn truth(&mut self, key: SnapshotKey) -> Result<Arc<Snapshot>> {
+        if let Some(cached) = self.replay.get(ReplayKey::Truth(key)) {
+            return Ok(cached);
         }
         let mut indices = vec![key.snapshot];
-        if !self.runs[key.run].case.settings.store.keep_snapshots {
-            // The run must be simulated again, so the other training snapshots that it passes are kept too.
-            indices = self.wait_for(key.run).await?.training_snapshots.iter().copied().merge(indices).dedup().collect();
+        let run = &self.runs[key.run];
+        if !run.case.settings.store.keep_snapshots {
+            // The run must be simulated again, so the other snapshots that it passes are kept too.
+            let resolved = self.wait_for(key.run).await?.resolved_snapshots;
+            let parts = [SplitPart::Training, SplitPart::Validation];
+            indices =
+                parts.map(|part| self.schedule.split.snapshots(part, run, resolved)).into_iter().kmerge().collect();
         }
         let to_read = indices.clone();
         let mut snapshots =
             Movable::new(self.with_reader(key.run, |reader, run| reader.snapshots(run, to_read)).await?);
         let mut wanted = None;
         for index in indices {
-            let snapshot =
-                snapshots.compute(|snapshots| snapshots.next().expect("there is one for each index")).await?;
-            let kept = self.add_to_replay(SnapshotKey { snapshot: index, ..key }, snapshot.into()).await?;
+            let stored = snapshots.compute(|snapshots| snapshots.next().expect("there is one for each index")).await?;
+            let kept = self.add_truth(SnapshotKey { snapshot: index, ..key }, stored).await?;
             wanted = wanted.or((index == key.snapshot).then_some(kept));
         }
         Ok(wanted.expect("it was among those that were read"))
     }
 
-    /// Subsamples a snapshot to the nodes that training uses, puts it into the replay buffer, and returns it.
-    async fn add_to_replay(&mut self, key: SnapshotKey, whole: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
-        let side = self.train.replay_side(whole.grid.side);
-        let kept =
-            if side == whole.grid.side { whole } else { compute(move || Ok(subsample(&whole, side).into())).await? };
-        self.replay.insert(key, kept.clone());
-        Ok(kept)
+    /// Reduces a stored snapshot to what training uses, puts that into the replay buffer, and returns it.
+    async fn add_truth(&mut self, key: SnapshotKey, stored: Snapshot) -> Result<Arc<Snapshot>> {
+        let case = self.runs[key.run].case.clone();
+        let task = self.train.task;
+        let side = self.replay_side(key.run);
+        let kept = compute(move || Ok(reduced(stored, &case, task, side))).await?;
+        Ok(self.replay.insert(ReplayKey::Truth(key), kept))
+    }
+
+    fn replay_side(&self, run: usize) -> usize {
+        self.train.replay_side(self.runs[run].case.grid())
     }
 
     /// Does `work` with the reader and one run, on the rayon pool.
@@ -249,15 +310,21 @@ impl<'a> BatchLoader<'a> {
     }
 }
 
+/// The density of a `stored` snapshot, smoothed to a grid of this `side`; or its ψ and V, sampled there.
+fn reduced(stored: Snapshot, case: &Case, task: Task, side: usize) -> Snapshot {
+    if task == Task::Refine {
+        return smoothed_density(stored, side);
+    }
+    let wave = case.wave_for_networks(stored);
+    if side == wave.grid.side { wave } else { subsample(&wave, side) }
+}
+
 /// A snapshot's extreme values. They come from the catalog if it has them, so that training on crops reads no whole
 /// snapshot.
 fn extremes(reader: &SnapshotReader, run: &Run, index: usize) -> Result<Extremes> {
-    if index == INITIAL_INDEX {
-        return Ok(Extremes::of(&reader.dataset.initial_wave(run)?));
-    }
     let row = reader.row(run, index)?;
     match row.min_potential.zip(row.max_potential) {
         Some(potential) => Ok(Extremes { max_density: row.max_density, potential: potential.into() }),
-        None => Ok(Extremes::of(&reader.snapshot(run, index)?)),
+        None => Ok(Extremes::of(&run.case.wave_for_networks(reader.snapshot(run, index)?))),
     }
 }

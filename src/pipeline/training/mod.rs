@@ -13,9 +13,10 @@ use super::job::Job;
 use super::simulate;
 use super::summary::Summary;
 use super::threads::{block_on, on_pool};
-use crate::dataset::{ClaimTarget, Dataset, SnapshotReader};
+use crate::dataset::{ClaimTarget, Dataset, RunOutcome, SnapshotReader};
 use crate::error::{Error, Result};
-use crate::model::{Model, ModelFolder, TrainSettings};
+use crate::model::{InputRange, Model, ModelFolder, Task, TrainSettings, cheap_run};
+use crate::simulation::Run;
 use crate::storage::Claim;
 use crate::train::SampleSchedule;
 use evaluation::Evaluator;
@@ -45,11 +46,20 @@ pub(crate) fn run(context: &Context, train: &TrainSettings) -> Result<Summary> {
         };
         let loader = BatchLoader::new(context, train, &job.runs, &reader, &schedule, updates);
         let (outcomes, trained) =
-            tokio::join!(context.guard(runs), context.guard(steps::train(context, &folder, card, loader)));
+            tokio::join!(context.guard(runs), context.guard(steps::train(context, &folder, card.clone(), loader)));
         context.result(trained.and(outcomes))
     })?;
 
-    let card = folder.update_card(|card| card.record_training_range(&job.runs, &outcomes))?;
+    let input_range = match card.input_range {
+        None if train.task == Task::Refine => {
+            Some(on_pool(|| input_range(train, &schedule, &reader, &job.runs, &outcomes))?)
+        }
+        recorded => recorded,
+    };
+    let card = folder.update_card(|card| {
+        card.record_training_range(&job.runs, &outcomes);
+        card.input_range = input_range;
+    })?;
     if !job.output_has_runs {
         folder.tables(&card).copy_dataset_rows(&job.dataset, &job.runs)?;
     }
@@ -59,6 +69,23 @@ pub(crate) fn run(context: &Context, train: &TrainSettings) -> Result<Summary> {
     let scores = evaluator.score_held_out_runs(&folder.tables(&card))?;
     let summary = Summary::new(&job.runs, &outcomes, &job.dataset, Some(train));
     Ok(Summary { halos: job.finish_halos(context)?, model: Some((folder.weights().path().into(), scores)), ..summary })
+}
+
+/// The range of the cheap runs that were trained on. Each run's last snapshot has its extremes.
+fn input_range(
+    train: &TrainSettings,
+    schedule: &SampleSchedule,
+    reader: &SnapshotReader,
+    runs: &[Run],
+    outcomes: &[RunOutcome],
+) -> Result<InputRange> {
+    let of_run = |&position: &usize| {
+        let run = &runs[position];
+        let &a = run.case.times[..outcomes[position].resolved_snapshots(run)].last()?;
+        let cheap = cheap_run(reader, run, train.cheap_side(run.case.grid()), a);
+        Some(cheap.map(|cheap| InputRange::of(&cheap.snapshot, &run.case.settings.cosmology)))
+    };
+    Ok(InputRange::shared_by(&schedule.training.iter().filter_map(of_run).collect::<Result<Vec<_>>>()?))
 }
 
 /// `psistream evaluate`: scores the model in `folder`.

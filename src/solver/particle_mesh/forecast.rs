@@ -23,7 +23,7 @@ pub(super) fn forecast(setup: &SolverSetup, initial: &dyn InitialState) -> Forec
     let highest = |contrast| range(&Fft3::new(grid.side).inverse_real(contrast))[1];
     let peak_per_growth =
         initial.linear_contrast(grid).map_or(USUAL_PEAK * start, highest) / cosmology.growth_factor(start);
-    // A fit to runs of 64³ to 256³, in boxes of 1 to 500 Mpc/h. A halo's peak rises with the number of its particles.
+    // A rough estimate, good to about a factor of 2. A halo's peak rises with the number of its particles.
     let max_density = |a: f64| {
         let peak = peak_per_growth * cosmology.growth_factor(a);
         1.0 + peak + (peak * settings.grid as f64 / grid.side as f64).powi(2) * peak.min(20.0)

@@ -1,20 +1,16 @@
 //! Measures the density on a mesh, and says up to which wavenumber particles get it right.
 
-use rayon::prelude::*;
-
 use super::mesh::Mesh;
 use super::spline;
-use crate::analysis::{DensityStatistics, Diagnostics, NoiseFloor, range};
+use crate::analysis::{Diagnostics, measure_density};
 use crate::cosmology::{Cosmology, interpolate};
-use crate::field::{Fft3, Modes, Nyquist, Real, sum_cells};
+use crate::field::{Modes, Real, sum_cells};
 
 /// Pairs of the variance of δ on the mesh, and the share of the Nyquist wavenumber up to which P(k) is then right to
 /// about 10%. Halos, whose centres the mesh softens, set the power at the higher variances.
 const NYQUIST_SHARES: [(f64, f64); 4] = [(0.0, 0.5), (3.0, 0.5), (6.0, 0.26), (f64::MAX, 0.26)];
 /// Quantum pressure changes P(k) by less than 10% up to this share of the Jeans wavenumber.
 const MAX_JEANS_SHARE: f64 = 0.45;
-/// The particles' lattice leaves noise in the spectrum, as truncating this share of its variance would.
-const LATTICE_NOISE: f64 = 1e-6;
 
 /// What a snapshot needs of a mesh that holds a density.
 pub(crate) struct MeasuredMesh<T> {
@@ -30,33 +26,11 @@ impl<T: Real> MeasuredMesh<T> {
     pub(crate) fn new(mesh: &Mesh<T>, side: usize, a: f64, cosmology: &Cosmology) -> Self {
         let grid = mesh.grid;
         let density = mesh.to_nodes();
-        let delta: Vec<_> = density.par_iter().map(|&density| density - T::one()).collect();
-        let mut contrast = Fft3::new(grid.side)
-            .forward_real(&delta)
-            .filtered(|k| spline::window(k as f64 / grid.side as f64).recip().into());
-        if side > grid.side {
-            contrast = contrast.resized(side, Nyquist::Drop);
-        }
-        let statistics =
-            DensityStatistics::of_modes(&delta, range(&delta)[1], &contrast, grid.with_side(side), cosmology);
         let jeans = cosmology.jeans_wavenumber(a);
-        let variance = sum_cells(grid, |cell| [delta[cell].wide().powi(2)])[0] / grid.cells() as f64;
+        let variance = sum_cells(grid, |cell| [(density[cell].wide() - 1.0).powi(2)])[0] / grid.cells() as f64;
         let nyquist_share = interpolate(&NYQUIST_SHARES, variance).unwrap_or_default();
         let max_wavenumber = (nyquist_share * grid.nyquist()).min(MAX_JEANS_SHARE * jeans);
-        let mut is_converged = NoiseFloor { truncation: LATTICE_NOISE, ..NoiseFloor::NONE }.converged(
-            &statistics.spectrum,
-            grid.box_size,
-            0,
-        );
-        is_converged.iter_mut().zip(&statistics.spectrum).for_each(|(flag, shell)| *flag &= shell.k <= max_wavenumber);
-        let diagnostics = Diagnostics {
-            mass_error: statistics.mean_contrast.abs(),
-            max_density: statistics.max_density,
-            max_wavenumber: Some(max_wavenumber),
-            spectrum: statistics.spectrum,
-            is_converged,
-            ..Diagnostics::default()
-        };
+        let (contrast, diagnostics) = measure_density(&density, grid, side, spline::window, max_wavenumber, cosmology);
         Self { density, contrast, diagnostics }
     }
 }

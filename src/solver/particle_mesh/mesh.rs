@@ -96,11 +96,27 @@ impl<T: Real> Mesh<T> {
         nodes
     }
 
+    /// Calls `update` with each of `nodes` and the mesh's value there.
+    pub(super) fn update_nodes(&self, nodes: &mut [T], update: impl Fn(&mut T, T) + Sync) {
+        let side = self.grid.side;
+        let padded = padded_side(side);
+        nodes.par_chunks_mut(side * side).zip(self.values.par_chunks(padded * padded)).for_each(|(nodes, plane)| {
+            for (nodes, row) in izip!(nodes.chunks_exact_mut(side), plane.chunks_exact(padded)) {
+                izip!(nodes, row).for_each(|(node, &value)| update(node, value));
+            }
+        });
+    }
+
     /// Sets the mesh to the density of `particles`, which must have its grid.
+    pub(crate) fn deposit(&mut self, particles: &Particles<T>) {
+        self.deposit_weights(particles, &particles.mass);
+    }
+
+    /// Deposits one of the `weights` for each particle.
     ///
     /// Each thread owns some planes, and goes through the particles that reach them in order. So each node's sum is the
     /// same for any number of threads.
-    pub(crate) fn deposit(&mut self, particles: &Particles<T>) {
+    pub(super) fn deposit_weights(&mut self, particles: &Particles<T>, weights: &[T]) {
         let grid = self.grid;
         let side = grid.side;
         let padded = padded_side(self.grid.side);
@@ -115,7 +131,7 @@ impl<T: Real> Mesh<T> {
                 let past_slab_start = (high + NODES as f64 - first_plane as f64).rem_euclid(side as f64);
                 if past_slab_start < (slab_planes + 2 * NODES) as f64 + high - low {
                     dispatch!(Level::new(), simd => {
-                        deposit_row(simd, particles, row, &mut placements, slab, first_plane)
+                        deposit_row(simd, particles, weights, row, &mut placements, slab, first_plane)
                     });
                 }
             }
@@ -211,6 +227,7 @@ fn place_row<'a, T: Real>(
 fn deposit_row<T: Real, S: Simd>(
     simd: S,
     particles: &Particles<T>,
+    weights: &[T],
     row: usize,
     placements: &mut [Placement<T>; 3],
     slab: &mut [T],
@@ -220,7 +237,7 @@ fn deposit_row<T: Real, S: Simd>(
     let padded = padded_side(side);
     let planes = slab.len() / (padded * padded);
     let [xs, ys, zs] = place_row(particles, row, placements);
-    let masses = &particles.mass[row * side..][..side];
+    let masses = &weights[row * side..][..side];
     let spline = VectorSpline::<T, S>::new(simd);
     // Neighbours share nodes, and a load that overlaps a recent store in part must wait for it. So they are not taken
     // in turn, but by strides within blocks that stay in the cache.

@@ -8,10 +8,12 @@
 //! A [`Mesh`] takes their mass and gives their forces. A step is the drift–kick–drift of BullFrog (Rampf, List & Hahn
 //! 2024), which follows first- and second-order growth exactly, however long it is.
 
+mod dispersion;
 mod footprint;
 mod forecast;
 mod measure;
 mod mesh;
+mod smoothing;
 mod spline;
 mod step_size;
 #[cfg(test)]
@@ -29,12 +31,15 @@ use crate::field::{Device, Fft3, Field, Grid, Particles, Real, Snapshot, Values}
 pub(super) use footprint::{Block, Footprint};
 pub(super) use measure::MeasuredMesh;
 pub(super) use mesh::{Mesh, MeshPoisson};
+pub(crate) use smoothing::smoothed_density;
+pub(crate) use spline::window as spline_window;
 use step_size::StepControl;
 
 pub(crate) struct ParticleSolver<T> {
     cosmology: Cosmology,
     control: StepControl,
     stores_particles: bool,
+    stores_dispersion: bool,
     particles: Particles<T>,
     mesh: Mesh<T>,
     poisson: MeshPoisson<T>,
@@ -72,6 +77,7 @@ impl<T: Real> ParticleSolver<T> {
             cosmology: setup.cosmology,
             control: StepControl::new(setup.settings),
             stores_particles: setup.fields.contains(&Field::PARTICLES),
+            stores_dispersion: setup.fields.contains(&Field::DISPERSION),
             particles: Particles::from_arrays(arrays, grid)
                 .ok_or_else(|| Error::failed("it has no particles on its grid"))?,
             mesh: Mesh::new(grid),
@@ -128,6 +134,7 @@ impl<T: Real> Solver for ParticleSolver<T> {
         let ParticleState { a, energy, .. } = self.state;
         let grid = self.mesh.grid;
         self.mesh.deposit(&self.particles);
+        let dispersion = self.stores_dispersion.then(|| dispersion::dispersion(&self.particles, &self.mesh, a));
         let MeasuredMesh { density, contrast, mut diagnostics } =
             MeasuredMesh::new(&self.mesh, grid.side, a, &self.cosmology);
         let potential = contrast.inverse_laplacian(grid, self.cosmology.poisson_coefficient());
@@ -141,6 +148,10 @@ impl<T: Real> Solver for ParticleSolver<T> {
         if self.stores_particles {
             fields.push(Field::PARTICLES);
             arrays.extend(self.particles.to_arrays(a.recip()));
+        }
+        if let Some(dispersion) = dispersion {
+            fields.push(Field::DISPERSION);
+            arrays.push(Values::of(dispersion));
         }
         Ok((Snapshot::new(grid, a, &fields, arrays), diagnostics))
     }
@@ -162,7 +173,7 @@ impl SolverFactory for ParticleMeshFactory {
     }
 
     fn fields(&self) -> &'static [Field] {
-        &[Field::DENSITY]
+        &Field::MOMENTS
     }
 
     fn optional_fields(&self) -> &'static [Field] {

@@ -55,7 +55,7 @@ impl<T: Real, S: Simd> VectorSpline<T, S> {
 }
 
 /// The factor W by which the spline multiplies a mode with this number of `turns` in a cell, along one axis.
-pub(super) fn window(turns: f64) -> f64 {
+pub(crate) fn window(turns: f64) -> f64 {
     if turns == 0.0 { 1.0 } else { ((PI * turns).sin() / (PI * turns)).powi(NODES as i32) }
 }
 

@@ -98,3 +98,41 @@ fn a_footprint_treats_a_lattice_as_particles_across_the_edges_of_the_box() {
         }
     }
 }
+
+#[test]
+fn the_dispersion_is_that_of_the_particles_on_each_node_in_any_frame() {
+    let grid = Grid::new(6, 3.0);
+    let mut particles = scattered(grid, 0.4);
+    let mut mesh = Mesh::new(grid);
+    mesh.deposit(&particles);
+    let at_rest = dispersion::dispersion(&particles, &mesh, 0.5);
+    for (cell, found) in at_rest.iter().enumerate().step_by(5) {
+        let mass = |i: usize| particles.mass[i] * weight(grid, cell, particles.position(i));
+        let mean = |value: &dyn Fn(usize) -> f64| {
+            (0..grid.cells()).map(|i| mass(i) * value(i)).sum::<f64>() / (0..grid.cells()).map(mass).sum::<f64>()
+        };
+        let variance = |u: &Vec<f64>| {
+            let bulk = mean(&|i| u[i]);
+            mean(&|i| (u[i] - bulk).powi(2))
+        };
+        let expected = (particles.velocity.iter().map(variance).sum::<f64>() / 3.0).sqrt() / 0.5;
+        assert!((found - expected).abs() < 1e-12, "{found} and {expected}");
+    }
+    particles.velocity[1].iter_mut().for_each(|u| *u += 30.0);
+    let moving = dispersion::dispersion(&particles, &mesh, 0.5);
+    assert!(moving.iter().zip(at_rest).all(|(moving, at_rest)| (moving - at_rest).abs() < 1e-9));
+}
+
+#[test]
+fn smoothing_is_a_deposit_of_the_fine_nodes() {
+    for (from, to) in [(12, 4), (14, 6), (6, 6)] {
+        let [fine, mesh] = [from, to].map(|side| Grid::new(side, 1.0));
+        let density: Vec<_> = noise::<f32>(fine.cells(), 0).iter().map(|z| 1.0 + z.re).collect();
+        for (cell, found) in smoothing::smooth_to_mesh(&density, from, to).into_iter().enumerate() {
+            let point = |node| Lattice { corner: [0.0; 3], grid: fine }.point(node);
+            let sum: f64 =
+                (0..fine.cells()).map(|node| f64::from(density[node]) * weight(mesh, cell, point(node))).sum();
+            assert!((f64::from(found) - sum * mesh.cells() as f64 / fine.cells() as f64).abs() < 1e-5);
+        }
+    }
+}

@@ -9,6 +9,7 @@ use super::*;
 use crate::analysis::Scorer;
 use crate::analysis::linear::LinearModes;
 use crate::cosmology::{Axes, AxisLabel, Clock, Cosmology, H0};
+use crate::field::squared_moduli;
 use crate::field::testing::{distance, noise};
 use crate::field::{Field, Grid, complex, resample};
 
@@ -208,7 +209,8 @@ fn small_ripples_follow_the_linear_baseline_on_both_sides_of_the_jeans_scale() {
     let start = analysis::wave_snapshot(psi.clone(), grid, 0.01, &cosmology);
     let truth =
         run_to(&mut WaveSolver::new(psi, start.time, clock(), &SimulationSettings::new(0.5, 16, Vec::new())), 0.04).0;
-    let error = |estimate: &Snapshot| Scorer::new(&truth, &cosmology).score(estimate.psi()).density_error;
+    let truth = squared_moduli(truth.psi());
+    let error = |estimate: &Snapshot| Scorer::new(&truth, grid).score(&squared_moduli(estimate.psi())).density_error;
     assert!(error(&LinearModes::snapshot(&start, 0.04, &cosmology)) < 0.01 && error(&start) > 0.5);
 }
 

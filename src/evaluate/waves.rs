@@ -1,26 +1,23 @@
-//! Scores a model beside its prior and the baselines, one held-out snapshot at a time.
+//! Scores a model that predicts ψ and V beside its prior and the baselines, one held-out snapshot at a time.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use itertools::izip;
 
+use super::rows::ScoredSnapshot;
 use crate::analysis::linear::LinearModes;
-use crate::analysis::{Scorer, density_pdf};
-use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow};
-use crate::field::Snapshot;
+use crate::analysis::{Scorer, psi_error};
+use crate::field::{Snapshot, squared_moduli};
 use crate::memory;
 use crate::model::{
     Architecture, EvaluationRows, Interpolation, Model, PhysicsLoss, PhysicsResidual, PredictionRequest, Task,
     WaveTensors,
 };
-use crate::simulation::Run;
 use crate::solver::leapfrog_step;
 
 /// One held-out snapshot, and what the methods may use to estimate it.
-pub(crate) struct HeldOutSnapshot {
-    pub run: Run,
-    pub snapshot: usize,
+pub(crate) struct HeldOutWave {
     pub truth: Arc<Snapshot>,
     /// The initial conditions, for evolution.
     pub start: Option<Arc<Snapshot>>,
@@ -52,11 +49,11 @@ impl Method {
     }
 }
 
-impl HeldOutSnapshot {
-    /// Scores the model and each baseline on this snapshot. `dataset` is empty for the model's own runs.
-    pub(crate) fn score(&self, model: &Model, dataset: &str) -> EvaluationRows {
+impl HeldOutWave {
+    /// Scores the model and each baseline on this snapshot.
+    pub(crate) fn score(&self, model: &Model, scored: &ScoredSnapshot) -> EvaluationRows {
         let train = &model.card.train;
-        let cosmology = &self.run.case.settings.cosmology;
+        let cosmology = &scored.run.case.settings.cosmology;
         let truth = &*self.truth;
         let mut methods = vec![Method::Model];
         let sources = match (train.task, &self.start) {
@@ -78,22 +75,8 @@ impl HeldOutSnapshot {
             grid: truth.grid,
             cosmology,
         });
-        // A join to the model's own runs must not match another run of the same name.
-        let shares_a_name = !dataset.is_empty() && model.card.has_different_run_with_id(&self.run);
-        let run_id = &if shares_a_name { format!("{dataset}/{}", self.run.id) } else { self.run.id.clone() };
-        let snapshot = self.snapshot as i64;
-        let scorer = Scorer::new(truth, cosmology);
-        let pdf = |method: &str, psi: &[_]| {
-            let row = |(density, share)| EvaluationPdfRow {
-                method: method.into(),
-                dataset: Some(dataset.into()),
-                run_id: run_id.clone(),
-                snapshot,
-                density,
-                share,
-            };
-            density_pdf(psi).into_iter().map(row).collect()
-        };
+        let true_density = squared_moduli(truth.psi());
+        let scorer = Scorer::new(&true_density, truth.grid);
         let evaluate = |method: Method, estimate: &Snapshot, seconds: Option<f64>| {
             let pair = [estimate, &self.estimate(method, model, later)]
                 .map(|fields| WaveTensors::of(fields, &model.weights.device()));
@@ -102,32 +85,12 @@ impl HeldOutSnapshot {
                     .between(&pair[0], &pair[1])
                     .into_scalar()
             };
-            let scores = scorer.score(estimate.psi());
-            let method = method.name();
-            let shells = scores.shells.iter().map(|shell| EvaluationSpectrumRow {
-                method: method.into(),
-                dataset: Some(dataset.into()),
-                run_id: run_id.clone(),
-                snapshot,
-                k: shell.k,
-                power_ratio: shell.power_ratio,
-                correlation: shell.correlation,
-            });
-            let row = EvaluationRow {
-                method: method.into(),
-                dataset: dataset.into(),
-                run_id: run_id.clone(),
-                snapshot,
-                a: truth.time,
-                density_error: scores.density_error,
-                psi_error: scores.psi_error,
-                power_error: scores.power_error,
-                mass_error: scores.mass_error,
-                sp_residual: residual(PhysicsLoss::Sp),
-                kdk_residual: residual(PhysicsLoss::Kdk),
-                seconds,
-            };
-            EvaluationRows { scores: vec![row], spectra: shells.collect(), pdf: pdf(method, estimate.psi()) }
+            let mut rows = scored.rows(&scorer, method.name(), &squared_moduli(estimate.psi()), seconds);
+            let row = &mut rows.scores[0];
+            row.psi_error = Some(psi_error(estimate.psi(), truth.psi(), truth.grid));
+            row.sp_residual = Some(residual(PhysicsLoss::Sp));
+            row.kdk_residual = Some(residual(PhysicsLoss::Kdk));
+            rows
         };
         // The model is timed alone. The methods are then scored a few at a time, which bounds their memory.
         let began = Instant::now();
@@ -137,7 +100,7 @@ impl HeldOutSnapshot {
             Method::Model => evaluate(method, &prediction, Some(seconds)),
             _ => evaluate(method, &self.estimate(method, model, now), None),
         };
-        let mut evaluation = EvaluationRows { pdf: pdf("truth", truth.psi()), ..EvaluationRows::default() };
+        let mut evaluation = scored.truth_rows(&true_density);
         memory::par_map_bounded(&methods, truth.grid.concurrency().max(2), score)
             .for_each(|rows| evaluation.extend(rows));
         evaluation

@@ -1,0 +1,66 @@
+//! Refines a box of any size, one tile at a time.
+
+use itertools::{iproduct, izip};
+use rayon::prelude::*;
+
+use super::RefineNetwork;
+use crate::augment::Crop;
+use crate::cosmology::Cosmology;
+use crate::error::Result;
+use crate::field::{Grid, Snapshot, sum_cells};
+use crate::nn::{Weights, values};
+
+/// The least density that is predicted. The flux from a nearly empty cell can exceed its mass.
+const MIN_DENSITY: f32 = 1e-4;
+
+impl RefineNetwork {
+    /// The grid of the density that is predicted from a cheap run on `grid`.
+    pub(crate) fn refined_grid(&self, grid: Grid) -> Grid {
+        grid.with_side(self.factor * grid.side)
+    }
+
+    /// Predicts the density of the whole box, from cubes of at most `max_side`. Each tile has a margin as wide as the
+    /// network can see, so the result does not depend on the tiles. `check` is called before each, and may stop the
+    /// work.
+    pub(crate) fn predict(
+        &self,
+        weights: &Weights,
+        cheap: &Snapshot,
+        cosmology: &Cosmology,
+        noise_key: Vec<u64>,
+        max_side: usize,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<Vec<f32>> {
+        let side = cheap.grid.side;
+        // One more node is for the flux. A box that is taken whole is periodic, and needs no margin.
+        let margin = if side <= max_side { 0 } else { self.layers.receptive_radius() + 1 };
+        let tiles_per_axis = side.div_ceil(max_side.saturating_sub(2 * margin).max(margin));
+        let core = side.div_ceil(tiles_per_axis);
+        let grid = self.refined_grid(cheap.grid);
+        let mut density = vec![0.0; grid.cells()];
+        let corners = || (0..side).step_by(core);
+        for corner in iproduct!(corners(), corners(), corners()).map(<[usize; 3]>::from) {
+            check()?;
+            let cube = Crop::around(corner, margin, core + 2 * margin, side);
+            let input = self.input(cheap, cube, margin, cosmology, std::slice::from_ref(&noise_key));
+            let tile = values(self.density(weights, &[&input], 1, margin));
+            let place =
+                Crop::around(corner.map(|node| self.factor * node), self.overhang(), self.factor * core, grid.side);
+            paste(&tile, place, &mut density, grid.side);
+        }
+        let mean = sum_cells(grid, |cell| [density[cell].into()])[0] / grid.cells() as f64;
+        density.par_iter_mut().for_each(|density| *density /= mean as f32);
+        Ok(density)
+    }
+}
+
+/// Copies a `tile` to its `place` in a periodic box of this `side`.
+fn paste(tile: &[f32], place: Crop, density: &mut [f32], side: usize) {
+    let [x, y, z] = place.corner;
+    for (row, values) in tile.chunks_exact(place.side).enumerate() {
+        let first = ((x + row / place.side) % side * side + (y + row % place.side) % side) * side;
+        let (before, after) = density[first..][..side].split_at_mut(z);
+        izip!(after.iter_mut().chain(before), values)
+            .for_each(|(density, value)| *density = value.clamp(MIN_DENSITY, f32::MAX));
+    }
+}
