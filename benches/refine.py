@@ -70,7 +70,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["small-box", "large-box"])
     parser.add_argument("--model", type=Path, default=ROOT / "models/refine")
-    parser.add_argument("--seeds", nargs="*", type=int, default=list(range(16)))
+    parser.add_argument("--seeds", nargs="*", type=int, default=list(range(18)))
     parser.add_argument("--grid", type=int, default=384)
     parser.add_argument("--box", type=float, default=10.0)
     parser.add_argument("--a", type=float, default=0.1)

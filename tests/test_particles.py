@@ -116,7 +116,7 @@ def test_its_dataset_says_that_it_has_no_wave_effects_and_where_it_holds(job):
     job.write(PARTICLES).run()
     run, snapshots, spectra = job.table("runs").iloc[0], job.table("snapshots"), job.table("spectra")
     assert run.solver == "particle-mesh" and not run.wave_effects and "no wave effects" in job.open(RUN).comment
-    assert list(job.open(RUN).data_vars) == ["density"] and snapshots.grid_error.isna().all()
+    assert list(job.open(RUN).data_vars) == ["density", "dispersion"] and snapshots.grid_error.isna().all()
     shells = spectra.merge(snapshots)
     assert shells.power[shells.k > shells.max_wavenumber].isna().all() and shells.power.count() >= 4
     psistream("verify", job.out)
@@ -142,7 +142,7 @@ def test_a_file_of_one_stream_is_a_start_and_one_of_two_is_refused(job, tmp_path
     ("tables", "message"),
     [
         ({"store": {"fields": ["psi"]}}, "store only what it gives: potential, density, particles"),
-        (TRAINING, "train on runs of the wave solver"),
+        (TRAINING, "use runs of the wave solver"),
         ({"initial": {"cold": True}}, "the table has a cutoff, which cannot be undone"),
         ({"initial": {"cold": True, "spectrum": None}, "simulation": {"solver": "wave"}}, "no wave resolves it"),
         ({"sweep": {'"simulation.box_mpc_h"': [1, 50]}}, "differs between these cases"),

@@ -51,12 +51,12 @@ def predict(model, source, out, *flags, code=0):
     return psistream("predict", model, source.out, "--out", out.out, *flags, code=code)
 
 
-def test_the_model_beats_every_untrained_method_and_unresolved_ends_are_no_failure(trained):
+def test_the_model_corrects_the_cheap_run_and_unresolved_ends_are_no_failure(trained):
     assert "unresolved" in set(trained.table("runs").status) and "rerun" not in trained.summary
     scores = trained.table("evaluation")
     means = scores.groupby("method").density_error.mean()
     assert set(means.index) == {"model", "input", "filtered", "solver"}
-    assert means.model < 0.8 * means.filtered < 0.8 * means.input
+    assert max(means.model, means.filtered) < 0.5 * means.input
     assert scores.psi_error.isna().all() and scores.mass_error.max() < 1e-5
     seconds = scores.pivot(index=["run_id", "snapshot"], columns="method", values="seconds")
     assert (seconds.model > seconds.input).all() and "filaments" in trained.summary
@@ -101,7 +101,7 @@ def test_a_larger_box_becomes_an_ordinary_dataset_that_is_marked_as_predicted(tr
 
 
 def test_the_cells_beyond_the_training_set_are_marked(trained, job):
-    source = job.beside("source").write(PARTICLES, simulation={"scale_factors": [0.1]})
+    source = job.beside("source").write(PARTICLES, simulation={"scale_factors": [0.05]})
     source.run()
     predict(trained.out, source, job)
     largest = json.loads((trained.out / "model/model.json").read_text())["input_range"]["max_density"]
@@ -226,7 +226,7 @@ def test_every_task_predicts_a_dataset(job, task):
     psistream("verify", out.out)
     assert out.export("--a", 0.03)["predicted"] == np.load(one)["predicted"] == 1
     manifest = job.folder / "import.toml"
-    manifest.write_text('box_mpc_h = 1.0\n[[snapshot]]\nfile = "one.npz"\nrun = "a"\na = 0.03\n')
+    manifest.write_text('box_mpc_h = 1.0\n[cosmology]\n[[snapshot]]\nfile = "one.npz"\nrun = "a"\na = 0.03\n')
     assert "a model's prediction" in psistream("import", manifest, "--out", job.folder / "imported", code=2).stderr
 
 

@@ -64,7 +64,9 @@ def test_finished_ones_are_migrated_and_neither_remade_nor_retrained(old):
     def kept():
         files = [*old.glob("*/model/weights.safetensors"), *old.glob("finished/runs/**/*")]
         tables = [pandas.read_parquet(path) for path in old.glob("*/catalog/[te]*[gn]/model.parquet")]
-        return {path: path.stat().st_mtime_ns for path in files}, [table.to_csv() for table in tables]
+        # A migration adds the newer columns, as nulls.
+        values = [table.dropna(axis=1, how="all").to_csv() for table in tables]
+        return {path: path.stat().st_mtime_ns for path in files}, values
 
     before = kept()
     for name in MODELS:

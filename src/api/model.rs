@@ -136,7 +136,7 @@ impl Model {
             SnapshotReader { dataset: dataset::Dataset::new(location), device: Device::Cpu, stop: Default::default() };
         let run = reader.dataset.run(run_id)?;
         self.predictor.grid_for(&run.case, options)?;
-        let (fields, labels) = on_pool(|| self.predictor.predict_run(&reader, &run, a, options))?;
+        let (fields, labels) = on_pool(|| self.predictor.predict_run(&reader, &run, a, options, &|_| Ok(())))?;
         Ok(Snapshot { fields, labels })
     }
 

@@ -35,7 +35,7 @@ pub(crate) fn score_refined(
     let began = Instant::now();
     let cheap = cheap_run(reader, run, cheap_side, a)?.snapshot;
     let cheap_seconds = began.elapsed().as_secs_f64();
-    let refined = model.refine(&cheap, run, 0, &|| Ok(()))?;
+    let refined = model.refine(&cheap, run, 0, &|_| Ok(()))?;
     add("model", refined.real(Field::DENSITY), began.elapsed().as_secs_f64());
 
     let position = |node| (node * cheap_side) as f64 / grid.side as f64;

@@ -134,13 +134,15 @@ impl Predictor {
         self.train.check_grid(grid.side)
     }
 
-    /// Predicts `run` at the scale factor `a`. Its case must have passed [`Self::grid_for`].
+    /// Predicts `run` at the scale factor `a`. Its case must have passed [`Self::grid_for`]. `on_tile` is as for
+    /// [`Model::refine`].
     pub(crate) fn predict_run(
         &self,
         reader: &SnapshotReader,
         run: &Run,
         a: f64,
         options: &PredictOptions,
+        on_tile: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Snapshot, Labels)> {
         let dataset = &reader.dataset;
         let Some(model) = self.model.as_ref().filter(|_| self.train.task == Task::Refine) else {
@@ -156,8 +158,7 @@ impl Predictor {
         } else {
             dataset.read(run, &dataset.snapshot_at(run, a)?)?.keep(&Field::MOMENTS).into_f32()
         };
-        let check = || if reader.stop.is_cancelled() { Err(Error::Stopped) } else { Ok(()) };
-        let refined = model.refine(&cheap, run, options.draw.unwrap_or(0), &check)?;
+        let refined = model.refine(&cheap, run, options.draw.unwrap_or(0), on_tile)?;
         let labels = Labels::of(refined.time, refined.grid.box_size, &run.case.cosmology());
         Ok((refined, labels.predicted_from(&Labels::default().of_run(run.realization.seed, true))))
     }

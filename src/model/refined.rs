@@ -16,6 +16,12 @@ use crate::solver::{smoothed_density, spline_window};
 /// The share by which the number of cells to a Jeans length may lie outside the training set. Not every side is a valid
 /// grid, so some leeway is needed.
 const CELL_TOLERANCE: f64 = 0.03;
+/// P(k) is reported up to this share of the cheap run's Nyquist wavenumber.
+const NYQUIST_SHARE: f64 = 0.4;
+/// Once more than this share of the mass is out of range, halos that the model does not know set the power there.
+const MAX_HARMLESS_SHARE: f64 = 1e-3;
+/// P(k) is then reported only as far as particles get the power of halos right.
+const PARTICLES_NYQUIST_SHARE: f64 = 0.25;
 
 /// The number of cells of `grid` in the Jeans length at a = 1. The wave depends on the particle's mass only through it.
 fn cells_per_jeans_length(grid: Grid, cosmology: &Cosmology) -> f64 {
@@ -69,18 +75,19 @@ impl Model {
     }
 
     /// Predicts the density from the `cheap` snapshot of `run`, and marks where that is out of range. A generative
-    /// network's noise follows from `draw`, the run's seed and the time. `check` may stop the work.
+    /// network's noise follows from `draw`, the run's seed and the time. `on_tile` is told the share that is done, and
+    /// may stop the work.
     pub(crate) fn refine(
         &self,
         cheap: &Snapshot,
         run: &Run,
         draw: u64,
-        check: &dyn Fn() -> Result<()>,
+        on_tile: &dyn Fn(f64) -> Result<()>,
     ) -> Result<Snapshot> {
         let network = self.network.refine();
         let cosmology = &run.case.settings.cosmology;
         let noise_key = vec![draw, run.realization.seed, cheap.time.to_bits()];
-        let density = network.predict(&self.weights, cheap, cosmology, noise_key, MAX_TILE_SIDE, check)?;
+        let density = network.predict(&self.weights, cheap, cosmology, noise_key, MAX_TILE_SIDE, on_tile)?;
         if !density.par_iter().all(|density| density.is_finite()) {
             return Err(Error::failed("the answer is not finite: the input is too far from the training set"));
         }
@@ -110,12 +117,12 @@ impl Model {
         let grid = refined.grid;
         let [density, marks] = Field::REFINED.map(|field| refined.real(field));
         let factor = self.network.refine().factor;
-        let cheap_nyquist = grid.nyquist() / factor as f64;
-        let (window, max_wavenumber): (fn(f64) -> f64, _) =
-            if factor == 1 { (spline_window, 0.5 * cheap_nyquist) } else { (|_| 1.0, cheap_nyquist) };
-        let marked_mass = sum_cells(grid, |cell| [(density[cell] * marks[cell]).into()])[0];
+        let window = if factor == 1 { spline_window } else { |_| 1.0 };
+        let share = sum_cells(grid, |cell| [(density[cell] * marks[cell]).into()])[0] / grid.cells() as f64;
+        let nyquist_share = if share < MAX_HARMLESS_SHARE { NYQUIST_SHARE } else { PARTICLES_NYQUIST_SHARE };
+        let max_wavenumber = nyquist_share * grid.nyquist() / factor as f64;
         Diagnostics {
-            out_of_range_share: Some(marked_mass / grid.cells() as f64),
+            out_of_range_share: Some(share),
             ..measure_density(density, grid, grid.side, window, max_wavenumber, cosmology).1
         }
     }

@@ -1,5 +1,6 @@
 //! `psistream predict` into a folder: predicts every snapshot of a dataset, and commits the predictions as runs.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -234,10 +235,13 @@ impl PredictionJob<'_> {
         for index in missing {
             let began = Instant::now();
             let a = times[index];
-            let predicted = self
-                .monitor
-                .check_not_stopping()
-                .and_then(|()| self.predictor.predict_run(&self.reader, source, a, &self.options));
+            let shown = Cell::new(0.0);
+            let on_tile = |share| {
+                stage.advance_within(shown.replace(share), share);
+                self.monitor.check_not_stopping()
+            };
+            let predicted = on_tile(0.0)
+                .and_then(|()| self.predictor.predict_run(&self.reader, source, a, &self.options, &on_tile));
             let (snapshot, diagnostics) = match predicted {
                 Ok((snapshot, _)) => self.measure(snapshot, &run.case),
                 Err(error) => return writer.commit().and(Err(error)),
@@ -250,10 +254,11 @@ impl PredictionJob<'_> {
                 ..progress
             };
             writer.write_snapshot(&MeasuredSnapshot { index, snapshot, diagnostics, linear_power, halos, progress })?;
+            // A slow snapshot is committed at once, and quick ones a few at a time.
             if writer.commit_due().is_some_and(|due| due <= began) || began.elapsed().as_secs() > 0 {
                 writer.commit()?;
             }
-            stage.advance();
+            stage.advance_within(shown.get(), 1.0);
         }
         let resolved_until = times.iter().copied().rfind(|&a| a <= last_input).unwrap_or(0.0);
         writer

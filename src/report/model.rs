@@ -118,7 +118,7 @@ fn compared_snapshots(model: &Model, dataset: &Dataset, run: &Run, a: f64) -> Re
         let truth = model.refined_truth(dataset.read(run, &stored)?, &run.case);
         let reader = SnapshotReader { dataset: dataset.clone(), device: Device::Cpu, stop: Default::default() };
         let cheap = cheap_run(&reader, run, model.cheap_grid(&run.case).side, a)?.snapshot;
-        let refined = model.refine(&cheap, run, 0, &|| Ok(()))?;
+        let refined = model.refine(&cheap, run, 0, &|_| Ok(()))?;
         return Ok([cheap, refined, truth]);
     }
     let truth = dataset.read_wave(run, &stored)?;

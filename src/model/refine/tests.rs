@@ -37,7 +37,7 @@ fn cheap(side: usize) -> Snapshot {
 }
 
 fn predict(network: &RefineNetwork, cheap: &Snapshot, draw: u64, max_side: usize) -> Vec<f32> {
-    network.predict(&weights(network), cheap, &Cosmology::default(), vec![draw], max_side, &|| Ok(())).unwrap()
+    network.predict(&weights(network), cheap, &Cosmology::default(), vec![draw], max_side, &|_| Ok(())).unwrap()
 }
 
 #[test]
@@ -74,7 +74,8 @@ fn a_sample_and_a_prediction_lie_on_the_nodes_of_the_truth_under_every_symmetry(
         let network = network(kind);
         let untrained = network.parameters().draw(0, &Device::flex());
         let grid = network.refined_grid(cheap.grid);
-        let predicted = network.predict(&untrained, &cheap, &Cosmology::default(), Vec::new(), 16, &|| Ok(())).unwrap();
+        let predicted =
+            network.predict(&untrained, &cheap, &Cosmology::default(), Vec::new(), 16, &|_| Ok(())).unwrap();
         let smooth = |&density: &f32| {
             if kind == Architecture::Generative { features::log_density(density) } else { density.ln() }
         };

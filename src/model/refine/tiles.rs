@@ -20,8 +20,8 @@ impl RefineNetwork {
     }
 
     /// Predicts the density of the whole box, from cubes of at most `max_side`. Each tile has a margin as wide as the
-    /// network can see, so the result does not depend on the tiles. `check` is called before each, and may stop the
-    /// work.
+    /// network can see, so the result does not depend on the tiles. `on_tile` is told the share that is done before
+    /// each, and may stop the work.
     pub(crate) fn predict(
         &self,
         weights: &Weights,
@@ -29,7 +29,7 @@ impl RefineNetwork {
         cosmology: &Cosmology,
         noise_key: Vec<u64>,
         max_side: usize,
-        check: &dyn Fn() -> Result<()>,
+        on_tile: &dyn Fn(f64) -> Result<()>,
     ) -> Result<Vec<f32>> {
         let side = cheap.grid.side;
         // One more node is for the flux. A box that is taken whole is periodic, and needs no margin.
@@ -39,8 +39,8 @@ impl RefineNetwork {
         let grid = self.refined_grid(cheap.grid);
         let mut density = vec![0.0; grid.cells()];
         let corners = || (0..side).step_by(core);
-        for corner in iproduct!(corners(), corners(), corners()).map(<[usize; 3]>::from) {
-            check()?;
+        for (done, corner) in iproduct!(corners(), corners(), corners()).map(<[usize; 3]>::from).enumerate() {
+            on_tile(done as f64 / corners().len().pow(3) as f64)?;
             let cube = Crop::around(corner, margin, core + 2 * margin, side);
             let input = self.input(cheap, cube, margin, cosmology, std::slice::from_ref(&noise_key));
             let tile = values(self.density(weights, &[&input], 1, margin));
