@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("PSISTREAM", str(ROOT / "target/release/psistream"))
@@ -34,6 +35,15 @@ class Finished:
 
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.out / "catalog" / name)
+
+    def snapshot(self, index: int = -1) -> xarray.Dataset:
+        return xarray.open_zarr(next((self.out / "runs").iterdir())).isel(time=index).load()
+
+    def predicted(self, model: Path) -> Finished:
+        """Replaces the last prediction beside this folder."""
+        out = self.out.with_name("predicted")
+        shutil.rmtree(out, ignore_errors=True)
+        return Finished(out, *timed("predict", model, self.out, "--out", out))
 
     def psi(self, a: float, grid: int | None = None) -> np.ndarray:
         file = self.out / "snapshot.npz"

@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import xarray
 
 from harness import ROOT, Finished, run, scratch, timed
 
@@ -24,17 +23,13 @@ PEAKS = (300, 1000)
 TIMES = np.geomspace(0.1, 0.5, 108).round(5).tolist()
 
 
-def snapshot(finished: Finished, index: int = -1) -> xarray.Dataset:
-    return xarray.open_zarr(next((finished.out / "runs").iterdir())).isel(time=index).load()
-
-
 def origin_of_peak(folder: str, seed: int, a: float, density: np.ndarray) -> list[float]:
     """Where the particles that end within 0.1 Mpc/h of the peak began."""
     peak = np.array(np.unravel_index(density.argmax(), density.shape))[:, None] / len(density)
     settings = 'store.fields=["particles"]'
-    particles = snapshot(
-        run(folder, None, True, settings, solver="particle-mesh", grid=32, seeds=[seed], scale_factors=[a])
-    )
+    particles = run(
+        folder, None, True, settings, solver="particle-mesh", grid=32, seeds=[seed], scale_factors=[a]
+    ).snapshot()
     moved = np.array([particles[f"displacement_{axis}"].values.ravel() for axis in "xyz"])
     offsets = (np.indices((32,) * 3).reshape(3, -1) / 32 + moved - peak + 0.5) % 1 - 0.5
     return ((peak + offsets - moved)[:, np.linalg.norm(offsets, axis=0) < 0.1].mean(1) % 1).tolist()
@@ -50,10 +45,10 @@ def whole_box(folder: str, seed: int, grid: int, radius: float) -> str:
     if not whole.table("runs").snapshots[0] or not whole.table("snapshots").max_density.between(*PEAKS).any():
         return f"seed {seed}: the whole box has no resolved snapshot with such a peak"
     truth = whole.table("snapshots").query("@PEAKS[0] <= max_density <= @PEAKS[1]").iloc[-1]
-    density = snapshot(whole, truth.snapshot).density.values
+    density = whole.snapshot(truth.snapshot).density.values
     region = f"zoom={{ centre_mpc_h = {origin_of_peak(folder, seed, truth.a, density)}, radius_mpc_h = {radius} }}"
     zoom = run(folder, None, True, region, grid=grid, seeds=[seed], scale_factors=[truth.a], allow_unresolved=True)
-    error = oracle.zoom_error(snapshot(zoom), density, 1.0, 0.1)
+    error = oracle.zoom_error(zoom.snapshot(), density, 1.0, 0.1)
     return (
         f"seed {seed}: a = {truth.a}, peak {truth.max_density:.0f}, error {error:.2%}, "
         f"{zoom.table('runs').status[0]}; the whole box has a grid error of {truth.grid_error:.2%}"

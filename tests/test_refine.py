@@ -156,6 +156,14 @@ def test_a_refusal_names_its_case_and_the_other_cases_can_be_predicted(trained, 
     predict(trained.out, source, job, "--case", "grid-32")
     assert Snapshots(job.out, None)[0]["out_of_range"].shape == (32,) * 3
     assert "not a psistream folder" in predict(trained.out, job.beside("mistyped"), job, code=2).stderr
+    assert "not a psistream folder" in psistream("predict", trained.out, source.file, "--out", job.out, code=2).stderr
+    assert "a model's own" in predict(trained.out / "model/weights.safetensors", source, job, code=2).stderr
+
+
+def test_plan_warns_only_of_runs_that_should_make_no_snapshot(job):
+    assert "should become unresolved" not in psistream("plan", job.write(REFINE).file).stdout
+    late = job.write(REFINE, simulation={"scale_factors": [0.9]})
+    assert "unresolved before any snapshot" in psistream("plan", late.file).stdout
 
 
 def test_a_lighter_particle_in_a_larger_box_is_the_same_problem(trained, job):
@@ -211,6 +219,12 @@ def test_a_generative_model_draws_the_full_grid_from_a_seed(trained, particles, 
     first, again, other = (out.open("seed-0050").density[-1].values for out in draws)
     assert first.shape == (128,) * 3 and np.array_equal(first, again) and not np.array_equal(first, other)
     assert np.isclose(first.mean(dtype=float), 1, atol=1e-6)
+    dense = job.beside("dense").write(PARTICLES, simulation={"seeds": [50], "scale_factors": [0.05, 0.1]})
+    dense.run()
+    predict(job.out, dense, searched := job.beside("searched"), "--extrapolate")
+    assert searched.table("snapshots").max_density.max() > 1000
+    # Detail within a cell of the particles is random, and makes no halo.
+    assert (searched.table("halos").radius >= 2 * 0.8 / 32).all()
     assert "prediction.draw" in predict(job.out, particles, draws[0], "--draw", 4, code=2).stderr
     assert "only a generative model" in predict(trained.out, particles, job.beside("no"), "--draw", 1, code=2).stderr
 
@@ -224,6 +238,9 @@ def test_every_task_predicts_a_dataset(job, task):
     psistream("predict", job.out, job.out, "--run", "seed-0001", "--a", 0.03, "--out", one)
     assert np.array_equal(np.load(one)["psi"], out.open("seed-0001").psi[0])
     psistream("verify", out.out)
+    again = ["--run", "seed-0001", "--a", 0.03, "--out", job.folder / "again.npz"]
+    assert "a model's predictions" in psistream("predict", job.out, out.out, *again, code=2).stderr
+    assert "only a generative" in psistream("predict", job.out, job.out, *again, "--draw", 1, code=2).stderr
     assert out.export("--a", 0.03)["predicted"] == np.load(one)["predicted"] == 1
     manifest = job.folder / "import.toml"
     manifest.write_text('box_mpc_h = 1.0\n[cosmology]\n[[snapshot]]\nfile = "one.npz"\nrun = "a"\na = 0.03\n')

@@ -56,10 +56,11 @@ pub struct InterpolationOptions<'a> {
 
 fn find(folder: &Path) -> Result<ModelFolder> {
     paths::check_local(folder)?;
-    if !Location::new(folder).exists() {
+    let location = Location::new(folder);
+    if !location.exists() || location.is_file() {
         return Err(Error::input(
-            format!("there is no folder {}", folder.display()),
-            "give a pipeline's output folder",
+            format!("there is no folder {location}"),
+            "give a pipeline's output folder, or a model's own",
         ));
     }
     Ok(ModelFolder::find(folder))

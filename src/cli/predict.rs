@@ -11,17 +11,16 @@ use crate::{Device, Error, InterpolationOptions, Model, PredictDatasetOptions, P
 pub(crate) fn run(arguments: PredictArguments, display: &ProgressDisplay) -> Result<Exit> {
     let PredictArguments { input, out, a, z, set, case, .. } = &arguments;
     let is_numpy = |path: &Path| path.extension().is_some_and(|extension| extension == "npz" || extension == "npy");
-    if (is_numpy(out) && case.is_empty()) || is_numpy(input) || input.is_file() {
-        return into_file(arguments);
+    let is_one_snapshot = is_numpy(out) || is_numpy(input);
+    let has_flags_for_one = a.is_some() || z.is_some() || !set.is_empty();
+    match is_one_snapshot {
+        true if case.is_empty() => into_file(arguments),
+        true => Err(Error::input("`--case` is for a whole dataset", "give a dataset, and a folder for `--out`")),
+        false if has_flags_for_one => {
+            Err(Error::input("`--a`, `--z` and `--set` are for one snapshot", "give `--out` a name that ends in .npz"))
+        }
+        false => into_dataset(arguments, display),
     }
-    if is_numpy(out) || a.is_some() || z.is_some() || !set.is_empty() {
-        let problem = "`--a`, `--z` and `--set` are for one snapshot, and `--case` is for a whole dataset";
-        return Err(Error::input(
-            problem,
-            "give `--out` a name that ends in .npz for the first, or a folder for the second",
-        ));
-    }
-    into_dataset(arguments, display)
 }
 
 fn warning(model: &Model) -> String {

@@ -157,7 +157,15 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
 
 #[cfg(feature = "train")]
 pub(crate) fn prediction(prediction: &DatasetPrediction, elapsed: Duration) -> String {
-    let DatasetPrediction { folder, runs, snapshots, halos, left_out, max_out_of_range_share } = prediction;
+    let DatasetPrediction {
+        folder,
+        runs,
+        snapshots,
+        halos,
+        left_out,
+        scale_factors: [first, last],
+        max_out_of_range_share,
+    } = prediction;
     let mut lines = vec![
         format!("Finished in {}", duration(elapsed)),
         format!(
@@ -173,9 +181,8 @@ pub(crate) fn prediction(prediction: &DatasetPrediction, elapsed: Duration) -> S
     }));
     if *left_out > 0 {
         let left_out = count(*left_out, "snapshot");
-        lines.push(format!(
-            "Left out: {left_out} that the source has not resolved, or outside the model's scale factors"
-        ));
+        lines
+            .push(format!("Left out: {left_out} with no resolved input, or outside the model's a = {first} to {last}"));
     }
     lines.join("\n") + "\n"
 }
@@ -318,11 +325,18 @@ pub(crate) fn cost(cost: &Cost) -> String {
         lines.push(format!("Of that time, training takes about {}", time(seconds)));
     }
     let unresolved = cost.runs.iter().filter(|run| run.stops_unresolved).count();
-    if unresolved > 0 {
+    if unresolved > 0 && total.must_finish {
         lines.push(format!(
             "{} should become unresolved; to hold them all, {}",
             count(unresolved, "run"),
             grid_needed(total.grid_needed)
+        ));
+    }
+    let empty = cost.runs.iter().filter(|run| run.snapshots == 0).count();
+    if empty > 0 && !total.must_finish {
+        let empty = count(empty, "run");
+        lines.push(format!(
+            "{empty} should become unresolved before any snapshot; add earlier ones, or use a finer grid"
         ));
     }
     if total.memory_bytes > total.memory_limit_bytes {

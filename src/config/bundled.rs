@@ -25,7 +25,8 @@ pub const BUNDLED_PIPELINES: &[BundledPipeline] = bundle! {
     "quickstart" "ensemble" "from-disk" "mass-sweep" "large-box" "first-halo" "cold-twin" "zoom"
     "super-resolution" "evolution" "refine" "refine-large-box" "paper-task"
     "paper-super-resolution-data" "paper-super-resolution-sp" "paper-super-resolution-kdk"
-    "paper-super-resolution-small" "paper-evolution-one" "paper-evolution-many" "paper-evolution-small"
+    "paper-super-resolution-hour" "paper-super-resolution-small"
+    "paper-evolution-one" "paper-evolution-many" "paper-evolution-hour" "paper-evolution-small"
 };
 
 macro_rules! embed {

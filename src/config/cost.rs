@@ -12,10 +12,11 @@ use super::resources::{disk_usage, job_memory, run_memory};
 use crate::cosmology::half_mode_wavenumber;
 use crate::dataset::Dataset;
 use crate::error::Result;
-
+use crate::field::Precision;
 use crate::memory::{self, BASE_BYTES};
+use crate::model::{Task, TrainSettings};
 use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
-use crate::solver::{FORECAST_SIDE, Forecast};
+use crate::solver::{FORECAST_SIDE, Forecast, SolverKind};
 use crate::storage::Location;
 
 /// The disk's speed, in durable bytes a second and in seconds for each file. Both are assumed, since a plan writes
@@ -66,6 +67,8 @@ pub struct RunCost {
     pub seed: u64,
     /// The number of its steps, as the `runs` table counts them.
     pub steps: u64,
+    /// The number of snapshots that it should make.
+    pub snapshots: usize,
     /// Its wall time, with every thread to itself.
     pub seconds: f64,
     /// Its peak memory.
@@ -101,6 +104,8 @@ pub struct TotalCost {
     pub files: u64,
     /// A grid side that should resolve every run to its last snapshot. It may be over [`MAX_GRID`](crate::MAX_GRID).
     pub grid_needed: usize,
+    /// Whether a run that stops unresolved is a failure. For refine it is not.
+    pub must_finish: bool,
     /// The memory that a process may use here.
     pub memory_limit_bytes: u64,
     /// Where runs become unresolved or do not fit in memory, another solver that should do in far less.
@@ -145,11 +150,13 @@ impl Cost {
             .transpose()?;
         let all_runs = training_manifest.map_or_else(|| plan.runs.clone(), |manifest| manifest.runs());
         #[cfg(feature = "train")]
-        let training_seconds = plan
-            .train
-            .as_ref()
-            .zip(all_runs.first())
-            .map(|(train, run)| train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side));
+        let training_seconds = match plan.train.as_ref().zip(all_runs.first()) {
+            Some((train, run)) => Some(
+                train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side)
+                    + cheap_runs_seconds(train, &all_runs)?,
+            ),
+            None => None,
+        };
         #[cfg(not(feature = "train"))]
         let training_seconds = None;
         let hardest = short_cases.into_iter().max_by_key(|&(side, ..)| side);
@@ -162,11 +169,24 @@ impl Cost {
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
             files: runs.iter().map(|run| run.files).sum(),
             grid_needed,
+            must_finish: plan.train.as_ref().is_none_or(TrainSettings::needs_whole_runs),
             memory_limit_bytes: memory::limit(),
             alternative: hardest.and_then(|(side, members, initial)| alternative_solver(members, &initial, side)),
         };
         Ok(Self { cases: plan.manifest.cases.iter().map(|entry| CaseScales::new(&entry.case)).collect(), runs, total })
     }
+}
+
+/// The seconds of the cheap runs that refine makes, one for each snapshot.
+#[cfg(feature = "train")]
+fn cheap_runs_seconds(train: &TrainSettings, runs: &[Run]) -> Result<f64> {
+    /// A cheap run's start, steps and snapshot, in steps.
+    const WORK: f64 = 20.0;
+    if train.task != Task::Refine {
+        return Ok(0.0);
+    }
+    let cells: usize = runs.iter().map(|run| run.case.times.len() * train.cheap_side(run.case.grid()).pow(3)).sum();
+    Ok(WORK * cells as f64 * seconds_per_cell(SolverKind::ParticleMesh, Precision::F32)?)
 }
 
 impl RunCost {
@@ -191,6 +211,7 @@ impl RunCost {
             run_id: run.id.clone(),
             seed: run.realization.seed,
             steps: forecast.steps,
+            snapshots: forecast.snapshots,
             seconds: computing.hypot(writing),
             memory_bytes: (BASE_BYTES + run_memory(case)) as u64,
             disk_bytes: bytes as u64,

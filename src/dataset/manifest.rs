@@ -240,8 +240,17 @@ impl Dataset {
         self.root.join(FILE).exists()
     }
 
+    /// The manifest of a folder that must have runs, and not only a model.
+    pub(crate) fn manifest_with_runs(&self) -> Result<Manifest> {
+        let no_runs = || Error::input(format!("{} has no runs of its own", self.root), "give the folder of a dataset");
+        Some(self.manifest()?)
+            .filter(|manifest| manifest.cases.iter().any(|entry| !entry.runs.is_empty()))
+            .ok_or_else(no_runs)
+    }
+
     pub(crate) fn manifest(&self) -> Result<Manifest> {
-        self.try_manifest()?.ok_or_else(|| {
+        let manifest = if self.root.is_file() { None } else { self.try_manifest()? };
+        manifest.ok_or_else(|| {
             let problem = format!("{} is not a psistream folder: it has no {FILE}", self.root);
             Error::input(problem, "give the output folder of `psistream run` or `psistream import`")
         })

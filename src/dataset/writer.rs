@@ -13,7 +13,7 @@ use super::verify::Damage;
 use super::{Dataset, FORMAT_VERSION, RunOutcome};
 use crate::analysis::Halos;
 use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::simulation::{CaseSettings, MeasuredSnapshot, Origin, RestartPoint, Run, SolverProgress};
 use crate::solver::Limit;
 use crate::storage::Claim;
@@ -140,6 +140,11 @@ impl RunWriter {
             next_commit: None,
             commit_interval: Duration::from_millis(200),
         }))
+    }
+
+    /// Claims the run, which is an error if another process has.
+    pub(crate) fn claim_or_fail(dataset: &Dataset, run: &Run) -> Result<Self> {
+        Self::claim(dataset, run)?.ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))
     }
 
     /// The snapshots that have no row, or that are damaged.

@@ -120,10 +120,9 @@ impl MeanScores {
         let first_missing =
             |(run, _): &(usize, _)| runs[*run].case.times.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied();
         let first_unreached_a = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
-        let task = card.train.task;
         let (counted, left_out): (Vec<_>, Vec<_>) =
-            rows.iter().partition(|row| row.a < first_unreached_a || task == Task::Refine);
-        let columns = ScoreColumn::of_task(task);
+            rows.iter().partition(|row| row.a < first_unreached_a || !card.train.needs_whole_runs());
+        let columns = ScoreColumn::of_task(card.train.task);
         let means = |(method, rows): (&String, Vec<&&EvaluationRow>)| {
             let mean = |column: &ScoreColumn| {
                 let values = rows.iter().filter_map(|row| (column.value)(row)).collect_vec();

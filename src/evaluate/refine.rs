@@ -16,7 +16,7 @@ use crate::solver::SolverKind;
 /// |---|---|
 /// | `input` | the cheap run itself |
 /// | `filtered` | the cheap run, with the linear filter that fits this very snapshot best |
-/// | `solver` | the wave solver, on a grid that is too coarse for it and takes about as long as the model |
+/// | `solver` | the wave solver, on twice the cheap run's side, whether or not that resolves it |
 pub(crate) fn score_refined(
     model: &Model,
     reader: &SnapshotReader,

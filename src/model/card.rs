@@ -208,7 +208,7 @@ impl ModelCard {
     /// unresolved first have the most power, so later the model has seen a biased sample. For refine that is no fault,
     /// since it checks the power of its input cell by cell.
     pub(crate) fn min_share_reached(&self) -> f64 {
-        if self.train.task == Task::Refine { 0.1 } else { 0.95 }
+        if self.train.needs_whole_runs() { 0.95 } else { 0.1 }
     }
 
     /// Records which cases had a snapshot to train on, and the last scale factor that enough training runs reached.

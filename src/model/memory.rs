@@ -56,7 +56,7 @@ impl TrainSettings {
             (_, Task::Refine) => {
                 let factor = self.refined_factor();
                 // A very deep network has tiles of three times its margin.
-                let tile_side = MAX_TILE_SIDE.max(6 * self.blocks + 9).min(side / factor);
+                let tile_side = MAX_TILE_SIDE.max(3 * (2 * self.blocks + 4)).min(side / factor);
                 (7.0, channels.max(cells(factor)) * cells(tile_side))
             }
             (Architecture::Paper, Task::Evolution) => (20.0, 1.5 * channels * cells(side)),

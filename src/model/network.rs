@@ -93,7 +93,8 @@ pub(crate) fn stack<'a>(samples: impl IntoIterator<Item = &'a [f32]>, side: usiz
 }
 
 /// Returns `[x, y, z, channel]`, with a channel for each of `fields` and then a uniform one for each of `constants`.
-pub(crate) fn interleave(fields: &[Vec<f32>], constants: &[f32]) -> Vec<f32> {
+pub(crate) fn interleave(fields: &[impl AsRef<[f32]>], constants: &[f32]) -> Vec<f32> {
+    let fields: Vec<_> = fields.iter().map(AsRef::as_ref).collect();
     let mut channels = Vec::with_capacity(fields[0].len() * (fields.len() + constants.len()));
     for cell in 0..fields[0].len() {
         channels.extend(fields.iter().map(|field| field[cell]));

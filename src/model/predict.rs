@@ -50,6 +50,7 @@ impl Predictor {
     }
 
     pub(crate) fn predict(&self, mut input: PredictionInput, options: &PredictOptions) -> Result<(Snapshot, Labels)> {
+        self.check_draw(options)?;
         if input.labels.is_unresolved && !options.extrapolate {
             let problem = format!("in {}, the run had become unresolved by this snapshot", input.origin);
             return Err(Error::input(
@@ -85,9 +86,8 @@ impl Predictor {
 
     /// The grid of the predictions for the runs of `case`. It refuses a case that cannot be an input.
     pub(crate) fn grid_for(&self, case: &Case, options: &PredictOptions) -> Result<Grid> {
-        if options.draw.is_some() && self.train.network != Architecture::Generative {
-            return Err(Error::input("only a generative model makes draws", "leave out `--draw`"));
-        }
+        self.check_draw(options)?;
+        self.check_reads(case)?;
         let grid = case.grid();
         let Some(model) = self.model.as_ref().filter(|_| self.train.task == Task::Refine) else {
             let downsamples = self.reader(options).downsamples(grid.side);
@@ -102,8 +102,15 @@ impl Predictor {
         model.check_fits_device(grid.side).map(|()| grid)
     }
 
+    fn check_draw(&self, options: &PredictOptions) -> Result<()> {
+        if options.draw.is_some() && self.train.network != Architecture::Generative {
+            return Err(Error::input("only a generative model makes draws", "leave out `--draw`"));
+        }
+        Ok(())
+    }
+
     /// Refuses a case whose stored snapshots the model needs, and that lacks them.
-    pub(crate) fn check_reads(&self, case: &Case) -> Result<()> {
+    fn check_reads(&self, case: &Case) -> Result<()> {
         let store = &case.settings.store;
         let (problem, fix) = match self.train.task {
             _ if case.settings.prediction.is_some() => ("are a model's predictions", "give simulated runs"),
@@ -199,7 +206,7 @@ fn check_can_be_refined(case: &Case) -> Result<()> {
     let CaseSettings { store, zoom, .. } = &case.settings;
     let has_particles = !case.solver().has_wave_effects();
     let (problem, fix) = if !case.is_drawn_from_spectrum() || zoom.is_some() {
-        ("these runs are zooms or predictions, or come from files", "give whole boxes that are drawn from a spectrum")
+        ("these runs are zooms, or come from files", "give whole boxes that are drawn from a spectrum")
     } else if case.is_cold() {
         ("cold matter has no wave to predict", "give fuzzy runs; `--case` takes only some cases of a dataset")
     } else if has_particles && !Field::MOMENTS.iter().all(|field| store.fields.contains(field)) {

@@ -283,6 +283,11 @@ impl TrainSettings {
         self.cells_per_mpc_h.map_or(grid.side / self.factor, side)
     }
 
+    /// Whether the runs should all reach their last snapshot. Refine learns from each for as long as its grid holds.
+    pub(crate) fn needs_whole_runs(&self) -> bool {
+        self.task != Task::Refine
+    }
+
     /// Whether each sample's truth is read from the store, as a sub-cube.
     pub(crate) fn reads_crops(&self) -> bool {
         self.crop.is_some() || self.network == Architecture::Generative

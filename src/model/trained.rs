@@ -52,7 +52,8 @@ impl Model {
             card.trained_cases().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
         let ranges =
             extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
-        Ok(Self { card, network, weights, weights_sha256: crate::hash::sha256(&bytes), device, ranges })
+        let weights_sha256 = card.weights_sha256.clone().unwrap_or_else(|| crate::hash::sha256(&bytes));
+        Ok(Self { card, network, weights, weights_sha256, device, ranges })
     }
 
     /// Refuses a prediction of this `side` that the model's device cannot transform or hold.
@@ -90,6 +91,12 @@ impl Model {
         }
     }
 
+    /// The first scale factor that was trained on, and the last that enough of the training runs reached, if any did.
+    pub(crate) fn scale_factors(&self) -> [f64; 2] {
+        let [first, last] = self.card.scale_factors;
+        [first, self.card.reached.filter(|&reached| reached >= first).map_or(last, |reached| last.min(reached))]
+    }
+
     /// Refuses a scale factor outside those that enough of the training runs reached.
     pub(crate) fn check_scale_factor(&self, a: f64) -> Result<()> {
         let [first, last] = self.card.scale_factors;
@@ -98,7 +105,7 @@ impl Model {
         let is_within = |end: f64| (first..=end).contains(&a) || is_close(a, first) && end >= first || is_close(a, end);
         match (is_within(last), is_within(reached)) {
             (false, _) => {
-                let end = if reached < first { last } else { last.min(reached) };
+                let end = self.scale_factors()[1];
                 Err(outside_training(format!("a is {a}, where training had {first} to {end}")))
             }
             (_, false) if reached < first => {

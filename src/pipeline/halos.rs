@@ -28,10 +28,7 @@ pub struct HaloCounts {
 /// Does the work of `psistream halos`, for every run of `dataset`.
 pub(crate) fn find_all_halos(dataset: &Dataset, settings: HaloSettings, monitor: &Monitor) -> Result<HaloCounts> {
     settings.validate()?;
-    let runs = dataset.manifest()?.runs();
-    if runs.is_empty() {
-        return Err(Error::input(format!("{} has no runs of its own", dataset.root), "give the folder of a dataset"));
-    }
+    let runs = dataset.manifest_with_runs()?.runs();
     if let Some(run) = runs.iter().find(|run| run.case.settings.initial.is_none() && !has_stored_density(run)) {
         return Err(Error::input(
             format!("{} was imported without its density", run.id),

@@ -30,8 +30,7 @@ pub(crate) fn import(path: &Path, dataset: &Dataset) -> Result<Summary> {
 
 fn import_run<'a>(dataset: &Dataset, run: &Run, files: impl Iterator<Item = &'a Path>) -> Result<RunOutcome> {
     let _span = tracing::info_span!("run", id = run.id).entered();
-    let mut writer = RunWriter::claim(dataset, run)?
-        .ok_or_else(|| Error::Failed(format!("another process is writing {}", run.id)))?;
+    let mut writer = RunWriter::claim_or_fail(dataset, run)?;
     if writer.snapshots_to_make().is_none() {
         return writer.finish(None);
     }

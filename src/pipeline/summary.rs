@@ -9,7 +9,7 @@ use super::halos::HaloCounts;
 use crate::catalog::Status;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::evaluate::MeanScores;
-use crate::model::{Task, TrainSettings};
+use crate::model::TrainSettings;
 use crate::simulation::Run;
 
 /// What a pipeline or an import made, including the parts that earlier commands had made.
@@ -57,8 +57,7 @@ impl Summary {
         let all = || runs.iter().zip(outcomes);
         let unresolved = || all().filter(|(_, outcome)| outcome.status == Status::Unresolved);
         let (unresolved_runs, mut advice) = advise(unresolved().collect(), dataset, train);
-        // Refine learns from each run for as long as its grid holds, so such an end needs no remedy.
-        let must_finish = train.is_none_or(|train| train.task != Task::Refine);
+        let must_finish = train.is_none_or(TrainSettings::needs_whole_runs);
         advice.retain(|_| must_finish);
         let by_case = all().map(|(run, outcome)| (&run.case.name, outcome)).into_group_map();
         let mut resolved_counts = Vec::new();

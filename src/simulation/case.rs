@@ -38,6 +38,8 @@ pub(crate) struct Prediction {
     pub task: String,
     /// The seed of a generative model's draw.
     pub draw: Option<u64>,
+    /// How many times finer that draw is than its cheap run.
+    pub draw_factor: Option<usize>,
     /// Whether inputs outside the training set were allowed.
     pub extrapolate: bool,
 }
@@ -216,7 +218,8 @@ impl Case {
     pub(crate) fn halo_finder(&self, settings: HaloSettings, is_resolved: bool) -> HaloFinder {
         let fits_cores = self.solver().has_wave_effects() && (is_resolved || self.settings.initial.is_none());
         let fits_cores = fits_cores && self.settings.prediction.is_none();
-        HaloFinder { settings, cosmology: self.cosmology_of_matter(), fits_cores }
+        let random_cells = self.settings.prediction.as_ref().and_then(|prediction| prediction.draw_factor).unwrap_or(1);
+        HaloFinder { settings, cosmology: self.cosmology_of_matter(), fits_cores, random_cells }
     }
 
     /// Tabulates `spectrum` at the start time, on the modes of the grid and on those that any solver's forecast

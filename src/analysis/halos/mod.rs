@@ -68,6 +68,8 @@ pub(crate) struct HaloFinder {
     pub cosmology: Cosmology,
     /// Whether the density is that of a resolved wave, so that it may have solitons.
     pub fits_cores: bool,
+    /// The number of cells over which the density's detail is random, and so makes no halo. It is 1 if none is.
+    pub random_cells: usize,
 }
 
 impl HaloFinder {
@@ -97,10 +99,14 @@ impl HaloFinder {
                 profile: sphere.profile(&density, offset),
             }
         };
+        let min_radius = MIN_RADIUS_CELLS * self.random_cells as f64;
         let min_volume = self.cosmology.min_halo_mass(a) / (overdensity * cell_mass);
         Halos {
             overdensity,
-            list: halo_spheres(&density, grid, peaks, overdensity, min_volume).par_iter().map(describe).collect(),
+            list: halo_spheres(&density, grid, peaks, overdensity, [min_radius, min_volume])
+                .par_iter()
+                .map(describe)
+                .collect(),
         }
     }
 }
@@ -131,8 +137,14 @@ fn peaks(density: &[f32], grid: Grid, threshold: f64) -> Vec<usize> {
     peaks
 }
 
-/// The spheres about `peaks` that are halos, from the largest down. `min_volume` is in cells.
-fn halo_spheres(density: &[f32], grid: Grid, peaks: Vec<usize>, threshold: f64, min_volume: f64) -> Vec<Sphere> {
+/// The spheres about `peaks` that are halos, from the largest down. The least radius and volume are in cells.
+fn halo_spheres(
+    density: &[f32],
+    grid: Grid,
+    peaks: Vec<usize>,
+    threshold: f64,
+    [min_radius, min_volume]: [f64; 2],
+) -> Vec<Sphere> {
     let mut is_taken = vec![false; if peaks.is_empty() { 0 } else { grid.cells() }];
     let mut spheres = Vec::new();
     for peak in peaks {
@@ -141,9 +153,7 @@ fn halo_spheres(density: &[f32], grid: Grid, peaks: Vec<usize>, threshold: f64, 
         }
         let sphere = Sphere::with_mean_density(density, grid, peak, threshold);
         let is_halo = |sphere: &Sphere| {
-            sphere.radius >= MIN_RADIUS_CELLS
-                && sphere.volume() >= min_volume
-                && sphere.elongation(density) <= MAX_ELONGATION
+            sphere.radius >= min_radius && sphere.volume() >= min_volume && sphere.elongation(density) <= MAX_ELONGATION
         };
         let halo = sphere.filter(is_halo);
         // A lower peak near the centre of a sphere that is no halo would give much the same sphere.

@@ -1,10 +1,8 @@
-//! The deterministic network's output: the mass that crosses each face of a cell. What one cell loses its neighbour
-//! gains, so mass is conserved on every scale, and the longest modes stay the particles' own.
+//! The deterministic network's output: the smoothed density, on the cheap run's grid.
 
 use burn::prelude::*;
 
-use super::{Output, without_margin};
-use crate::model::network::stack;
+use super::{Output, flux, without_margin};
 use crate::nn::mean;
 
 /// The displacement, in cells, that a unit output stands for. Adam's first steps would overshoot with a larger one.
@@ -16,29 +14,19 @@ pub(super) struct Deterministic;
 
 impl Output for Deterministic {
     fn widths(&self) -> [usize; 2] {
-        [0, 3]
+        [0, flux::CHANNELS]
     }
 
     fn draws(&self) -> usize {
         1
     }
 
-    /// Rounding can leave an empty cell just below zero.
-    fn base(&self, mut density: Vec<f32>, _: usize, _: usize) -> Vec<f32> {
-        density.iter_mut().for_each(|density| *density = density.max(0.0));
-        density
+    fn reach(&self) -> usize {
+        1
     }
 
-    /// Each output displaces the geometric mean of the densities on the two sides of one face.
-    fn density(&self, output: Tensor<5>, bases: &[&[f32]], margin: usize) -> Tensor<4> {
-        let side = output.dims()[1];
-        let cheap = stack(bases.iter().copied(), side, &output.device()).squeeze_dim::<4>(4);
-        let move_along = |density, axis: usize| {
-            let on_face = (cheap.clone() * shifted(cheap.clone(), axis, 1)).sqrt();
-            let flux = output.clone().narrow(4, axis - 1, 1).squeeze_dim::<4>(4) * (on_face * CELLS_PER_OUTPUT);
-            density + shifted(flux.clone(), axis, side - 1) - flux
-        };
-        without_margin((1..4).fold(cheap.clone(), move_along), margin)
+    fn density(&self, cheap: Tensor<4>, output: Tensor<5>, margin: usize) -> Tensor<4> {
+        without_margin(flux::moved(&cheap, &output, CELLS_PER_OUTPUT), margin)
     }
 
     /// The RMS error over the RMS density, which halos set, plus a share of the RMS relative error, which voids set.
@@ -49,10 +37,4 @@ impl Output for Deterministic {
         let relative = mean(squared_error / (truth + 0.1).square());
         ((overall + 1e-12).sqrt() + (relative + 1e-12).sqrt() * RELATIVE_WEIGHT).mean() * 100.0
     }
-}
-
-/// Gives each node of a periodic cube the value that lies `offset` nodes further along `axis`.
-fn shifted(cube: Tensor<4>, axis: usize, offset: usize) -> Tensor<4> {
-    let side = cube.dims()[axis];
-    Tensor::cat(vec![cube.clone().narrow(axis, offset, side - offset), cube.narrow(axis, 0, offset)], axis)
 }

@@ -1,7 +1,7 @@
 //! What the network sees of a cheap run. Nothing here has units or depends on the frame, so a model holds for any box
 //! and any particle mass with the same number of cells to the Jeans length.
 
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use rand::RngExt;
 use rayon::prelude::*;
 
@@ -20,10 +20,6 @@ pub(super) const RADIUS: usize = 2;
 const DENSITY_FLOOR: f32 = 0.02;
 /// The first key of the random stream for noise, which sets it apart from those for weights and samples.
 const NOISE_STREAM: u64 = 2;
-
-pub(super) fn log_density(density: f32) -> f32 {
-    (density + DENSITY_FLOOR).ln()
-}
 
 /// The seven-point Laplacian of a cube of this `side`, on all but its outermost nodes.
 fn laplacian(cube: &[f32], side: usize) -> Vec<f32> {
@@ -68,7 +64,8 @@ pub(super) fn channels(
         Crop { corner: [margin; 3], side: cube.side }.of_values(values, cube.side + 2 * margin)
     };
     // Quantum pressure changes a smooth density by its fourth derivative, which a network is slow to learn by itself.
-    let logarithm = map(padded.of_values(cheap.real(Field::DENSITY), box_side), &log_density);
+    let logarithm =
+        map(padded.of_values(cheap.real(Field::DENSITY), box_side), &|density| (density + DENSITY_FLOOR).ln());
     let second = laplacian(&logarithm, padded.side);
     let fourth = laplacian(&second, padded.side - 2);
     let radians = radians_per_speed(cheap, cosmology);
@@ -83,8 +80,9 @@ pub(super) fn channels(
     let jeans = cosmology.jeans_wavenumber(cheap.time) * cheap.grid.spacing();
     let constants = [3.0 * (jeans / 1.2).ln() as f32, (cheap.time / 0.15).ln() as f32];
     let draw = |key: &Vec<u64>| {
-        let noise = (0..noise_channels).into_par_iter().map(|channel| noise(cube, box_side, key, channel));
-        interleave(&[&fields[..], &noise.collect::<Vec<_>>()].concat(), &constants)
+        let noise: Vec<_> =
+            (0..noise_channels).into_par_iter().map(|channel| noise(cube, box_side, key, channel)).collect();
+        interleave(&fields.iter().chain(&noise).collect::<Vec<_>>(), &constants)
     };
-    noise_keys.iter().map(draw).collect::<Vec<_>>().concat()
+    noise_keys.iter().map(draw).concat()
 }

@@ -6,6 +6,7 @@
 
 mod deterministic;
 mod features;
+mod flux;
 mod generative;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,7 @@ use crate::augment::Crop;
 use crate::cosmology::Cosmology;
 use crate::dataset::SnapshotReader;
 use crate::error::Result;
-use crate::field::{Field, Snapshot};
+use crate::field::{Field, Grid, Snapshot};
 use crate::nn::{GatedStack, ParameterList, Weights};
 use crate::simulation::{MeasuredSnapshot, Run};
 use crate::solver::SolverKind;
@@ -40,11 +41,12 @@ trait Output: Send + Sync {
     /// The number of draws of each sample that [`Self::loss`] takes.
     fn draws(&self) -> usize;
 
-    /// What [`Self::density`] needs of the `density` on a cube of this `side`.
-    fn base(&self, density: Vec<f32>, side: usize, margin: usize) -> Vec<f32>;
+    /// The number of nodes, to each side, whose outputs a cell's density depends on.
+    fn reach(&self) -> usize;
 
-    /// Turns the network's `output` into `[batch, x, y, z]`, without the cube's `margin`.
-    fn density(&self, output: Tensor<5>, bases: &[&[f32]], margin: usize) -> Tensor<4>;
+    /// Corrects the `cheap` density by the network's `output`, and leaves out the cube's `margin`. The result is
+    /// `[batch, x, y, z]`, with all of a cell's [fine nodes](RefineNetwork::fine_node) in turn along z.
+    fn density(&self, cheap: Tensor<4>, output: Tensor<5>, margin: usize) -> Tensor<4>;
 
     /// `density` has all the samples' first draws, and then their second ones.
     fn loss(&self, density: Tensor<4>, truth: Tensor<4>) -> Tensor<1>;
@@ -110,6 +112,13 @@ impl RefineNetwork {
         self.factor / 2
     }
 
+    /// The fine node at this `index` of a density from [`Output::density`], on a cube of `cells` to a side.
+    fn fine_node(&self, index: usize, cells: usize) -> [usize; 3] {
+        let [cube, cell] = [cells, self.factor].map(|side| Grid::new(side, 1.0));
+        let [outer, inner] = [cube.node(index / cell.cells()), cell.node(index % cell.cells())];
+        std::array::from_fn(|axis| self.factor * outer[axis] + inner[axis])
+    }
+
     /// Encodes the two cubes of [`Self::crops`]. `noise_seed` seeds a generative network's draws.
     pub(crate) fn example(
         &self,
@@ -120,23 +129,19 @@ impl RefineNetwork {
     ) -> Example {
         let inner = Crop { corner: [features::RADIUS; 3], side: SAMPLE_SIDE };
         let keys: Vec<_> = (0..self.output.draws() as u64).map(|draw| vec![noise_seed, draw]).collect();
-        let core = Crop { corner: [0; 3], side: self.factor * SAMPLE_CORE };
+        let density = truth.real(Field::DENSITY);
+        let target = |index| density[truth.grid.cell(self.fine_node(index, SAMPLE_CORE))];
         Example {
-            input: self.input(cheap, inner, SAMPLE_MARGIN, cosmology, &keys),
-            target: core.of_values(truth.real(Field::DENSITY), truth.grid.side),
+            input: self.input(cheap, inner, cosmology, &keys),
+            target: (0..(self.factor * SAMPLE_CORE).pow(3)).map(target).collect(),
         }
     }
 
     /// Encodes one `cube` of `cheap`, once for each of the `noise_keys`.
-    fn input(
-        &self,
-        cheap: &Snapshot,
-        cube: Crop,
-        margin: usize,
-        cosmology: &Cosmology,
-        noise_keys: &[Vec<u64>],
-    ) -> NetworkInput {
-        let density = cube.of_values(cheap.real(Field::DENSITY), cheap.grid.side);
+    fn input(&self, cheap: &Snapshot, cube: Crop, cosmology: &Cosmology, noise_keys: &[Vec<u64>]) -> NetworkInput {
+        let mut density = cube.of_values(cheap.real(Field::DENSITY), cheap.grid.side);
+        // Rounding can leave an empty cell just below zero.
+        density.iter_mut().for_each(|density| *density = density.max(0.0));
         NetworkInput {
             grid: cheap.grid,
             a: cheap.time,
@@ -144,7 +149,7 @@ impl RefineNetwork {
             channels: features::channels(cheap, cube, cosmology, self.output.widths()[0], noise_keys),
             side: cube.side,
             scalars: Vec::new(),
-            base: self.output.base(density, cube.side, margin),
+            base: density,
         }
     }
 
@@ -153,8 +158,10 @@ impl RefineNetwork {
         let samples = || itertools::iproduct!(0..draws, batch);
         let channels = samples()
             .map(|(draw, input)| input.channels.chunks(input.channels.len() / draws).nth(draw).unwrap_or_default());
-        let output = self.layers.forward(weights, stack(channels, batch[0].side, &weights.device()));
-        self.output.density(output, &samples().map(|(_, input)| &input.base[..]).collect::<Vec<_>>(), margin)
+        let device = &weights.device();
+        let output = self.layers.forward(weights, stack(channels, batch[0].side, device));
+        let cheap = stack(samples().map(|(_, input)| &input.base[..]), batch[0].side, device);
+        self.output.density(cheap.squeeze_dim(4), output, margin)
     }
 }
 
@@ -166,7 +173,7 @@ impl Network for RefineNetwork {
     fn data_loss(&self, weights: &Weights, batch: &[&Example]) -> Tensor<1> {
         let inputs: Vec<_> = batch.iter().map(|example| &example.input).collect();
         let density = self.density(weights, &inputs, self.output.draws(), SAMPLE_MARGIN);
-        let truth = stack(batch.iter().map(|example| &example.target[..]), density.dims()[1], &weights.device());
-        self.output.loss(density, truth.squeeze_dim(4))
+        let truth = stack(batch.iter().map(|example| &example.target[..]), SAMPLE_CORE, &weights.device());
+        self.output.loss(density, truth.flatten(3, 4))
     }
 }

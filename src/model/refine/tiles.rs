@@ -1,6 +1,6 @@
 //! Refines a box of any size, one tile at a time.
 
-use itertools::{iproduct, izip};
+use itertools::iproduct;
 use rayon::prelude::*;
 
 use super::RefineNetwork;
@@ -32,8 +32,8 @@ impl RefineNetwork {
         on_tile: &dyn Fn(f64) -> Result<()>,
     ) -> Result<Vec<f32>> {
         let side = cheap.grid.side;
-        // One more node is for the flux. A box that is taken whole is periodic, and needs no margin.
-        let margin = if side <= max_side { 0 } else { self.layers.receptive_radius() + 1 };
+        // A box that is taken whole is periodic, and needs no margin.
+        let margin = if side <= max_side { 0 } else { self.layers.receptive_radius() + self.output.reach() };
         let tiles_per_axis = side.div_ceil(max_side.saturating_sub(2 * margin).max(margin));
         let core = side.div_ceil(tiles_per_axis);
         let grid = self.refined_grid(cheap.grid);
@@ -42,25 +42,20 @@ impl RefineNetwork {
         for (done, corner) in iproduct!(corners(), corners(), corners()).map(<[usize; 3]>::from).enumerate() {
             on_tile(done as f64 / corners().len().pow(3) as f64)?;
             let cube = Crop::around(corner, margin, core + 2 * margin, side);
-            let input = self.input(cheap, cube, margin, cosmology, std::slice::from_ref(&noise_key));
+            let input = self.input(cheap, cube, cosmology, std::slice::from_ref(&noise_key));
             let tile = values(self.density(weights, &[&input], 1, margin));
-            let place =
-                Crop::around(corner.map(|node| self.factor * node), self.overhang(), self.factor * core, grid.side);
-            paste(&tile, place, &mut density, grid.side);
+            let first = Crop::around(corner.map(|node| self.factor * node), self.overhang(), 0, grid.side).corner;
+            // The values of one cell along z lie side by side, both in the tile and in the box.
+            for (run, values) in tile.chunks_exact(self.factor).enumerate() {
+                let [x, y, z] = self.fine_node(run * self.factor, core);
+                let row = &mut density[grid.cell([(first[0] + x) % grid.side, (first[1] + y) % grid.side, 0])..];
+                for (z, value) in (first[2] + z..).zip(values) {
+                    row[z % grid.side] = value.clamp(MIN_DENSITY, f32::MAX);
+                }
+            }
         }
         let mean = sum_cells(grid, |cell| [density[cell].into()])[0] / grid.cells() as f64;
         density.par_iter_mut().for_each(|density| *density /= mean as f32);
         Ok(density)
-    }
-}
-
-/// Copies a `tile` to its `place` in a periodic box of this `side`.
-fn paste(tile: &[f32], place: Crop, density: &mut [f32], side: usize) {
-    let [x, y, z] = place.corner;
-    for (row, values) in tile.chunks_exact(place.side).enumerate() {
-        let first = ((x + row / place.side) % side * side + (y + row % place.side) % side) * side;
-        let (before, after) = density[first..][..side].split_at_mut(z);
-        izip!(after.iter_mut().chain(before), values)
-            .for_each(|(density, value)| *density = value.clamp(MIN_DENSITY, f32::MAX));
     }
 }

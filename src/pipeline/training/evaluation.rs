@@ -98,7 +98,7 @@ fn runs_to_score(
     let output = &folder.output.root;
     let dataset = Dataset::new(options.dataset.as_ref().map_or_else(|| model.card.dataset(output), Location::new));
     if options.dataset.is_none() && !dataset.has_manifest() {
-        let problem = format!("the model's dataset is no longer at {}", dataset.root);
+        let problem = format!("the model's dataset is not at {}", dataset.root);
         return Err(Error::input(problem, "give its folder, or another, with `--dataset`"));
     }
     let all = dataset.manifest()?.runs();

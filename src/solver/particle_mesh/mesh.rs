@@ -89,10 +89,8 @@ impl<T: Real> Mesh<T> {
 
     /// Copies the values, without the repeated nodes.
     pub(crate) fn to_nodes(&self) -> Vec<T> {
-        let side = self.grid.side;
         let mut nodes = bytemuck::zeroed_vec(self.grid.cells());
-        let planes = nodes.par_chunks_mut(side * side).zip(self.values.par_chunks(padded_side(self.grid.side).pow(2)));
-        planes.for_each(|(nodes, plane)| copy_without_padding(plane, nodes, side));
+        self.update_nodes(&mut nodes, |node, value| *node = value);
         nodes
     }
 

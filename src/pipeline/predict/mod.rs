@@ -1,5 +1,7 @@
 //! `psistream predict` into a folder: predicts every snapshot of a dataset, and commits the predictions as runs.
 
+mod cases;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -11,12 +13,12 @@ use super::monitor::{Monitor, StageProgress};
 use super::threads::on_pool;
 use crate::analysis::{Diagnostics, HaloSettings, LinearPower, Resolution, measure_wave};
 use crate::config::check_disk;
-use crate::dataset::{Additions, CaseRuns, Dataset, Manifest, RunOutcome, RunWriter, SnapshotReader};
+use crate::dataset::{Additions, Dataset, RunOutcome, RunWriter, SnapshotReader};
 use crate::error::{Error, Result};
-use crate::field::{Device, Field, Grid, Snapshot};
-use crate::model::{Architecture, Model, PredictOptions, Predictor, Split, Task};
-use crate::simulation::{Case, CaseSettings, MeasuredSnapshot, Prediction, Run, RunKey, SolverProgress, find_run};
-use crate::solver::SimulationSettings;
+use crate::field::{Device, Snapshot};
+use crate::model::{Model, PredictOptions, Predictor, Split, Task};
+use crate::simulation::{Case, MeasuredSnapshot, Run, SolverProgress};
+use cases::{check_same_source, chosen_runs, predicted_cases};
 
 /// What to predict of a dataset.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +48,8 @@ pub struct DatasetPrediction {
     pub halos: usize,
     /// The number of the source's times that it has not resolved, or that lie outside the model's scale factors.
     pub left_out: usize,
+    /// The first and the last scale factor that the model takes without extrapolating.
+    pub scale_factors: [f64; 2],
     /// For refine, the largest share of a snapshot's mass that is marked as out of range.
     pub max_out_of_range_share: Option<f64>,
 }
@@ -57,17 +61,21 @@ pub(crate) fn predict_dataset(
     output: &Dataset,
     PredictDatasetOptions { run_id, cases, extrapolate, draw, monitor }: &PredictDatasetOptions,
 ) -> Result<DatasetPrediction> {
-    let no_model =
-        || Error::input("only a trained model predicts a whole dataset", "give a model, or an .npz for --out");
+    let no_model = || {
+        Error::input(
+            "only a trained model predicts a whole dataset",
+            "give the model's folder first and then the dataset's, or an .npz for --out",
+        )
+    };
     let model = predictor.model.as_ref().ok_or_else(no_model)?;
-    let source_manifest = source.manifest()?;
+    let source_manifest = source.manifest_with_runs()?;
     let runs = chosen_runs(&source, source_manifest.runs(), run_id.as_deref(), cases)?;
     let outcomes = source.finished_outcomes(&runs)?;
     let reader = SnapshotReader { dataset: source, device: Device::Cpu, stop: monitor.stop.clone() };
     let options = PredictOptions { extrapolate: *extrapolate, draw: *draw, ..PredictOptions::default() };
     let job = PredictionJob { predictor, model, reader, output, options, monitor };
 
-    let manifest = job.predicted_cases(&runs)?;
+    let manifest = predicted_cases(predictor, model, &job.options, &runs)?;
     // A folder that cannot take these runs is refused before anything is written.
     check_same_source(output, &source_manifest)?;
     let planned = output.manifest_with(&manifest)?.runs_of(&manifest);
@@ -97,47 +105,8 @@ pub(crate) fn predict_dataset(
         halos: rows.iter().filter_map(|row| row.halos).sum::<i64>() as usize,
         left_out: runs.iter().map(|run| run.case.times.len() - split.first_target(&run.case)).sum::<usize>()
             - rows.len(),
+        scale_factors: model.scale_factors(),
         max_out_of_range_share: rows.iter().filter_map(|row| row.out_of_range_share).reduce(f64::max),
-    })
-}
-
-fn chosen_runs(source: &Dataset, mut runs: Vec<Run>, run_id: Option<&str>, cases: &[String]) -> Result<Vec<Run>> {
-    if runs.is_empty() {
-        return Err(Error::input(format!("{} has no runs of its own", source.root), "give the folder of a dataset"));
-    }
-    if let Some(name) = cases.iter().find(|&name| runs.iter().all(|run| run.case.name != *name)) {
-        return Err(Error::input(
-            format!("{} has no case {name:?}", source.root),
-            "give a `case_name` of its runs table",
-        ));
-    }
-    runs.retain(|run| cases.is_empty() || cases.contains(&run.case.name));
-    Ok(match run_id {
-        Some(id) => vec![find_run(&runs, id, &source.root)?.clone()],
-        None => runs,
-    })
-}
-
-/// A hash of the settings of a source's case. It leaves out the times, since later ones may be added.
-fn source_hash(case: &Case) -> String {
-    let mut physics = case.physics();
-    physics.remove("simulation.scale_factors");
-    crate::hash::sha256(serde_json::json!(physics).to_string().as_bytes())
-}
-
-/// Refuses an `output` that holds any runs but predictions of the dataset with this manifest.
-fn check_same_source(output: &Dataset, source: &Manifest) -> Result<()> {
-    let hashes: HashMap<_, _> = source.cases.iter().map(|entry| (&entry.case.name, source_hash(&entry.case))).collect();
-    let existing = if output.has_manifest() { output.manifest()?.cases } else { Vec::new() };
-    let mismatch = |CaseRuns { case, .. }: &CaseRuns| match case.settings.prediction {
-        None => Some("runs that are no predictions"),
-        Some(_) => (hashes.get(&case.name) != case.input_sha256.as_ref()).then_some("predictions of another dataset"),
-    };
-    existing.iter().find_map(mismatch).map_or(Ok(()), |held| {
-        Err(Error::input(
-            format!("{} holds {held}", output.root),
-            "give another folder with `--out`; nothing was changed",
-        ))
     })
 }
 
@@ -152,60 +121,6 @@ struct PredictionJob<'a> {
 }
 
 impl PredictionJob<'_> {
-    /// The manifest of the predictions for `runs`. A case with no time that the model takes is left out, unless all
-    /// are.
-    fn predicted_cases(&self, runs: &[Run]) -> Result<Manifest> {
-        let mut cases = Vec::new();
-        let mut refusal = Error::input("the dataset has no time after its start", "give one with later snapshots");
-        for (name, members) in
-            runs.iter().into_group_map_by(|run| &run.case.name).into_iter().sorted_by_key(|case| case.0)
-        {
-            let source = &members[0].case;
-            let in_case = |error| match error {
-                Error::Input { problem, fix } if !name.is_empty() => {
-                    Error::input(format!("in the case {name}, {problem}"), fix)
-                }
-                other => other,
-            };
-            self.predictor.check_reads(source).map_err(in_case)?;
-            let grid = self.predictor.grid_for(source, &self.options).map_err(in_case)?;
-            let mut times = source.times[Split::new(&self.model.card.train).first_target(source)..].to_vec();
-            if !self.options.extrapolate {
-                times.retain(|&a| self.model.check_scale_factor(a).map_err(|error| refusal = in_case(error)).is_ok());
-            }
-            cases.extend((!times.is_empty()).then(|| self.predicted_case(&members, grid, times)));
-        }
-        if cases.is_empty() { Err(refusal) } else { Ok(Manifest::new(cases)) }
-    }
-
-    /// The case that holds the predictions for the `runs` of one case of the source.
-    fn predicted_case(&self, runs: &[&Run], grid: Grid, times: Vec<f64>) -> CaseRuns {
-        let source = &runs[0].case;
-        let card = &self.model.card;
-        let simulation = SimulationSettings::new(grid.box_size, grid.side, times.clone());
-        let mut settings = CaseSettings::new(source.settings.cosmology, simulation, None);
-        if card.train.task == Task::Refine {
-            settings.store.fields = Field::REFINED.into();
-        }
-        settings.prediction = Some(Prediction {
-            weights_sha256: self.model.weights_sha256.clone(),
-            task: card.train.task.name().into(),
-            draw: (card.train.network == Architecture::Generative).then(|| self.options.draw.unwrap_or(0)),
-            extrapolate: self.options.extrapolate,
-        });
-        let free = ["simulation.scale_factors", "simulation.grid", "input"].map(String::from);
-        let case = Case {
-            name: source.name.clone(),
-            swept: source.swept.iter().cloned().chain(free).collect(),
-            sigma8: source.sigma8,
-            input_sha256: Some(source_hash(source)),
-            ..Case::new(settings, times)
-        };
-        let key =
-            |run: &&Run| RunKey { seed: run.realization.seed, id: run.id.clone(), inverted: run.realization.inverted };
-        CaseRuns { case: case.with_id(), runs: runs.iter().map(key).collect() }
-    }
-
     /// The last scale factor at which the `source` has an input for the model.
     fn last_input(&self, source: &Run, outcome: RunOutcome) -> f64 {
         let extrapolate = self.options.extrapolate;
@@ -222,15 +137,14 @@ impl PredictionJob<'_> {
 
     fn finish_run(&self, run: &Run, source: &Run, outcome: RunOutcome, stage: &StageProgress) -> Result<()> {
         let _span = tracing::info_span!("run", id = run.id).entered();
-        let busy = || Error::Failed(format!("another process is writing {}", run.id));
-        let mut writer = RunWriter::claim(self.output, run)?.ok_or_else(busy)?;
+        let mut writer = RunWriter::claim_or_fail(self.output, run)?;
         let times = &run.case.times;
         let last_input = self.last_input(source, outcome);
         let missing =
             writer.snapshots_to_make().unwrap_or_default().into_iter().filter(|&index| times[index] <= last_input);
         let missing = missing.collect_vec();
         stage.skip(times.len() - missing.len());
-        let linear_power = self.linear_power(run, source)?;
+        let linear_power = if missing.is_empty() { None } else { self.linear_power(run, source)? };
         let mut progress = writer.progress();
         for index in missing {
             let began = Instant::now();
