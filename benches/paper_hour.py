@@ -1,11 +1,10 @@
-"""The paper's two networks, trained on one core for about the same time with and without physics.
+"""The paper's two networks, trained for up to an hour on one core, with and without physics.
 
 python benches/paper_hour.py
 """
 
 from __future__ import annotations
 
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -41,11 +40,8 @@ def print_scores(done: Finished) -> None:
 if __name__ == "__main__":
     with scratch() as folder:
         for task in ("super-resolution", "evolution"):
-            pipeline = ROOT / f"pipelines/paper-{task}-hour.toml"
-            steps = tomllib.loads(pipeline.read_text())["train"]["steps"]
-            for physics, multiple in [("none", 2), ("sp", 1)]:
-                out = Path(folder, f"{task}-{physics}")
-                flags = ["--set", f"train.physics={physics}", "--set", f"train.steps={multiple * steps}"]
-                done = Finished(out, *timed("run", pipeline, "--out", out, "--threads", 1, *flags))
+            for physics in ("none", "sp"):
+                out, flags = Path(folder, f"{task}-{physics}"), ["--set", f"train.physics={physics}", "--threads", 1]
+                done = Finished(out, *timed("run", ROOT / f"pipelines/paper-{task}-hour.toml", "--out", out, *flags))
                 print(f"{task}, with physics = {physics}, took {done.seconds / 60:.0f} min")
                 print_scores(done)
