@@ -1,6 +1,6 @@
-"""Memory on a large grid, many runs, many snapshots, and how well `plan` foresees a run.
+"""Memory on a large grid, many snapshots, and how well `plan` foresees a run.
 
-python benches/scale.py [memory] [runs] [snapshots] [plan]
+python benches/scale.py [memory] [snapshots] [plan]
 """
 
 from __future__ import annotations
@@ -20,17 +20,6 @@ def memory(folder: str) -> None:
     file = pipeline(folder, grid=n, seeds=[0], scale_factors=[0.00782, 0.00783, 0.00784], grow_grid=False)
     peak = timed("run", file, "--out", Path(folder, "large"), "--set", "store.restart_seconds=0")[1]
     print(f"{n}³ on its full grid, with restart points: peak {peak / 1e6:.0f} MB, {peak / n**3:.1f} B a cell")
-
-
-def runs(folder: str) -> None:
-    made = run(folder, grid=16, box_mpc_h=0.5, seeds=list(range(10_000)), scale_factors=[0.01, 0.02])
-    again = timed("run", Path(folder, "bench.toml"), "--out", made.out)[0]
-    print(f"10,000 runs: made in {made.seconds:.0f} s; the finished run returns in {again:.2f} s")
-    for sql in [
-        "SELECT status, count(*) FROM runs GROUP BY status",
-        "SELECT a, avg(max_density) FROM runs JOIN snapshots USING (run_id) WHERE split_key < 0.2 GROUP BY a",
-    ]:
-        print(f"  {timed('query', made.out, sql)[0]:.2f} s: {sql}")
 
 
 def snapshots(folder: str) -> None:
@@ -57,6 +46,6 @@ def plan(folder: str) -> None:
 
 if __name__ == "__main__":
     with scratch() as scratch_folder:
-        for part in (memory, runs, snapshots, plan):
+        for part in (memory, snapshots, plan):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(scratch_folder)

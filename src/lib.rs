@@ -103,21 +103,23 @@ pub use api::{Dataset, Pipeline, PipelineBuilder, Region, RunOptions, Snapshot, 
 #[cfg(feature = "train")]
 pub use api::{InterpolationOptions, Model};
 pub use augment::DownsampleMethod;
-pub use catalog::{ColumnDescription, TableDescription, tables};
+pub use catalog::{ColumnDescription, TableDescription};
 pub use cli::command_line;
 pub use config::{
     BUNDLED_PIPELINES, BundledPipeline, CaseScales, Cost, RunCost, SolverAdvice, TotalCost, write_bundled_pipeline,
 };
 pub use dataset::{SnapshotChoice, Verification};
 pub use error::{Error, Result};
-pub use evaluate::{MeanScores, MethodMeans, ScoreColumn};
+pub use evaluate::{ComparedModel, MeanScores, MethodMeans, ScoreColumn, tables};
 pub use field::{Array, Complex, Device, Devices, Values};
 pub use memory::BoundedAllocator;
 #[cfg(feature = "train")]
 pub use model::PredictOptions;
 #[cfg(feature = "train")]
 pub use pipeline::{DatasetPrediction, EvaluateOptions, Evaluation, PredictDatasetOptions, Timing};
-pub use pipeline::{HaloCounts, JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, Summary, UnresolvedRun};
+pub use pipeline::{
+    HaloCounts, JobShard, Monitor, RerunAdvice, ResolvedCount, StageProgress, StageTimes, Summary, UnresolvedRun,
+};
 pub use solver::{Limit, MAX_GRID};
 #[cfg(feature = "bench")]
 #[doc(hidden)]

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow.parquet
 import xarray
 
@@ -16,11 +17,17 @@ ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("PSISTREAM", str(ROOT / "target/release/psistream"))
 TABLE = ROOT / "data/axioncamb_m2.5e-22_matterpower_z127.dat"
 START = 1 / 128
+# The file of each table that holds the first seeds of a small box.
+BLOCK = "seeds-0000-1023.parquet"
+# What a sample in Python has beside its fields.
+LABELS = ["a", "seed", "run_id", "axion_mass_ev", "sigma8", "omega_m", "omega_b", "h", "n_s", "box_mpc_h"]
 
 SMALL = {
     "simulation": {"box_mpc_h": 1.0, "grid": 32, "seeds": [0, 1], "scale_factors": [0.02, 0.03]},
     "initial": {"spectrum": {"file": str(TABLE), "redshift": 127}},
 }
+# Runs that take a millisecond, from the built-in spectrum.
+TINY = {"simulation": {"box_mpc_h": 1.0, "grid": 16, "seeds": list(range(5)), "scale_factors": [0.01, 0.011]}}
 # Flags that move the bundled zoom into a small box.
 SMALL_ZOOM = [
     "--set=simulation={ box_mpc_h = 1.0, grid = 64, seeds = [0], scale_factors = [0.03] }",
@@ -116,6 +123,9 @@ class Job:
     def table(self, name):
         return pyarrow.parquet.read_table(self.out / "catalog" / name).to_pandas()
 
+    def query(self, sql):
+        return pandas.DataFrame(json.loads(psistream("query", self.out, sql, "--format", "json").stdout))
+
     def open(self, run_id="seed-0000"):
         return xarray.open_zarr(self.out / "runs" / f"{run_id}.zarr")
 
@@ -128,8 +138,8 @@ class Job:
     def shard(self, run_id="seed-0000", snapshot=0, field="psi"):
         return self.out / "runs" / f"{run_id}.zarr" / field / f"c.{snapshot}.0.0.0"
 
-    def weights(self):
-        return (self.out / "model/weights.safetensors").read_bytes()
+    def weights(self, model="model"):
+        return (self.out / model / "weights.safetensors").read_bytes()
 
     def contents(self):
         """All that the job made, apart from timings."""

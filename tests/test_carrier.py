@@ -9,7 +9,7 @@ import pytest
 
 import oracle
 import psistream as module
-from product import START, TRAINING, flip, psistream
+from product import LABELS, START, TRAINING, flip, psistream
 from psistream.torch import Snapshots
 
 CARRIER = {"simulation": {"solver": "carrier"}}
@@ -104,7 +104,7 @@ def test_a_sweep_of_solvers_is_sharded_verified_reported_and_read(job):
     assert (job.out / "report/projection-0.png").exists() and "<td>carrier" in (job.out / "report.html").read_text()
     ensemble = module.open_ensemble(job.out, case="solver-carrier")
     assert set(ensemble.data_vars) == {"envelope", "carrier_phase", "density", "potential"}
-    assert set(Snapshots(job.out, None, case="solver-carrier")[0]) == {"a", "seed", *ensemble.data_vars}
+    assert set(Snapshots(job.out, None, case="solver-carrier")[0]) == {*LABELS, *ensemble.data_vars}
     with pytest.raises(ValueError, match="give one `case`"):
         module.open_ensemble(job.out)
 

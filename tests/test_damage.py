@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import psistream as module
-from product import BINARY, TRAINING, Job, digests, flip, psistream
+from product import BINARY, BLOCK, TRAINING, Job, digests, flip, psistream
 
 SMALL = {"simulation": {"grid": 16, "seeds": list(range(5)), "scale_factors": [0.012, 0.015]}}
 TABLES = ["runs", "snapshots", "spectra", "training", "evaluation", "evaluation_spectra", "evaluation_pdf"]
@@ -93,6 +93,7 @@ def test_one_flipped_bit_anywhere_is_caught_or_changes_no_answer(trained):
         "model/training.parquet",
         "catalog/evaluation/model.parquet",
         "catalog/evaluation_pdf/model.parquet",
+        "catalog/models/*",
         "initial/*.txt",
         "tables/*/*",
         "pipeline.toml",
@@ -148,7 +149,7 @@ def test_a_stray_copy_is_named_and_never_counted(trained):
         return sorted(psistream("query", trained.out, sql).stdout.splitlines()), len(module.snapshots(trained.out))
 
     before = counts()
-    for path in [*trained.out.glob("catalog/*/seed-0001.parquet"), *trained.out.glob("catalog/*/model.parquet")]:
+    for path in [*trained.out.glob(f"catalog/*/{BLOCK}"), *trained.out.glob("catalog/*/model.parquet")]:
         shutil.copy(path, path.with_stem(f"{path.stem} (copy)"))
     assert psistream("verify", trained.out, code=1).stdout.count("(copy).parquet") == 7 and counts() == before
 
@@ -157,13 +158,13 @@ def test_runs_of_other_physics_that_were_copied_in_are_caught_and_remade(job):
     other, whole = job.beside("other"), job.beside("whole")
     other.write(SMALL, cosmology={"omega_m": 0.3}).run()
     whole.write(SMALL).run()
-    job.write(SMALL).run("--shard", "0/2")
-    subprocess.run(["cp", "-rn", f"{other.out}/.", job.out])
+    job.write(SMALL).run()
+    subprocess.run(["cp", "-r", other.out / "runs", other.out / "catalog", job.out])
     for command in (["query", job.out, "SELECT avg(power) FROM spectra"], ["run", job.file, "--out", job.out]):
         assert "another dataset" in psistream(*command, code=1).stderr
     with pytest.raises(OSError, match="another dataset"):
         module.open_ensemble(job.out)
-    assert psistream("verify", job.out, code=1).stdout.count("another dataset") == 2
+    assert psistream("verify", job.out, code=1).stdout.count("another dataset") == 1
     job.run()
     assert job.contents() == whole.contents()
 

@@ -13,7 +13,7 @@ import pytest
 import xarray
 
 import oracle
-from product import ROOT, TABLE, TRAINING, flip, psistream
+from product import BLOCK, ROOT, TABLE, TRAINING, flip, psistream
 
 
 def test_xarray_opens_a_run_with_names_coordinates_and_units(job):
@@ -51,10 +51,11 @@ def test_a_small_dataset_lists_its_rows_in_the_order_of_its_runs(job):
         assert len(ids) > 3000 and ids == sorted(ids)
 
 
-def test_a_filter_on_run_id_gives_the_same_rows_and_opens_no_other_run(job):
-    job.write(simulation={"seeds": [0, 1, 2, 3, 4, 5]}).run()
+def test_a_filter_on_run_id_gives_the_same_rows_and_opens_no_other_block(job):
+    seeds = [0, *range(1025, 1030)]
+    job.write(simulation={"seeds": seeds}).run()
     job.beside("learner").write(base={}, train={**TRAINING["train"], "dataset": "job"}).run()
-    ids = [f"'seed-000{seed}'" for seed in range(6)]
+    ids = [f"'seed-{seed:04}'" for seed in seeds]
     naming_runs = [
         f"run_id = {ids[1]}",
         f"{ids[1]} = run_id AND snapshot = 0",
@@ -74,7 +75,7 @@ def test_a_filter_on_run_id_gives_the_same_rows_and_opens_no_other_run(job):
     # The learner's folder has the rows of all runs in one file.
     for folder, condition in itertools.product([job.out, job.folder / "learner"], naming_runs + others):
         check(folder, condition)
-    flip(job.out / "catalog/snapshots/seed-0000.parquet")
+    flip(job.out / "catalog/snapshots" / BLOCK)
     for condition in naming_runs:
         check(job.out, condition)
     for condition in others:

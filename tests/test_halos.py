@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from product import Job, flip, psistream
+from product import BLOCK, Job, flip, psistream
 
 A, SIDE, BOX, OMEGA_M, HBAR_OVER_M = 0.25, 192, 0.24, 0.27, 1.91715e-2 / 2.5
 CELL, MEAN_DENSITY = BOX / SIDE, 2.775366e11 * OMEGA_M
@@ -150,7 +150,7 @@ def test_another_overdensity_replaces_the_rows_and_the_same_one_changes_nothing(
 def test_damaged_rows_are_reported_and_found_again_without_simulating(job, table, damage):
     job.write(SMALL_BOX, halos={}).run()
     expected, written = job.contents(), job.shard("seed-0020", 2, "density").stat().st_mtime_ns
-    damage(job.out / "catalog" / table / "seed-0020.parquet")
+    damage(job.out / "catalog" / table / BLOCK)
     assert "`psistream halos" in psistream("verify", job.out, code=1).stdout
     psistream("halos", job.out)
     psistream("verify", job.out)

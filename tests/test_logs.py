@@ -20,7 +20,7 @@ def test_each_stage_and_each_run_has_a_span_on_whichever_thread_it_works(job):
 
     runs = job.table("runs").run_id
     assert spans("took a snapshot") == {(run, "simulate") for run in runs}
-    assert spans("committed") == {(run, "store") for run in runs}
+    assert spans("queued its rows") == {(run, "store") for run in runs}
     assert spans("validated") == {("train",)}
     closed = {event["span"]["name"] for event in events if "time.busy" in event["fields"]}
     assert closed == {"prepare", "run", "simulate", "store", "load", "train", "evaluate", "report"}

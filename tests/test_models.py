@@ -225,7 +225,8 @@ def test_a_models_own_folder_and_an_earlier_one_predict(job):
     for path, expected in {"job/model-1": first, "job/model": second, "passed on": second}.items():
         assert np.array_equal(predict(SimpleNamespace(out=job.folder / path), job.folder, coarse)["psi"], expected)
     before = job.table("evaluation")
-    assert "not saved" in psistream("evaluate", job.out / "model-1").stdout and job.table("evaluation").equals(before)
+    assert "not saved" not in psistream("evaluate", job.out / "model-1").stdout
+    assert job.table("evaluation").equals(before)
 
 
 def test_a_model_that_is_worse_than_a_baseline_says_so_everywhere(job):

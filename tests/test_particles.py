@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from product import ROOT, START, TRAINING, psistream
+from product import LABELS, ROOT, START, TRAINING, psistream
 from psistream.torch import Snapshots
 
 PARTICLES = {"simulation": {"solver": "particle-mesh", "seeds": [20]}}
@@ -85,7 +85,7 @@ def test_the_stored_density_is_the_stored_particles_spline(job):
     expected = np.einsum("p,px,py,pz->xyz", snapshot.particle_mass.values.ravel(), *weights)
     np.testing.assert_allclose(snapshot.density, expected, rtol=1e-4, atol=1e-5)
     assert expected.max() > 10 and snapshot.potential.argmin(...) == snapshot.density.argmax(...)
-    assert set(Snapshots(job.out, None)[0]) == {"a", "seed", *snapshot.data_vars}
+    assert set(Snapshots(job.out, None)[0]) == {*LABELS, *snapshot.data_vars}
     assert np.array_equal(job.export("--snapshot", 0, run_id=RUN)["displacement_y"], snapshot.displacement_y)
 
 

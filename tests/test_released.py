@@ -60,6 +60,17 @@ def test_they_give_the_same_answers_and_reading_changes_nothing(old):
     assert "held-out snapshots" in psistream("evaluate", old / "paper-evolution", "--dataset", old / "finished").stdout
 
 
+def test_their_models_are_listed_and_started_from_and_their_runs_copied(old):
+    models = psistream(
+        "query", old / "finished", "SELECT model, status, density_error > 0 FROM models", "--format", "csv"
+    )
+    assert models.stdout.splitlines()[1:] == ["model,trained,true"]
+    psistream("copy", "finished", "--out", "copy", cwd=old)
+    psistream("verify", old / "copy")
+    assert psistream("query", old / "copy", QUERY).stdout == psistream("query", old / "finished", QUERY).stdout
+    psistream("run", "finished.toml", "--out", "tuned", "--set", "train.start_from=finished", cwd=old)
+
+
 def test_finished_ones_are_migrated_and_neither_remade_nor_retrained(old):
     def kept():
         files = [*old.glob("*/model/weights.safetensors"), *old.glob("finished/runs/**/*")]

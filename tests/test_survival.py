@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import oracle
-from product import BINARY, TRAINING, flip, psistream, wait_until
+from product import BINARY, BLOCK, TRAINING, flip, psistream, wait_until
 
 EAGER = {"store": {"restart_seconds": 0.02}}
 # One run that takes a few seconds, with its only snapshot at the end.
@@ -98,6 +98,7 @@ def test_a_full_disk_stops_every_stage_with_its_cause_and_loses_nothing(job):
     assert message.count("error:") == 1 and "No space left" in message and "free some disk space" in message
     assert kept.items() <= committed(full).items() and ("seed-0006", 0) in committed(full)
     psistream("verify", full.out)
+    shutil.rmtree(full.out / "model-1")
     full.run()
     assert full.contents() == job.contents()
 
@@ -125,9 +126,7 @@ def test_a_damaged_shard_is_caught_by_verify_and_by_training_and_alone_remade(jo
     assert [key for key, _ in committed(job).items() - before.items()] == [("seed-0002", 1)]
 
 
-@pytest.mark.parametrize(
-    "file", ["catalog/snapshots/seed-0001.parquet", "catalog/runs/seed-0001.parquet", "runs/seed-0001.zarr/a/c.0"]
-)
+@pytest.mark.parametrize("file", [f"catalog/snapshots/{BLOCK}", f"catalog/runs/{BLOCK}", "runs/seed-0001.zarr/a/c.0"])
 def test_damaged_tables_and_metadata_are_caught_and_remade(job, file):
     job.run()
     expected = job.contents()

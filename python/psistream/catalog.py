@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import pandas as pd
 
-from .files import Folder, table
+from .files import Folder, data_folder, model_card, table
 from .split import Part, Split, check_part
+
+# The columns of `runs` that label a sample.
+PARAMETERS = ("axion_mass_ev", "sigma8", "omega_m", "omega_b", "h", "n_s", "box_mpc_h")
 
 
 def runs(
@@ -29,8 +34,10 @@ def runs(
             f"the model in {folder} holds out times, and trains on every run; "
             "`open_ensemble` and `Snapshots` give its parts, and `holdout=` gives a split by seed"
         )
-    rows["part"] = "training" if split.targets else split.of_keys(rows.split_key)
+    rows["part"] = "training" if split.targets else split.of_runs(rows)
     rows = rows[rows.status != "partial"]
+    if (card := model_card(folder)) and "run_ids" in card and data_folder(folder) != Path(folder):
+        rows = rows[rows.run_id.isin(card["run_ids"])]
     for column, wanted in (("part", part), ("case_name", case)):
         rows = rows if wanted is None else rows[rows[column] == wanted]
     return rows.sort_values(["seed", "run_id"], ignore_index=True)

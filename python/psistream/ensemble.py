@@ -6,7 +6,7 @@ from itertools import product
 
 import xarray as xr
 
-from .catalog import select
+from .catalog import PARAMETERS, select
 from .files import Folder, data_folder, store
 from .split import Part
 
@@ -39,9 +39,11 @@ def open_ensemble(
     first = members[0]
     if not all(member.coords.equals(first.coords) and set(member) == set(first) for member in members):
         cases = sorted(set(chosen.case_name))
+        if len(cases) == 1:
+            raise ValueError("each run has sampled its own box; `psistream.torch.Snapshots` gives them one by one")
         raise ValueError(f"the runs differ in grid, box, times or fields; give one `case` of {cases}")
     # One task for each snapshot, and not for each of its small chunks.
     members = [member.chunk(time=1) for member in members]
     ensemble = xr.concat(members, "run", coords="minimal", compat="override", combine_attrs="drop_conflicts")
-    labels = {name: ("run", chosen[name].to_numpy()) for name in ("seed", "case_name", "part", "axion_mass_ev")}
+    labels = {name: ("run", chosen[name].to_numpy()) for name in ("seed", "case_name", "part", *PARAMETERS)}
     return ensemble.assign_coords(run=list(chosen.run_id), **labels)

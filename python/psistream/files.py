@@ -71,17 +71,29 @@ def part(path: Path, case_id: str | None) -> pa.Table:
     return file.read(use_threads=False)
 
 
+def block(case: dict[str, Any], run: dict[str, Any]) -> str:
+    """The stem of the files that hold a run's rows."""
+    if not (size := case.get("seeds_per_block")):
+        return str(run["id"])
+    first = run["seed"] - run["seed"] % size
+    return f"{case['name']}{'_' if case['name'] else ''}seeds-{first:04}-{first + size - 1:04}"
+
+
 def table(folder: Folder, name: str) -> pd.DataFrame:
     """The rows of the runs that the manifest lists, apart from those that `verify` found damaged."""
-    root, parts = data_folder(folder), []
+    root, parts, sound = data_folder(folder), [], set()
+    notes = {path.stem for path in (root / "damaged").glob("*.json")}
     for entry in manifest(root)["cases"]:
-        for run in entry["runs"]:
-            path = root / "catalog" / name / f"{run['id']}.parquet"
-            if path.exists() and not (root / "damaged" / f"{run['id']}.json").exists():
+        blocks = {run["id"]: block(entry["case"], run) for run in entry["runs"] if run["id"] not in notes}
+        sound |= blocks.keys()
+        for stem in dict.fromkeys(blocks.values()):
+            path = root / "catalog" / name / f"{stem}.parquet"
+            if path.exists() and f"_{stem}" not in notes:
                 parts.append(part(path, entry["case"].get("id")))
     if not parts:
         raise ValueError(f"{folder} has no {name} yet; let `psistream run` make some")
-    return pa.concat_tables(parts, promote_options="default").to_pandas()
+    rows = pa.concat_tables(parts, promote_options="default").to_pandas()
+    return rows[rows.run_id.isin(sound)].reset_index(drop=True)
 
 
 class RunStore(LocalStore):

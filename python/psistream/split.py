@@ -25,6 +25,8 @@ class Split:
     validation: float = 0.1
     # For a model that holds out times and not seeds, the scale factors of each case that it learns to give.
     targets: dict[str, list[float]] = field(default_factory=dict)
+    # The seeds that the model's ancestors saw, which it is never scored on.
+    inherited: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, folder: Folder, holdout: float | None, validation: float | None) -> Split:
@@ -34,11 +36,13 @@ class Split:
             train = card["train"]
             by_time = train["split"] == "time" and holdout is None and validation is None
             targets = {case["name"]: cls.targets_of(case, train["task"]) for case in card["cases"] if by_time}
-            split = cls(train["holdout"], train["validation"], targets)
+            inherited = frozenset(seed for ancestor in card.get("ancestors", []) for seed in ancestor["seen_seeds"])
+            split = cls(train["holdout"], train["validation"], targets, inherited)
         return cls(
             split.holdout if holdout is None else holdout,
             split.validation if validation is None else validation,
             split.targets,
+            split.inherited,
         )
 
     @staticmethod
@@ -51,6 +55,10 @@ class Split:
     def of_keys(self, keys: pd.Series | np.ndarray) -> np.ndarray:
         rest = keys - self.holdout
         return np.select([rest < 0, rest < self.validation], ["held-out", "validation"], "training")
+
+    def of_runs(self, rows: pd.DataFrame) -> np.ndarray:
+        parts = self.of_keys(rows.split_key)
+        return np.where((parts == "held-out") & rows.seed.isin(self.inherited), "training", parts)
 
     def of_snapshots(self, rows: pd.DataFrame) -> np.ndarray:
         """By time, a snapshot's key is that of its index, and both ends are trained on."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import torch
 import zarr
 from torch.utils.data import Dataset
 
-from .catalog import select
+from .catalog import PARAMETERS, select
 from .files import Folder, data_folder, store
 from .split import Part
 
@@ -33,11 +34,12 @@ def default_fields(row: pd.Series) -> list[str]:
     return [name for field in settings["store"]["fields"] for name in arrays.get(field, [field])]
 
 
-class Snapshots(Dataset[dict[str, torch.Tensor]]):
-    """Each stored and resolved snapshot in one `part` of the split, as `a`, `seed` and its `fields`.
+class Snapshots(Dataset[dict[str, Any]]):
+    """Each stored and resolved snapshot in one `part` of the split, as its `fields` and its labels.
 
-    By default those are `psi` and `potential` for a whole box of waves that stores both, and otherwise every stored
-    array.
+    The labels are `a`, `seed`, the text `run_id`, and the run's `axion_mass_ev`, `sigma8`, `omega_m`, `omega_b`, `h`,
+    `n_s` and `box_mpc_h`. By default the fields are `psi` and `potential` for a whole box of waves that stores both,
+    and otherwise every stored array.
     """
 
     def __init__(
@@ -56,12 +58,10 @@ class Snapshots(Dataset[dict[str, torch.Tensor]]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+    def __getitem__(self, index: int) -> dict[str, Any]:
         row = self.rows.iloc[index]
-        sample = {
-            "a": torch.tensor(row.a, dtype=torch.float64),
-            "seed": torch.tensor(int(row.seed), dtype=torch.uint64),
-        }
+        sample: dict[str, Any] = {name: torch.tensor(row[name], dtype=torch.float64) for name in ("a", *PARAMETERS)}
+        sample |= {"seed": torch.tensor(int(row.seed), dtype=torch.uint64), "run_id": row.run_id}
         group = store(self.folder, row.run_id)
         for name in default_fields(row) if self.fields is None else self.fields:
             array = zarr.open_array(group, path=name, mode="r")

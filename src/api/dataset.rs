@@ -8,7 +8,7 @@ use crate::dataset::{self, SnapshotChoice, Verification};
 use crate::error::Result;
 use crate::paths;
 use crate::pipeline::{self, HaloCounts, Monitor, Summary};
-use crate::simulation::{Run, find_run};
+use crate::simulation::{Run, RunList};
 use crate::storage::Location;
 
 /// The runs in an output folder. Another process may still be writing them.
@@ -34,7 +34,7 @@ use crate::storage::Location;
 #[derive(Clone)]
 pub struct Dataset {
     folder: dataset::Dataset,
-    runs: Vec<Run>,
+    runs: RunList,
 }
 
 impl Dataset {
@@ -42,7 +42,7 @@ impl Dataset {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         paths::check_local(&path)?;
         let folder = dataset::Dataset::new(Location::new(path));
-        Ok(Self { runs: folder.manifest()?.runs(), folder })
+        Ok(Self { runs: folder.manifest()?.into_runs(), folder })
     }
 
     /// Makes a dataset in `out` of another code's wavefunctions, which the TOML file `manifest` lists.
@@ -53,21 +53,21 @@ impl Dataset {
 
     /// Its runs, by rising seed.
     pub fn run_ids(&self) -> Vec<&str> {
-        self.runs.iter().map(|run| run.id.as_str()).collect()
+        self.runs.keys().map(|key| key.id.as_str()).collect()
     }
 
-    fn run(&self, id: &str) -> Result<&Run> {
-        find_run(&self.runs, id, &self.folder.root)
+    fn run(&self, id: &str) -> Result<Run> {
+        self.runs.find(id, &self.folder.root)
     }
 
     /// The times of the snapshots that a run has committed so far.
     pub fn times(&self, run_id: &str) -> Result<Vec<f64>> {
-        Ok(self.folder.snapshots(self.run(run_id)?)?.iter().map(|row| row.a).collect())
+        Ok(self.folder.snapshots(&self.run(run_id)?)?.iter().map(|row| row.a).collect())
     }
 
     /// Reads one snapshot, and checks every byte of it. A plain number chooses it by its scale factor.
     pub fn snapshot(&self, run_id: &str, choice: impl Into<SnapshotChoice>) -> Result<Snapshot> {
-        let run = self.run(run_id)?;
+        let run = &self.run(run_id)?;
         let row = self.folder.find_snapshot(run, choice.into())?;
         Ok(Snapshot::of_run(self.folder.read(run, &row)?, run, self.folder.is_resolved(run, row.snapshot as usize)?))
     }
@@ -83,8 +83,15 @@ impl Dataset {
         memory_bytes: u64,
         take: impl FnMut(arrow_array::RecordBatch) -> Result<()> + Send,
     ) -> Result<()> {
-        let memory = memory_bytes.min(crate::memory::limit() / 2) as usize;
-        crate::catalog::sql::query(pipeline::table_files(&self.folder, &self.runs)?, sql, memory, take)
+        pipeline::query(&self.folder, &self.runs, sql, memory_bytes, take)
+    }
+
+    /// Copies the runs whose `run_id` the query `sql` returns, or else all of them, into a dataset of their own in `out`.
+    /// Every byte is checked on the way, and a call that was stopped is resumed by the same call.
+    #[cfg(feature = "sql")]
+    pub fn copy(&self, sql: Option<&str>, out: impl AsRef<Path>, monitor: &Monitor) -> Result<Summary> {
+        paths::check_local(&out)?;
+        pipeline::copy(&self.folder, sql, &dataset::Dataset::new(Location::new(out)), monitor)
     }
 
     /// Fills the `halos` and `profiles` tables for each snapshot that they lack, of every finished run.

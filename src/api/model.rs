@@ -71,7 +71,8 @@ impl Model {
     pub fn load(folder: impl AsRef<Path>, device: Device) -> Result<Self> {
         let folder = find(folder.as_ref())?;
         let model = model::Model::load(&folder, device)?;
-        let scores = MeanScores::new(&model.card, &[], &[], &folder.tables(&model.card).held_out_scores()?);
+        let scores =
+            MeanScores::new(&model.card, &Default::default(), &[], &folder.tables(&model.card).held_out_scores()?);
         Ok(Self { baseline_warning: scores.baseline_warning(), predictor: Predictor::trained(model) })
     }
 
@@ -85,7 +86,11 @@ impl Model {
         factor.into_iter().try_for_each(|factor| check_range("factor", factor, 2..=64, "give a factor such as 4"))?;
         dataset.into_iter().try_for_each(paths::check_local)?;
         let manifest = dataset.map(|path| dataset::Dataset::new(Location::new(path)).manifest()).transpose()?;
-        let cases = manifest.into_iter().flat_map(|manifest| manifest.cases).map(|entry| entry.case).collect();
+        let cases = manifest
+            .into_iter()
+            .flat_map(|manifest| manifest.cases)
+            .flat_map(|entry| entry.case.corners().collect::<Vec<_>>())
+            .collect();
         Ok(Self { predictor: Predictor::untrained(cases, factor, downsample), baseline_warning: None })
     }
 

@@ -7,7 +7,7 @@ use crate::config::{self, Cost, PipelineSource, Plan};
 use crate::error::{Error, Result};
 use crate::field::Devices;
 use crate::pipeline::{self, JobShard, Monitor, Summary, on_pool};
-use crate::simulation::{Run, Simulation, find_run};
+use crate::simulation::{Run, Simulation};
 use crate::storage::Location;
 use crate::{dataset, memory, paths};
 
@@ -92,7 +92,7 @@ pub struct RunOptions {
 impl Pipeline {
     /// The runs that it simulates, by rising seed. There are none if it trains from a dataset.
     pub fn run_ids(&self) -> Vec<&str> {
-        self.plan.runs.iter().map(|run| run.id.as_str()).collect()
+        self.plan.runs.keys().map(|key| key.id.as_str()).collect()
     }
 
     /// Whether it has a `[report]` table.
@@ -107,11 +107,11 @@ impl Pipeline {
 
     /// Starts one run in memory. Its snapshots are those that [`Self::run`] would store, bit for bit.
     pub fn simulate(&self, run_id: &str) -> Result<Snapshots> {
-        let run = find_run(&self.plan.runs, run_id, "the pipeline")?.clone();
+        let run = self.plan.runs.find(run_id, "the pipeline")?;
         let device = self.plan.devices.solver;
         run.case.check_device(device)?;
         memory::check("this run", memory::BASE_BYTES + config::run_memory(&run.case), "use a smaller grid, or f32")?;
-        let initial = self.plan.initial_conditions(&run.case);
+        let initial = self.plan.initial_conditions(&run.case)?;
         let simulation = on_pool(|| Simulation::new(run.clone(), &initial, self.plan.origin(&run)?, device));
         let simulation = simulation.map_err(|error| self.plan.locate(error))?;
         Ok(Snapshots { remaining: run.case.times.len(), run, simulation })

@@ -1,17 +1,20 @@
 //! The Parquet tables of an output folder: `catalog/<table>/<part>.parquet`.
 //!
-//! A file without its footer would break every wildcard read, so each run has one file in each table, and that file
-//! is replaced whole. Its footer holds a checksum, and the id of the case or the model that it belongs to. A new
+//! A file without its footer would break every wildcard read, so a file is always replaced whole. Its
+//! footer holds a checksum, and the id of the case or the model that it belongs to. A new
 //! column must be nullable, so that older files can read as null in it.
 
+mod part;
 mod rows;
 #[cfg(feature = "sql")]
 mod scan;
 #[cfg(feature = "sql")]
 pub(crate) mod sql;
 
+use std::sync::Arc;
+
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow_schema::{FieldRef, Schema};
+use arrow_schema::{ArrowError, DataType, FieldRef, Schema};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -24,9 +27,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
+pub(crate) use part::TablePart;
 pub(crate) use rows::{
     EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, HaloRow, ProfileRow, RunRow, SnapshotRow, SpectrumRow,
     Status, TrainingRow,
@@ -51,6 +55,21 @@ pub(crate) trait Row: DeserializeOwned {
         let options = TracingOptions::default().strings_as_large_utf8(false);
         Vec::from_type::<Self>(options).expect("rows are flat structs")
     }
+}
+
+/// Converts `rows` to a batch with these columns.
+pub(crate) fn to_batch(fields: &[FieldRef], rows: &[impl Serialize]) -> Result<RecordBatch> {
+    serde_arrow::to_record_batch(fields, &rows).map_err(Error::failed)
+}
+
+/// Picks the columns `fields` of `batch`, in that order. A column that it lacks is null.
+pub(crate) fn with_columns(batch: &RecordBatch, fields: &[FieldRef]) -> Result<RecordBatch, ArrowError> {
+    let column = |field: &FieldRef| {
+        let stored = batch.column_by_name(field.name()).cloned();
+        stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), fields.iter().map(column).collect(), &options)
 }
 
 /// What one table of a catalog holds.
@@ -78,36 +97,52 @@ pub struct ColumnDescription {
     pub description: Option<String>,
 }
 
-/// The tables that every output folder has.
-pub fn tables() -> [TableDescription; 9] {
-    fn table<R: Row + schemars::JsonSchema>() -> TableDescription {
-        // The JSON Schema holds the doc comments of the row's struct.
+impl TableDescription {
+    /// Describes the table of `R` from the doc comments of that struct.
+    pub(crate) fn of<R: Row + schemars::JsonSchema>() -> Self {
         let docs = schemars::schema_for!(R).to_value();
-        let column = |field: &FieldRef| ColumnDescription {
-            name: field.name().clone(),
-            data_type: field.data_type().to_string(),
-            nullable: field.is_nullable(),
-            description: docs["properties"][field.name()]["description"].as_str().map(String::from),
-        };
-        let fields = R::fields();
-        let row = docs["description"].as_str().unwrap_or_default().into();
-        TableDescription {
-            name: R::TABLE,
-            row,
-            columns: fields.iter().map(column).collect(),
-            schema: Schema::new(fields),
-        }
+        let description = |field: &FieldRef| docs["properties"][field.name()]["description"].as_str().map(String::from);
+        let row = docs["description"].as_str().unwrap_or_default();
+        Self::new(R::TABLE, row, R::fields().into_iter().map(|field| (field.clone(), description(&field))))
     }
+
+    /// Describes a table from each column's field and meaning.
+    pub(crate) fn new(
+        name: &'static str,
+        row: &str,
+        columns: impl IntoIterator<Item = (FieldRef, Option<String>)>,
+    ) -> Self {
+        let describe = |(field, description): (FieldRef, _)| {
+            let column = ColumnDescription {
+                name: field.name().clone(),
+                data_type: field.data_type().to_string(),
+                nullable: field.is_nullable(),
+                description,
+            };
+            (column, field)
+        };
+        let (columns, fields): (_, Vec<_>) = columns.into_iter().map(describe).unzip();
+        Self { name, row: row.into(), columns, schema: Schema::new(fields) }
+    }
+
+    /// Each column's field and meaning.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (FieldRef, Option<String>)> {
+        self.schema.fields().iter().cloned().zip(self.columns.iter().map(|column| column.description.clone()))
+    }
+}
+
+/// The tables of a folder's runs, and of its current model.
+pub(crate) fn tables() -> [TableDescription; 9] {
     [
-        table::<RunRow>(),
-        table::<SnapshotRow>(),
-        table::<SpectrumRow>(),
-        table::<HaloRow>(),
-        table::<ProfileRow>(),
-        table::<TrainingRow>(),
-        table::<EvaluationRow>(),
-        table::<EvaluationSpectrumRow>(),
-        table::<EvaluationPdfRow>(),
+        TableDescription::of::<RunRow>(),
+        TableDescription::of::<SnapshotRow>(),
+        TableDescription::of::<SpectrumRow>(),
+        TableDescription::of::<HaloRow>(),
+        TableDescription::of::<ProfileRow>(),
+        TableDescription::of::<TrainingRow>(),
+        TableDescription::of::<EvaluationRow>(),
+        TableDescription::of::<EvaluationSpectrumRow>(),
+        TableDescription::of::<EvaluationPdfRow>(),
     ]
 }
 
@@ -120,12 +155,7 @@ impl Catalog {
     }
 
     pub(crate) fn file(&self, table: &'static str, part: &str, owner: Option<&str>) -> TableFile {
-        TableFile {
-            table,
-            location: self.0.join(format!("{table}/{part}.parquet")),
-            owner: owner.map(String::from),
-            run_id: None,
-        }
+        TableFile { table, location: self.0.join(format!("{table}/{part}.parquet")), owner: owner.map(String::from) }
     }
 
     /// The sorted stems of the files that a `*.parquet` pattern finds in a table's folder.
@@ -144,31 +174,53 @@ pub(crate) struct TableFile {
     pub location: Location,
     /// The id of its case or model; `None` in a folder of format 1, which has no ids.
     pub owner: Option<String>,
-    /// The run that all of its rows belong to, if there is one. A query for other runs skips the file.
-    pub run_id: Option<String>,
 }
 
 impl TableFile {
     /// Replaces the file durably with one that holds `rows`.
-    pub(crate) fn write<R: Row + Serialize>(&self, rows: impl IntoIterator<Item = R>) -> Result<()> {
-        let location = &self.location;
+    pub(crate) fn write<R: Row + Serialize>(&self, rows: &[R]) -> Result<()> {
         let fields = R::fields();
-        // Most files have only a few rows, so a reader spends its time on the footer, which these options keep small.
+        self.location.write(&self.encode(&fields, rows.chunks(4096).map(|rows| to_batch(&fields, rows)))?)
+    }
+
+    /// The bytes of the file that holds `batches`, which have the columns `fields`.
+    pub(crate) fn encode(
+        &self,
+        fields: &[FieldRef],
+        batches: impl IntoIterator<Item = Result<RecordBatch>>,
+    ) -> Result<Vec<u8>> {
+        let location = &self.location;
+        // A reader of a small file spends its time on the footer, which these options keep small.
         let properties = WriterProperties::builder()
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
-            .set_dictionary_enabled(R::TABLE == SpectrumRow::TABLE)
-            .set_column_dictionary_enabled("power".into(), false)
-            .set_column_dictionary_enabled("linear_power".into(), false);
+            .set_dictionary_enabled(false);
+        let repeats = |field: &&FieldRef| {
+            *field.data_type() == DataType::Utf8 || ["snapshot", "k", "modes"].contains(&field.name().as_str())
+        };
+        let properties = fields.iter().filter(repeats).fold(properties, |properties, field| {
+            properties.set_column_dictionary_enabled(field.name().as_str().into(), true)
+        });
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let mut writer =
-            ArrowWriter::try_new_with_options(Vec::new(), Schema::new(fields.clone()).into(), options).at(location)?;
-        for rows in &rows.into_iter().chunks(4096) {
-            writer.write(&serde_arrow::to_record_batch(&fields, &rows.collect_vec()).at(location)?).at(location)?;
+            ArrowWriter::try_new_with_options(Vec::new(), Schema::new(fields).into(), options).at(location)?;
+        for batch in batches {
+            writer.write(&batch?).at(location)?;
         }
         writer.append_key_value_metadata(KeyValue::new(OWNER.into(), self.owner.clone()));
         writer.append_key_value_metadata(KeyValue::new(CHECKSUM.into(), checksum::placeholder()));
-        location.write(&checksum::fill_in(writer.into_inner().at(location)?))
+        Ok(checksum::fill_in(writer.into_inner().at(location)?))
+    }
+
+    /// The file's last bytes, or `None` if it does not exist. They hold its checksum, and so change whenever it does.
+    pub(crate) fn version(&self) -> Result<Option<Vec<u8>>> {
+        /// Only the writer's name and three bytes for each column follow the checksum.
+        const TAIL_BYTES: u64 = 1024;
+        let Some(file) = self.location.open()? else { return Ok(None) };
+        let size = file.size().at(&self.location)?;
+        let mut tail = vec![0; size.min(TAIL_BYTES) as usize];
+        file.read_exact_at(&mut tail, size.saturating_sub(TAIL_BYTES)).at(&self.location)?;
+        Ok(Some(tail))
     }
 
     /// Checks the file and reads its rows. A file that does not exist has none.
@@ -183,7 +235,7 @@ impl TableFile {
     }
 
     /// Checks the file, and reads the columns `fields` in that order. A column that the file lacks reads as null.
-    fn read_columns(&self, fields: &[FieldRef]) -> Result<Vec<RecordBatch>> {
+    pub(crate) fn read_columns(&self, fields: &[FieldRef]) -> Result<Vec<RecordBatch>> {
         let location = &self.location;
         let Some(bytes) = location.read()?.map(Bytes::from) else { return Ok(Vec::new()) };
         let state = checksum::check(&bytes);
@@ -207,21 +259,12 @@ impl TableFile {
         }
         let projection =
             ProjectionMask::columns(builder.parquet_schema(), fields.iter().map(|field| field.name().as_str()));
-        let schema = std::sync::Arc::new(Schema::new(fields));
-        let fill_missing_columns = |batch: RecordBatch| {
-            let column = |field: &FieldRef| {
-                let stored = batch.column_by_name(field.name()).cloned();
-                stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
-            };
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            RecordBatch::try_new_with_options(schema.clone(), fields.iter().map(column).collect(), &options)
-        };
         builder
             .with_batch_size(8192)
             .with_projection(projection)
             .build()
             .at(location)?
-            .map(|batch| fill_missing_columns(batch?))
+            .map(|batch| with_columns(&batch?, fields))
             .try_collect()
             .at(location)
     }

@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow_select::concat::concat_batches;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::{DataFusionError, Result};
@@ -18,17 +18,17 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use itertools::Itertools;
 
-use super::TableFile;
+use super::TablePart;
 
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
 /// Up to this many files are read by one thread, so a plain `SELECT` lists a small dataset in the order of its runs.
-const FILES_PER_THREAD: usize = 64;
+const FILES_PER_THREAD: usize = 16;
 
 /// A whole table, or one partition of a scan: the files that one thread reads, and the columns that it selects.
 #[derive(Debug)]
 pub(crate) struct TableScan {
-    pub files: Vec<TableFile>,
+    pub files: Vec<TablePart>,
     pub schema: SchemaRef,
 }
 
@@ -61,8 +61,7 @@ impl TableProvider for TableScan {
         let schema =
             projection.map_or(Ok(self.schema.clone()), |columns| self.schema.project(columns).map(Arc::new))?;
         let allowed = filters.iter().filter_map(run_ids).collect_vec();
-        let may_match =
-            |file: &&TableFile| file.run_id.as_deref().is_none_or(|id| allowed.iter().all(|ids| ids.contains(id)));
+        let may_match = |part: &&TablePart| allowed.iter().all(|ids| part.may_hold_any(ids));
         let files = self.files.iter().filter(may_match).collect_vec();
         let count = files.len();
         let threads = session.config().target_partitions().min(count.div_ceil(FILES_PER_THREAD)).max(1);
@@ -114,7 +113,7 @@ impl PartitionStream for TableScan {
             let mut batches = Vec::new();
             let mut rows = 0;
             for file in files {
-                match file.read_columns(schema.fields()) {
+                match (file.read)(schema.fields()) {
                     Ok(read) => {
                         rows += read.iter().map(RecordBatch::num_rows).sum::<usize>();
                         batches.extend(read);

@@ -14,16 +14,17 @@ use futures::StreamExt;
 use itertools::Itertools;
 
 use super::scan::TableScan;
-use super::{TableFile, tables};
+use super::{TableDescription, TablePart};
 use crate::error::{Error, Result};
 
 /// The stack size of a query's threads. DataFusion recurses once for each term of a long `a OR b OR …`.
 const STACK_BYTES: usize = 128 << 20;
 
-/// Runs `sql`, and passes the result to `on_batch` a batch at a time. There is always at least one batch, so that an
+/// Runs `sql` over the `parts` of `tables`, and passes the result to `on_batch` a batch at a time. There is always at least one batch, so that an
 /// empty result still names its columns. Joins, sorts and groups may use `memory_bytes` in all.
 pub(crate) fn query(
-    files: Vec<TableFile>,
+    tables: Vec<TableDescription>,
+    parts: Vec<TablePart>,
     sql: &str,
     memory_bytes: usize,
     on_batch: impl FnMut(RecordBatch) -> Result<()> + Send,
@@ -31,7 +32,7 @@ pub(crate) fn query(
     let run = || {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.worker_threads(rayon::current_num_threads()).thread_stack_size(STACK_BYTES).enable_all();
-        runtime.build().map_err(Error::failed)?.block_on(execute(files, sql, memory_bytes, on_batch))
+        runtime.build().map_err(Error::failed)?.block_on(execute(tables, parts, sql, memory_bytes, on_batch))
     };
     std::thread::scope(|scope| {
         let planner = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
@@ -40,7 +41,8 @@ pub(crate) fn query(
 }
 
 async fn execute(
-    files: Vec<TableFile>,
+    tables: Vec<TableDescription>,
+    parts: Vec<TablePart>,
     sql: &str,
     memory_bytes: usize,
     mut on_batch: impl FnMut(RecordBatch) -> Result<()>,
@@ -60,8 +62,8 @@ async fn execute(
         .with_table_function_list(SessionStateDefaults::default_table_functions())
         .build();
     let context = SessionContext::new_with_state(state);
-    let mut by_table = files.into_iter().into_group_map_by(|file| file.table);
-    for table in tables() {
+    let mut by_table = parts.into_iter().into_group_map_by(|part| part.table);
+    for table in tables {
         let files = TableScan { files: by_table.remove(table.name).unwrap_or_default(), schema: table.schema.into() };
         context.register_table(table.name, Arc::new(files)).map_err(explain)?;
     }

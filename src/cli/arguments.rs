@@ -77,6 +77,18 @@ pub(crate) enum Verb {
         #[arg(long, value_name = "MIB", default_value_t = 2048)]
         memory_mib: u32,
     },
+    /// Make a dataset of the runs that a query chooses
+    #[cfg(feature = "sql")]
+    #[command(after_help = examples(&["copy out/ensemble --runs \"SELECT run_id FROM runs WHERE status = 'complete'\" --out out/resolved"]))]
+    Copy {
+        folder: PathBuf,
+        /// A query that returns a run_id column [default: every run]
+        #[arg(long, value_name = "SQL")]
+        runs: Option<String>,
+        /// The new dataset's folder; running it again resumes
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// Find the halos of a stored dataset, and fill its halos and profiles tables
     #[command(after_help = examples(&["halos out/cold-twin", "halos out/cold-twin --overdensity 200"]))]
     Halos {

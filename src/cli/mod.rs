@@ -76,6 +76,13 @@ fn dispatch(Arguments { verb, threads, .. }: Arguments, display: &ProgressDispla
         }
         #[cfg(feature = "sql")]
         Verb::Query { folder, sql, format, memory_mib } => query::run(&Dataset::open(folder)?, sql, format, memory_mib),
+        #[cfg(feature = "sql")]
+        Verb::Copy { folder, runs, out } => {
+            let began = Instant::now();
+            let monitor = signals::stopping_monitor()?;
+            let summary = display.show(&monitor, || Dataset::open(folder)?.copy(runs.as_deref(), out, &monitor))?;
+            print(text::summary(&summary, began.elapsed()))
+        }
         Verb::Halos { folder, overdensity } => {
             let monitor = signals::stopping_monitor()?;
             print(

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::text::duration;
+use super::text::{bottleneck, duration};
 use crate::{Monitor, StageProgress};
 
 const BAR_LENGTH: u64 = 1000;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// The stages' times say little before this.
+const ADVICE_DELAY: Duration = Duration::from_secs(3);
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -22,9 +24,14 @@ pub(crate) struct ProgressDisplay {
 /// How one stage is shown.
 struct StageView {
     bar: Option<ProgressBar>,
-    began: Instant,
     last_line: Instant,
     has_ended: bool,
+}
+
+/// How the slowest stage is shown.
+struct AdviceView {
+    bar: Option<ProgressBar>,
+    last_line: Instant,
 }
 
 /// Log lines go above the bars.
@@ -50,13 +57,16 @@ impl ProgressDisplay {
         let (working, ended) = mpsc::channel::<()>();
         let draw = move || {
             let mut views = Vec::new();
+            let mut advice = AdviceView { bar: None, last_line: Instant::now() };
             let mut has_ended = false;
             while !has_ended {
                 has_ended = ended.recv_timeout(REDRAW_INTERVAL) == Err(RecvTimeoutError::Disconnected);
                 let stages = monitor.stages();
                 views.resize_with(stages.len(), || self.new_view());
                 views.iter_mut().zip(&stages).for_each(|(view, stage)| view.draw(stage));
+                advice.draw(self, monitor);
             }
+            advice.bar.iter().for_each(ProgressBar::finish_and_clear);
             views.iter().filter_map(|view| view.bar.as_ref()).for_each(ProgressBar::abandon);
         };
         std::thread::scope(|scope| {
@@ -67,11 +77,10 @@ impl ProgressDisplay {
     }
 
     fn new_view(&self) -> StageView {
-        let style = ProgressStyle::with_template("{prefix:>9.bold} {bar:24.cyan/blue} {wide_msg}")
+        let style = ProgressStyle::with_template("{prefix:>9.bold} {bar:12.cyan/blue} {wide_msg}")
             .expect("the template is valid");
-
         let bar = self.draws_bars.then(|| self.bars.add(ProgressBar::new(BAR_LENGTH).with_style(style)));
-        StageView { bar, began: Instant::now(), last_line: Instant::now(), has_ended: false }
+        StageView { bar, last_line: Instant::now(), has_ended: false }
     }
 }
 
@@ -82,22 +91,43 @@ impl StageView {
         }
         let done = stage.done();
         let total = stage.total() as f64;
-        let elapsed = self.began.elapsed();
         self.has_ended = done >= total;
-        let seconds_left = elapsed.as_secs_f64() * (total - done) / (done - stage.done_before as f64);
-        let time = match Duration::try_from_secs_f64(seconds_left) {
-            _ if self.has_ended => format!("done in {}", duration(elapsed)),
+        let time = match stage.time_left() {
+            _ if self.has_ended => format!("done in {}", duration(stage.elapsed())),
             _ if !stage.is_steady => "as they come".into(),
-            Ok(left) => format!("{} left", duration(left)),
-            Err(_) => "starting".into(),
+            Some(left) => format!("{} left", duration(left)),
+            None => "starting".into(),
         };
-        let line = format!("{}/{total} {}, {time}  {}", done.floor(), stage.unit, stage.note());
+        let shares = stage.times().filter(|_| !self.has_ended).map_or(String::new(), |times| {
+            let [busy, starved, blocked] = times.shares().map(|share| 100.0 * share);
+            format!("; busy {busy:.0}%, starved {starved:.0}%, blocked {blocked:.0}%")
+        });
+        let line = format!("{}/{total} {}, {time}{shares}  {}", done.floor(), stage.unit, stage.note());
         if let Some(bar) = &self.bar {
             bar.set_prefix(stage.name);
             bar.set_position(if self.has_ended { BAR_LENGTH } else { (BAR_LENGTH as f64 * done / total) as u64 });
             if self.has_ended { bar.finish_with_message(line) } else { bar.set_message(line) }
         } else if self.has_ended || self.last_line.elapsed() > LINE_INTERVAL {
             tracing::info!("{}: {}", stage.name, line.trim_end());
+            self.last_line = Instant::now();
+        }
+    }
+}
+
+impl AdviceView {
+    fn draw(&mut self, display: &ProgressDisplay, monitor: &Monitor) {
+        let is_running = |stage: &StageProgress| stage.times().is_some() && stage.done() < stage.total() as f64;
+        let is_shown = monitor.stages().iter().any(|stage| is_running(stage) && stage.elapsed() > ADVICE_DELAY);
+        let Some(line) = bottleneck(&monitor.stage_times()).filter(|_| is_shown) else {
+            return self.bar.take().iter().for_each(ProgressBar::finish_and_clear);
+        };
+        if display.draws_bars {
+            let style = || ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
+            self.bar
+                .get_or_insert_with(|| display.bars.add(ProgressBar::no_length().with_style(style())))
+                .set_message(line);
+        } else if self.last_line.elapsed() > LINE_INTERVAL {
+            tracing::info!("{line}");
             self.last_line = Instant::now();
         }
     }

@@ -91,7 +91,7 @@ fn list_tables() -> String {
     for TableDescription { name, row, columns, .. } in tables() {
         let _ = writeln!(text, "{name}: {row}");
         for ColumnDescription { name, data_type, description, .. } in columns {
-            let line = format!("  {name:19}{data_type:9}{}", description.unwrap_or_default());
+            let line = format!("  {name:24}{data_type:9}{}", description.unwrap_or_default());
             let _ = writeln!(text, "{}", line.trim_end());
         }
     }

@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 use itertools::Itertools;
 
 use crate::{
-    CaseScales, Cost, HaloCounts, Limit, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount, RunCost,
-    SolverAdvice, Summary, UnresolvedRun, Verification,
+    CaseScales, ComparedModel, Cost, HaloCounts, Limit, MAX_GRID, MeanScores, MethodMeans, RerunAdvice, ResolvedCount,
+    RunCost, SolverAdvice, StageTimes, Summary, UnresolvedRun, Verification,
 };
 #[cfg(feature = "train")]
 use crate::{DatasetPrediction, Evaluation, Timing};
@@ -74,6 +74,8 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
             Some(mean_scores(scores)).filter(|text| !text.is_empty()).map(|text| format!("\n{}", text.trim_end())),
         );
     }
+    lines.extend(sweep(&summary.sweep));
+    lines.extend(stage_times(&summary.stages));
     if !summary.advice.is_empty() {
         lines.push(
             "\nRuns resolved. Those that fail have the most power, so average only where all are present.".into(),
@@ -96,6 +98,40 @@ pub(crate) fn summary(summary: &Summary, elapsed: Duration) -> String {
         lines.extend(abridged(unresolved.iter().map(line), ", whose status in the runs table is 'unresolved'"));
     }
     lines.join("\n") + "\n"
+}
+
+fn sweep(models: &[ComparedModel]) -> Vec<String> {
+    if models.is_empty() {
+        return Vec::new();
+    }
+    let row =
+        |name: &str, [loss, error]: [&str; 2], settings: &str| format!("  {name:11}{loss:>10}{error:>10}  {settings}");
+    let of_model = |model: &ComparedModel| {
+        let status = if model.status == "trained" { String::new() } else { format!(" ({})", model.status) };
+        row(&model.name, model.cells().each_ref().map(String::as_str), &format!("{}{status}", model.settings))
+    };
+    let title = "\nThe sweep's models, best first: the loss on validation, and the held-out density error".into();
+    let header = [title, row("folder", ["loss", "density"], "settings")];
+    header.into_iter().chain(abridged(models.iter().map(of_model), ", which the models table lists")).collect()
+}
+
+fn stage_times(stages: &[StageTimes]) -> Vec<String> {
+    let Some(advice) = bottleneck(stages) else { return Vec::new() };
+    let row =
+        |name: &str, [busy, starved, blocked]: [String; 3]| format!("  {name:11}{busy:>10}{starved:>10}{blocked:>10}");
+    let of_stage = |stage: &StageTimes| {
+        row(stage.name, [stage.busy, stage.starved, stage.blocked].map(|seconds| format!("{seconds:.1}")))
+    };
+    let title =
+        "\nSeconds of each stage; a starved one waited for the stage before it, and a blocked one for the next".into();
+    let header = [title, row("stage", ["busy", "starved", "blocked"].map(String::from))];
+    header.into_iter().chain(stages.iter().map(of_stage)).chain([advice]).collect()
+}
+
+/// Names the slowest of `stages`, and what would help.
+pub(crate) fn bottleneck(stages: &[StageTimes]) -> Option<String> {
+    StageTimes::bottleneck(stages)
+        .map(|stage| format!("The slowest stage is {}; to speed it up, {}.", stage.name, stage.advice))
 }
 
 pub(crate) fn halos(&HaloCounts { snapshots, halos, cores, skipped_runs }: &HaloCounts) -> String {
@@ -150,7 +186,7 @@ pub(crate) fn evaluation(Evaluation { mean_scores: scores, timing, is_saved }: &
         lines.push(format!("For {run_id} at a = {a}, the model takes {model:.3} s and the solver {solver}."));
     }
     if !is_saved {
-        lines.push("These scores are not saved, since the folder is read-only or the model is an earlier one.".into());
+        lines.push("These scores are not saved, since the folder is read-only or holds only the model.".into());
     }
     lines.join("\n") + "\n"
 }

@@ -1,11 +1,10 @@
 //! Finds the solver and the grid for runs that their own solver cannot afford.
 
-use std::sync::Arc;
-
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::resources::run_memory;
+use crate::error::Result;
 use crate::initial::InitialConditions;
 use crate::memory::{self, BASE_BYTES};
 use crate::simulation::{Case, Run};
@@ -42,7 +41,12 @@ pub(crate) fn fits_in_memory(case: &Case, side: usize) -> bool {
 }
 
 /// A solver that should resolve these `runs` of one case far more cheaply than their own does on a grid of this `side`.
-pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, side: usize) -> Option<SolverAdvice> {
+pub(crate) fn alternative_solver(
+    runs: impl Iterator<Item = Run>,
+    initial_conditions: impl Fn(&Case) -> Result<InitialConditions> + Sync,
+    side: usize,
+) -> Option<SolverAdvice> {
+    let runs: Vec<_> = runs.take(MAX_FORECASTS).collect();
     // A file fixes the grid, and the forecasts do not know the noise that particles leave on it.
     let case = &runs.first().filter(|run| run.case.is_drawn_from_spectrum() && !run.case.starts_from_particles())?.case;
     if case.settings.zoom.is_some() || !case.solver().has_wave_effects() {
@@ -51,10 +55,11 @@ pub(crate) fn alternative_solver(runs: &[&Run], initial: &InitialConditions, sid
     let own = variant(case, case.settings.simulation.solver, side);
     let advise = |solver: SolverKind| {
         // The smallest grid resolves nothing, so its forecast names the grid that is needed.
-        let smallest = Arc::new(variant(case, solver, 4));
-        let needed =
-            |&run: &&Run| Some(Run { case: smallest.clone(), ..run.clone() }.forecast(initial).ok()?.side_needed);
-        let grid = runs.par_iter().take(MAX_FORECASTS).filter_map(needed).max()?;
+        let needed = |run: &Run| {
+            let smallest = Run { case: variant(&run.case, solver, 4).into(), ..run.clone() };
+            Some(smallest.forecast(&initial_conditions(&run.case).ok()?).ok()?.side_needed)
+        };
+        let grid = runs.par_iter().filter_map(needed).max()?;
         let other = variant(case, solver, grid);
         let saves_memory = side < NO_SIDE && MIN_SAVING * run_memory(&other) < run_memory(&own);
         let is_better = saves_memory || (fits(&other) && !fits(&own));

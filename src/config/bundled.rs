@@ -22,7 +22,7 @@ macro_rules! bundle {
 
 /// Every example pipeline.
 pub const BUNDLED_PIPELINES: &[BundledPipeline] = bundle! {
-    "quickstart" "ensemble" "from-disk" "mass-sweep" "large-box" "first-halo" "cold-twin" "zoom"
+    "quickstart" "ensemble" "from-disk" "mass-sweep" "stream" "learning-rates" "large-box" "first-halo" "cold-twin" "zoom"
     "super-resolution" "evolution" "refine" "refine-large-box" "paper-task"
     "paper-super-resolution-data" "paper-super-resolution-sp" "paper-super-resolution-kdk"
     "paper-super-resolution-hour" "paper-super-resolution-small"

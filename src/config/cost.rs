@@ -1,6 +1,6 @@
 //! Estimates the cost of each run and of the whole pipeline, for `psistream plan`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -10,12 +10,12 @@ use super::Plan;
 use super::alternative::{SolverAdvice, alternative_solver, fits_in_memory};
 use super::resources::{disk_usage, job_memory, run_memory};
 use crate::cosmology::half_mode_wavenumber;
-use crate::dataset::Dataset;
+use crate::dataset::{Block, Dataset};
 use crate::error::Result;
 use crate::field::Precision;
 use crate::memory::{self, BASE_BYTES};
 use crate::model::{Task, TrainSettings};
-use crate::simulation::{Case, CaseSettings, Run, seconds_per_cell};
+use crate::simulation::{Case, CaseSettings, Run, RunList, seconds_per_cell};
 use crate::solver::{FORECAST_SIDE, Forecast, SolverKind};
 use crate::storage::Location;
 
@@ -75,7 +75,7 @@ pub struct RunCost {
     pub memory_bytes: u64,
     /// The size of its files.
     pub disk_bytes: u64,
-    /// The number of its files.
+    /// The number of its own files, which leaves out those that it shares with other runs.
     pub files: u64,
     /// The scale factor up to which the run should be resolved. That is not foreseen for a zoom.
     pub resolved_until: Option<f64>,
@@ -114,7 +114,8 @@ pub struct TotalCost {
 
 impl Cost {
     pub(crate) fn of(plan: &Plan) -> Result<Self> {
-        let by_case = plan.runs.iter().into_group_map_by(|run| &run.case.name);
+        let by_case =
+            plan.runs.by_case().into_iter().map(|(case, positions)| (&case.name, positions)).collect::<HashMap<_, _>>();
         let solver_of = |case: &Case| (case.settings.simulation.solver, case.settings.simulation.precision);
         let solvers = plan.manifest.cases.iter().map(|entry| solver_of(&entry.case)).sorted().dedup();
         let speed = |(kind, precision)| Ok(((kind, precision), seconds_per_cell(kind, precision)?));
@@ -122,43 +123,44 @@ impl Cost {
         let mut runs = Vec::new();
         let mut grid_needed = 0;
         let mut short_cases = Vec::new();
-        for members in plan.manifest.cases.iter().map(|entry| &by_case[&entry.case.name]) {
-            let case = &members[0].case;
-            let initial = plan.initial_conditions(case);
+        for case in plan.manifest.cases.iter().map(|entry| &entry.case) {
+            let members = plan.runs.select(by_case[&case.name].iter().copied());
             let forecast_work = (case.times.len() / 200)
                 .max((case.solver().forecast_side(&case.solver_setup()) / FORECAST_SIDE).pow(2));
             let count = (MAX_FORECASTS / forecast_work / by_case.len()).clamp(1, members.len());
+            let forecast = |run: Run| run.forecast(&plan.initial_conditions(&run.case)?);
             let forecasts =
-                members[..count].par_iter().map(|run| run.forecast(&initial)).collect::<Result<Vec<_>>>()?;
-            let cost = |(index, run): (usize, &&Run)| {
-                let start = plan.origin(run)?.states.last().map(|state| state.time);
-                Ok(RunCost::new(run, &forecasts[index % count], start, speeds[&solver_of(case)], index < count))
+                (0..count).into_par_iter().map(|run| forecast(members.get(run))).collect::<Result<Vec<_>>>()?;
+            let cost = |(index, run): (usize, Run)| {
+                let start = plan.origin(&run)?.states.last().map(|state| state.time);
+                Ok(RunCost::new(&run, &forecasts[index % count], start, speeds[&solver_of(case)], index < count))
             };
             runs.extend(members.iter().enumerate().map(cost).collect::<Result<Vec<_>>>()?);
             let side = forecasts.iter().map(|forecast| forecast.side_needed).fold(0, usize::max);
             grid_needed = grid_needed.max(side);
-            if plan.train.is_none() && (side > case.grid().side || !fits_in_memory(case, side)) {
-                short_cases.push((side, members, initial));
+            if plan.trainings.is_empty() && (side > case.grid().side || !fits_in_memory(case, side)) {
+                short_cases.push((side, members));
             }
         }
 
         let training_manifest = plan
-            .train
-            .as_ref()
+            .train()
             .and_then(|train| train.dataset.as_ref())
             .map(|path| Dataset::new(Location::new(path)).manifest())
             .transpose()?;
-        let all_runs = training_manifest.map_or_else(|| plan.runs.clone(), |manifest| manifest.runs());
+        let all_runs = training_manifest.map_or_else(|| plan.runs.clone(), |manifest| manifest.into_runs());
         #[cfg(feature = "train")]
-        let training_seconds = match plan.train.as_ref().zip(all_runs.first()) {
-            Some((train, run)) => Some(
-                train.steps as f64 * crate::train::step_seconds(train, run.case.grid().side)
-                    + cheap_runs_seconds(train, &all_runs)?,
-            ),
+        let training_seconds = match plan.train().zip(all_runs.cases().next()) {
+            Some((first, case)) => {
+                let steps =
+                    |train: &TrainSettings| train.steps as f64 * crate::train::step_seconds(train, case.grid().side);
+                Some(plan.trainings.iter().map(steps).sum::<f64>() + cheap_runs_seconds(first, &all_runs)?)
+            }
             None => None,
         };
         #[cfg(not(feature = "train"))]
         let training_seconds = None;
+        let catalog_files = Block::all(&plan.runs).len() as u64 * if plan.halos.is_some() { 5 } else { 3 };
         let hardest = short_cases.into_iter().max_by_key(|&(side, ..)| side);
         let total = TotalCost {
             runs: runs.len(),
@@ -167,11 +169,13 @@ impl Cost {
             training_seconds,
             memory_bytes: job_memory(plan, &plan.runs, &all_runs) as u64,
             disk_bytes: runs.iter().fold(0, |sum, run| run.disk_bytes.saturating_add(sum)),
-            files: runs.iter().map(|run| run.files).sum(),
+            files: runs.iter().map(|run| run.files).sum::<u64>() + catalog_files,
             grid_needed,
-            must_finish: plan.train.as_ref().is_none_or(TrainSettings::needs_whole_runs),
+            must_finish: plan.train().is_none_or(TrainSettings::needs_whole_runs),
             memory_limit_bytes: memory::limit(),
-            alternative: hardest.and_then(|(side, members, initial)| alternative_solver(members, &initial, side)),
+            alternative: hardest.and_then(|(side, members)| {
+                alternative_solver(members.iter(), |case| plan.initial_conditions(case), side)
+            }),
         };
         Ok(Self { cases: plan.manifest.cases.iter().map(|entry| CaseScales::new(&entry.case)).collect(), runs, total })
     }
@@ -179,7 +183,7 @@ impl Cost {
 
 /// The seconds of the cheap runs that refine makes, one for each snapshot.
 #[cfg(feature = "train")]
-fn cheap_runs_seconds(train: &TrainSettings, runs: &[Run]) -> Result<f64> {
+fn cheap_runs_seconds(train: &TrainSettings, runs: &RunList) -> Result<f64> {
     /// A cheap run's start, steps and snapshot, in steps.
     const WORK: f64 = 20.0;
     if train.task != Task::Refine {

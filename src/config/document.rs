@@ -43,29 +43,15 @@ impl Document {
     const VARIANT_TABLES: [&str; 2] = ["sweep", "case"];
 
     pub(crate) fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
-        crate::paths::check_local(path)?;
-        let mut bytes = Vec::new();
         let name = path.display();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        read.map_err(|cause| {
-            Error::input(
-                format!("cannot read {name}: {cause}"),
-                "give a TOML file's path; `psistream init` lists examples",
-            )
-        })?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(Error::input(
-                format!("{name} is over the limit of {} MiB", MAX_BYTES >> 20),
-                "give a TOML file",
-            ));
-        }
+        let text = read_text(path, "give a TOML file's path; `psistream init` lists examples")?;
         let is_record =
             path.ends_with(PIPELINE_RECORD) && Dataset::new(Location::new(path.with_file_name(""))).has_manifest();
-        if checksum::check(&bytes) == Checksum::Invalid && is_record {
+        if checksum::check(text.as_bytes()) == Checksum::Invalid && is_record {
             let fix = "run the original pipeline, which writes it again; if you edited it, remove its last line";
             return Err(Error::input(format!("{name} has changed since psistream wrote it"), fix));
         }
-        Self::new::<T>(path, encoding_rs::UTF_8.decode(&bytes).0.into_owned(), overrides)
+        Self::new::<T>(path, text, overrides)
     }
 
     /// Parses `text`. Errors call it `path`, and the paths in it are relative to the folder of `path`.
@@ -186,6 +172,19 @@ impl Document {
     }
 }
 
+/// Reads a user's text file. `fix` says what kind of file is wanted.
+pub(super) fn read_text(path: &Path, fix: &str) -> Result<String> {
+    crate::paths::check_local(path)?;
+    let mut bytes = Vec::new();
+    let name = path.display();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    read.map_err(|cause| Error::input(format!("cannot read {name}: {cause}"), fix))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::input(format!("{name} is over the limit of {} MiB", MAX_BYTES >> 20), fix));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
 /// Rewrites a serde error, which names Rust's types, in the words of a TOML file.
 fn plain_words(problem: &str) -> String {
     let whole = "a whole number, 0 or more";
@@ -228,8 +227,10 @@ fn quote_line(path: &Path, text: &str, offset: usize) -> String {
 fn set(table: &mut Table, key: &str, value: Value) {
     match key.split_once('.') {
         None => drop(table.insert(key.into(), value)),
-        // The keys of a sweep are dotted themselves.
-        Some(("sweep", rest)) if !rest.contains('"') => set(table, &format!("sweep.\"{rest}\""), value),
+        // The keys of these tables are dotted themselves.
+        Some((name @ ("sweep" | "sample"), rest)) if !rest.contains('"') => {
+            set(table, &format!("{name}.\"{rest}\""), value)
+        }
         Some(_) if key.starts_with('"') => drop(table.insert(key.trim_matches('"').into(), value)),
         Some((first, rest)) => {
             let mut inner = table.remove(first).and_then(|inner| inner.try_into().ok()).unwrap_or_default();
@@ -255,7 +256,7 @@ pub(crate) fn map_paths(table: &mut Table, convert: &dyn Fn(&str) -> Result<Path
 
 fn map_paths_under(key: &str, value: &mut Value, convert: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
     match value {
-        Value::String(path) if matches!(key.rsplit('.').next(), Some("file" | "dataset")) => {
+        Value::String(path) if matches!(key.rsplit('.').next(), Some("file" | "dataset" | "start_from")) => {
             convert(path).map(|converted| *path = converted.display().to_string())
         }
         Value::Array(values) => values.iter_mut().try_for_each(|value| map_paths_under(key, value, convert)),

@@ -6,27 +6,29 @@ use itertools::Itertools;
 use super::Plan;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::error::{Error, Result};
-use crate::field::{Device, Precision};
+use crate::field::{Device, Grid, Precision};
 
 use crate::memory::BASE_BYTES;
-use crate::simulation::{Case, CaseSettings, Run};
+use crate::simulation::{Case, CaseSettings, Run, RunList};
 
 /// A file takes at least one block.
 const BLOCK_BYTES: f64 = 4096.0;
+/// A run's row in `runs`, and its entry in the manifest.
+const ROW_BYTES: f64 = 1000.0;
 /// How much more a network is taken to need on a GPU, where rows are padded and fewer operators work in place.
 const GPU_NETWORK_MARGIN: f64 = 1.5;
 
 /// How many runs are solved at once. A GPU has at least two, so that it steps one while the other's
 /// snapshot is measured.
-pub(crate) fn concurrency(runs: &[Run], device: Device) -> usize {
-    let on_cores = runs.iter().map(|run| run.case.grid().concurrency()).min().unwrap_or(1);
+pub(crate) fn concurrency(runs: &RunList, device: Device) -> usize {
+    let on_cores = runs.cases().map(|case| case.grid().concurrency()).min().unwrap_or(1);
     on_cores.max(if device == Device::Cpu { 1 } else { 2 }).min(runs.len().max(1))
 }
 
 /// The size of the queue of snapshots on their way to the store and the trainer. It holds one for each solver, and at
 /// least two if they are small, so that one can be made while the other is written.
-pub(crate) fn queue_bytes(runs: &[Run], device: Device) -> usize {
-    let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(0);
+pub(crate) fn queue_bytes(runs: &RunList, device: Device) -> usize {
+    let largest = runs.cases().map(Case::snapshot_bytes).max().unwrap_or(0);
     (largest * concurrency(runs, device).max(if largest < 64 << 20 { 2 } else { 1 })).max(1 << 20)
 }
 
@@ -39,60 +41,61 @@ pub(crate) fn run_memory(case: &Case) -> f64 {
     (reals * simulation.precision.bytes()) as f64 * (simulation.grid as f64).powi(3)
 }
 
-fn largest(runs: &[Run]) -> Option<&Run> {
-    runs.iter().max_by_key(|run| run.case.grid().side)
+/// The bytes that all the networks of `plan` need, if they train on `runs`.
+fn network_memory(plan: &Plan, runs: &RunList) -> f64 {
+    largest_grid(runs).map_or(0.0, |grid| plan.trainings.iter().map(|train| train.training_memory(grid)).sum())
+}
+
+fn largest_grid(runs: &RunList) -> Option<Grid> {
+    runs.cases().map(Case::grid).max_by_key(|grid| grid.side)
 }
 
 /// The peak memory, in bytes, of a job that solves the `simulated` runs and may train on `all` the runs.
-pub(crate) fn job_memory(plan: &Plan, simulated: &[Run], all: &[Run]) -> f64 {
-    let solvers = concurrency(simulated, plan.devices.solver) as f64
-        * simulated.iter().map(|run| run_memory(&run.case)).fold(0.0, f64::max);
-    let snapshots = all.iter().map(|run| run.case.times.len() as f64).sum::<f64>();
-    let training = plan.train.as_ref().zip(largest(all)).map_or(0.0, |(train, run)| {
-        let grid = run.case.grid();
-        let replayed_bytes = train.replay_bytes(grid);
-        let network = if plan.devices.trainer == Device::Cpu { train.training_memory(grid) } else { 0.0 };
-        network + (snapshots * replayed_bytes as f64).min((train.replay_mib << 20).max(replayed_bytes) as f64)
+pub(crate) fn job_memory(plan: &Plan, simulated: &RunList, all: &RunList) -> f64 {
+    let solvers =
+        concurrency(simulated, plan.devices.solver) as f64 * simulated.cases().map(run_memory).fold(0.0, f64::max);
+    let snapshots = (0..all.len()).map(|run| all.case(run).times.len() as f64).sum::<f64>();
+    let replay = largest_grid(all).map_or(0.0, |grid| {
+        // Models that need snapshots on the same grid share them.
+        let distinct = plan.trainings.iter().unique_by(|train| train.replay_side(grid));
+        let sizes = distinct.map(|train| (train.replay_bytes(grid), train.replay_mib << 20));
+        sizes.map(|(snapshot, limit)| (snapshots * snapshot as f64).min(limit.max(snapshot) as f64)).sum()
     });
+    let training = replay + if plan.devices.trainer == Device::Cpu { network_memory(plan, all) } else { 0.0 };
     BASE_BYTES + solvers + (queue_bytes(simulated, plan.devices.solver) as f64).min(128e6) + training
 }
 
 /// The peak bytes that the same job holds on a `gpu`.
-fn gpu_memory(plan: &Plan, gpu: Device, simulated: &[Run], all: &[Run]) -> f64 {
+fn gpu_memory(plan: &Plan, gpu: Device, simulated: &RunList, all: &RunList) -> f64 {
     let solvers =
-        simulated.iter().filter(|_| plan.devices.solver == gpu).map(|run| run.case.settings.simulation.gpu_bytes());
-    let training = plan.train.as_ref().filter(|_| plan.devices.trainer == gpu).zip(largest(all));
-    let network = training.map_or(0.0, |(train, run)| train.training_memory(run.case.grid()));
+        simulated.cases().filter(|_| plan.devices.solver == gpu).map(|case| case.settings.simulation.gpu_bytes());
+    let network = if plan.devices.trainer == gpu { network_memory(plan, all) } else { 0.0 };
     concurrency(simulated, gpu) as f64 * solvers.fold(0.0, f64::max) + GPU_NETWORK_MARGIN * network
 }
 
-/// The bytes and the number of files that a run takes on disk with this number of `snapshots`.
+/// The bytes that a run takes on disk with this number of `snapshots`, and the number of its own files.
 pub(crate) fn disk_usage(case: &Case, snapshots: usize) -> (f64, u64) {
     let CaseSettings { simulation, store, .. } = &case.settings;
     let kept = usize::from(store.keep_snapshots);
-    let files = 4 + kept * (9 + store.arrays().count() * (1 + snapshots));
+    let files = kept * (1 + store.arrays().count() * snapshots);
+    let folders = kept * (5 + store.arrays().count());
     // Rounded values compress to about their mantissa, sign and exponent.
     let compression_ratio = store
         .mantissa_bits
         .map_or(1.0, |bits| (f64::from(bits + 9) / (8 * simulation.precision.bytes()) as f64).min(1.0));
     let snapshot = (kept * case.snapshot_bytes()) as f64 * compression_ratio + 8.0 * simulation.grid as f64;
-    (snapshots as f64 * snapshot + files as f64 * BLOCK_BYTES, files as u64)
+    (snapshots as f64 * snapshot + (files + folders) as f64 * BLOCK_BYTES + ROW_BYTES, files as u64)
 }
 
 /// Refuses a job that the devices, this machine's memory or the output's disk cannot hold.
-pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcome>], output: &Dataset) -> Result<()> {
+pub(crate) fn check_fits(plan: &Plan, runs: &RunList, outcomes: &[Option<RunOutcome>], output: &Dataset) -> Result<()> {
     plan.manifest.cases.iter().try_for_each(|entry| entry.case.check_device(plan.devices.solver))?;
-    if let Some(run) = runs.first().filter(|_| plan.train.is_some()) {
-        plan.devices.trainer.check(run.case.settings.simulation.grid, Precision::F32)?;
+    if let Some(case) = runs.cases().next().filter(|_| plan.train().is_some()) {
+        plan.devices.trainer.check(case.settings.simulation.grid, Precision::F32)?;
     }
-    let to_do = runs
-        .iter()
-        .zip(outcomes)
-        .filter(|(_, outcome)| outcome.is_none() && !plan.runs.is_empty())
-        .map(|(run, _)| run.clone())
-        .collect_vec();
+    let to_do = runs.select(outcomes.iter().positions(|outcome| outcome.is_none() && !plan.runs.is_empty()));
     for gpu in [plan.devices.solver, plan.devices.trainer].into_iter().filter(|&device| device != Device::Cpu) {
-        let trains = plan.train.is_some() && gpu == plan.devices.trainer;
+        let trains = plan.train().is_some() && gpu == plan.devices.trainer;
         let fix = if trains { "use a smaller grid or batch, or a `train.crop`" } else { "use a smaller grid, or f32" };
         gpu.check_memory("this job", gpu_memory(plan, gpu, &to_do, runs), fix)?;
     }
@@ -103,14 +106,14 @@ pub(crate) fn check_fits(plan: &Plan, runs: &[Run], outcomes: &[Option<RunOutcom
 }
 
 /// Refuses unfinished runs that the disk of `output` cannot hold.
-pub(crate) fn check_disk(to_do: &[Run], output: &Dataset) -> Result<()> {
+pub(crate) fn check_disk(to_do: &RunList, output: &Dataset) -> Result<()> {
     let free = output.root.free_bytes()? as f64;
-    let total_bytes = |run: &Run| disk_usage(&run.case, run.case.times.len()).0;
-    if to_do.iter().map(total_bytes).sum::<f64>() > free {
+    let total_bytes = |case: &Case| disk_usage(case, case.times.len()).0;
+    if (0..to_do.len()).map(|run| total_bytes(to_do.case(run))).sum::<f64>() > free {
         // The whole job does not fit, so it is worth subtracting what the runs that have begun have already written.
-        let remaining_bytes = |run: &Run| {
-            let rows = output.snapshots(run).ok().filter(|rows| !rows.is_empty());
-            total_bytes(run) - rows.map_or(0.0, |rows| disk_usage(&run.case, rows.len()).0)
+        let remaining_bytes = |run: Run| {
+            let rows = output.snapshots(&run).ok().filter(|rows| !rows.is_empty());
+            total_bytes(&run.case) - rows.map_or(0.0, |rows| disk_usage(&run.case, rows.len()).0)
         };
         let needed: f64 = to_do.iter().map(remaining_bytes).sum();
         if needed > free {

@@ -15,7 +15,7 @@ use crate::store::{StoreSettings, ZarrGroup};
 /// Each file's name and contents.
 fn schemas() -> Result<[(&'static str, Value); 4]> {
     let table = |table: TableDescription| (table.name.into(), json!({ "row": table.row, "columns": table.columns }));
-    let tables: Map<_, _> = crate::catalog::tables().into_iter().map(table).collect();
+    let tables: Map<_, _> = crate::evaluate::tables().into_iter().map(table).collect();
     let settings = &StoreSettings { fields: Field::all().collect(), ..StoreSettings::default() };
     let group = ZarrGroup {
         location: Location::new("store.json"),

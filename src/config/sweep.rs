@@ -8,8 +8,13 @@ use toml::{Table, Value};
 use super::document::{Document, Setting};
 use crate::dataset::is_plain_name;
 use crate::error::{Error, Result};
+use crate::simulation::{Parameter, Point};
 
 const MAX_VARIANTS: usize = 10_000;
+/// The models of a sweep are all in memory at once.
+const MAX_MODELS: usize = 256;
+/// The `[train]` settings that decide what is trained on and scored, which the models of a sweep must share.
+const SHARED_BY_MODELS: [&str; 7] = ["task", "split", "holdout", "validation", "dataset", "runs", "wait_seconds"];
 
 /// One listed case with one value of each swept key.
 #[derive(Clone, Default)]
@@ -23,6 +28,16 @@ impl Variant {
     fn combined_with(&self, other: &Self) -> Self {
         let name = [&self.name, &other.name].into_iter().filter(|name| !name.is_empty()).join("_");
         Self { name, settings: [&self.settings[..], &other.settings].concat() }
+    }
+
+    /// The variant with the values of a sampled `point` too.
+    pub(crate) fn at(&self, point: &Point, is_from_file: bool) -> Self {
+        let setting = |&(parameter, value): &(Parameter, f64)| Setting {
+            key: parameter.key().into(),
+            value: value.into(),
+            origin: format!("sample.{}{}", if is_from_file { "file." } else { "" }, parameter.key()),
+        };
+        self.combined_with(&Self { name: String::new(), settings: point.iter().map(setting).collect() })
     }
 
     /// Whether it gives that dotted key.
@@ -64,7 +79,25 @@ pub(crate) fn select(mut variants: Vec<Variant>, names: &[String], document: &Do
     Ok(variants)
 }
 
-/// Every combination of one listed case and one value of each swept key.
+/// The keys of `[sweep]` and their lists of values: those under `train`, or else all the others.
+pub(crate) fn swept(document: &Document, of_training: bool) -> Result<Vec<Setting>> {
+    let sweep = document.table.get("sweep").and_then(Value::as_table);
+    let mut settings = sweep.map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))?;
+    settings.retain(|setting| setting.key.starts_with("train.") == of_training);
+    Ok(settings)
+}
+
+/// Every combination of one value of each swept `train` key.
+pub(crate) fn training_variants(document: &Document) -> Result<Vec<Variant>> {
+    let swept = swept(document, true)?;
+    if let Some(setting) = swept.iter().find(|setting| SHARED_BY_MODELS.contains(&&setting.key["train.".len()..])) {
+        let problem = "the models of a sweep are compared on the same task and runs";
+        return Err(Error::setting(&setting.origin, problem, "give it one value, under [train]"));
+    }
+    combinations(&swept.iter().map(swept_values).collect::<Result<Vec<_>>>()?, MAX_MODELS)
+}
+
+/// Every combination of one listed case and one value of each swept key that is not under `train`.
 pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     let mut axes = Vec::new();
     for (key, form) in [("case", "array"), ("sweep", "table")] {
@@ -79,16 +112,22 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     if let Some(cases) = document.table.get("case").and_then(Value::as_array).filter(|cases| !cases.is_empty()) {
         axes.push(cases.iter().enumerate().map(|(index, case)| listed_case(index, case)).try_collect()?);
     }
-    let sweep = document.table.get("sweep").and_then(Value::as_table);
-    for setting in sweep.map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))? {
+    for setting in swept(document, false)? {
         axes.push(swept_values(&setting)?);
     }
-    if axes.iter().fold(1usize, |count, axis: &Vec<_>| count.saturating_mul(axis.len())) > MAX_VARIANTS {
-        return Err(Error::setting(
-            "sweep",
-            format!("it has more than {MAX_VARIANTS} combinations"),
-            "sweep fewer values",
-        ));
+    let variants = combinations(&axes, MAX_VARIANTS)?;
+    if variants.iter().any(|variant| variant.name.len() > 160) {
+        let problem = "the runs' names would be too long for files";
+        return Err(Error::setting("sweep", problem, "list each [[case]] with a short `name`"));
+    }
+    Ok(variants)
+}
+
+/// Every combination of one variant from each of the `axes`, if they are at most `limit`.
+fn combinations(axes: &[Vec<Variant>], limit: usize) -> Result<Vec<Variant>> {
+    if axes.iter().fold(1usize, |count, axis| count.saturating_mul(axis.len())) > limit {
+        let fix = "sweep fewer values; [sample] gives each seed a cosmology of its own";
+        return Err(Error::setting("sweep", format!("it has more than {limit} combinations"), fix));
     }
     let combine = |combined: Vec<Variant>, axis: &Vec<Variant>| {
         combined.iter().cartesian_product(axis).map(|(a, b)| a.combined_with(b)).collect()
@@ -97,13 +136,6 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     for variant in &variants {
         if let Some(twice) = variant.settings.iter().duplicates_by(|setting| &setting.key).next() {
             return Err(Error::setting(&twice.origin, "a case or the sweep sets it too", "set it in one place"));
-        }
-        if variant.name.len() > 160 {
-            return Err(Error::setting(
-                "sweep",
-                "the runs' names would be too long for files",
-                "list each [[case]] with a short `name`",
-            ));
         }
     }
     Ok(variants)
@@ -166,9 +198,13 @@ fn leaves(table: &Table, origin: &str) -> Result<Vec<Setting>> {
         let origin = format!("{origin}.{key}");
         match key.split_once('.') {
             Some(("cosmology" | "simulation" | "initial" | "zoom", _)) => Ok(Setting { key, value, origin }),
+            Some(("train", _)) if origin.starts_with("sweep") => Ok(Setting { key, value, origin }),
+            Some(("train", _)) => {
+                Err(Error::setting(&origin, "a model trains on every case", "list its values under [sweep]"))
+            }
             _ => Err(Error::setting(
                 &origin,
-                "expected a key of cosmology, simulation, initial or zoom",
+                "expected a key of cosmology, simulation, initial, zoom or train",
                 "name its table too, as in `cosmology.h`",
             )),
         }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::catalog::HaloRow;
 use crate::dataset::{Dataset, HaloTables, Manifest, SnapshotChoice};
 use crate::error::{Error, Result};
-use crate::simulation::{Case, Run, RunKey, find_run};
+use crate::simulation::{Case, Run, RunKey, RunList};
 use crate::solver::ZoomSettings;
 use crate::storage::Location;
 
@@ -75,13 +75,11 @@ fn find_halo(
     rank: usize,
 ) -> Result<(HaloRow, f64)> {
     let dataset = Dataset::new(Location::new(folder));
-    let runs = dataset.manifest()?.runs();
-    let run = twin_of(
-        case,
-        key,
-        id.map_or(Ok(&runs[..]), |id| find_run(&runs, id, &dataset.root).map(std::slice::from_ref))?,
-        &dataset,
-    )?;
+    let mut runs = dataset.manifest()?.into_runs();
+    if let Some(id) = id {
+        runs = runs.select([runs.position(id, &dataset.root)?]);
+    }
+    let run = &twin_of(case, key, &runs, &dataset)?;
     let last = dataset.snapshots(run)?.len().saturating_sub(1);
     let row = dataset.find_snapshot(run, SnapshotChoice::Index(snapshot.unwrap_or(last)))?;
     let search = format!("`psistream halos {}` finds them", dataset.root);
@@ -98,12 +96,11 @@ fn find_halo(
 }
 
 /// The one of `candidates` that is the same universe as the run `key` of `case`.
-fn twin_of<'a>(case: &Case, key: &RunKey, candidates: &'a [Run], dataset: &Dataset) -> Result<&'a Run> {
+fn twin_of(case: &Case, key: &RunKey, candidates: &RunList, dataset: &Dataset) -> Result<Run> {
     let folder = &dataset.root;
-    let has_seed = |run: &&Run| {
-        (run.realization.seed, run.realization.inverted) == (key.seed, key.inverted) && !run.case.is_cold()
-    };
-    let with_seed = candidates.iter().filter(has_seed).collect_vec();
+    let has_seed =
+        |case: &Case, other: &RunKey| (other.seed, other.inverted) == (key.seed, key.inverted) && !case.is_cold();
+    let with_seed = candidates.filter(has_seed).iter().collect_vec();
     let Some(first) = with_seed.first() else {
         return Err(Error::input(
             format!("{folder} has no such run of fuzzy matter with seed {}", key.seed),
@@ -111,7 +108,7 @@ fn twin_of<'a>(case: &Case, key: &RunKey, candidates: &'a [Run], dataset: &Datas
         ));
     };
     match with_seed.iter().filter(|run| case.differences_in_universe(&run.case).is_empty()).collect_vec()[..] {
-        [run] => Ok(run),
+        [run] => Ok(run.clone()),
         [] => {
             let keys = case.differences_in_universe(&first.case).join(", ");
             Err(Error::input(

@@ -1,11 +1,14 @@
 //! The claims that keep two processes from writing the same part of a folder.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Dataset;
 use crate::error::{Error, Result};
+use crate::simulation::RunList;
 use crate::storage::{Claim, ClaimKind, Location};
 
+const CLAIMS: &str = ".claims";
 const POLL: Duration = Duration::from_millis(10);
 /// A wait is logged once it has lasted this many polls.
 const QUIET_POLLS: usize = 100;
@@ -15,6 +18,8 @@ const QUIET_POLLS: usize = 100;
 pub(crate) enum ClaimTarget<'a> {
     /// The run with this id.
     Run(&'a str),
+    /// The files of the block with this name.
+    Block(&'a str),
     Manifest,
     Model,
     /// A shared claim, which every process that writes to the folder holds.
@@ -24,11 +29,12 @@ pub(crate) enum ClaimTarget<'a> {
 impl Dataset {
     fn claim_file(&self, claimed: ClaimTarget) -> Location {
         // No run's id starts with an underscore.
-        self.root.join(".claims").join(match claimed {
-            ClaimTarget::Run(id) => id,
-            ClaimTarget::Manifest => "_manifest",
-            ClaimTarget::Model => "_model",
-            ClaimTarget::Writers => "_writers",
+        self.root.join(CLAIMS).join(match claimed {
+            ClaimTarget::Run(id) => id.into(),
+            ClaimTarget::Block(name) => format!("_block_{name}"),
+            ClaimTarget::Manifest => "_manifest".into(),
+            ClaimTarget::Model => "_model".into(),
+            ClaimTarget::Writers => "_writers".into(),
         })
     }
 
@@ -59,6 +65,13 @@ impl Dataset {
             }
             std::thread::sleep(POLL);
         }
+    }
+
+    /// Removes what a crash has left of the claims on these `runs`.
+    pub(crate) fn release_stale_claims(&self, runs: &RunList) -> Result<()> {
+        let names: HashSet<_> = self.root.join(CLAIMS).list()?.into_iter().collect();
+        let mut left = runs.keys().filter(|key| names.contains(&key.id));
+        left.try_for_each(|key| self.try_claim(ClaimTarget::Run(&key.id)).map(drop))
     }
 
     /// Whether a live process holds the exclusive claim. It writes nothing.

@@ -12,7 +12,7 @@ use super::manifest::check_same_physics;
 use crate::analysis::MAX_INHERITED_ERROR;
 use crate::catalog::{RunRow, SnapshotRow, Status};
 use crate::error::{At, Error, Result};
-use crate::simulation::{Inherited, Origin, RestartPoint, Run, StoredState};
+use crate::simulation::{Case, Inherited, Origin, RestartPoint, Run, RunList, StoredState};
 use crate::storage::Location;
 
 /// The settings in which a run may differ from its parent's. They choose how one universe is computed and stored.
@@ -33,19 +33,19 @@ pub(crate) struct Parents(Mutex<HashMap<PathBuf, Arc<Parent>>>);
 
 impl Parents {
     /// Refuses those of `runs` that cannot go on from their parents, whose paths are relative to `folder`.
-    pub(crate) fn check(&self, folder: &Location, runs: &[Run]) -> Result<()> {
-        let by_parent = runs.iter().filter_map(|run| Some((run.case.parent()?, run))).into_group_map();
-        by_parent
-            .iter()
-            .sorted_by_key(|(path, _)| **path)
-            .try_for_each(|(path, runs)| self.open(folder, path)?.check(runs))
+    pub(crate) fn check(&self, folder: &Location, runs: &RunList) -> Result<()> {
+        let check = |path| {
+            let parent = self.open(folder, path)?;
+            runs.filter(|case, _| case.parent() == Some(path)).iter().try_for_each(|run| parent.check(&run))
+        };
+        runs.cases().filter_map(Case::parent).sorted().dedup().try_for_each(check)
     }
 
     /// The states in the parent of `run`, if it has one, that it is made from. A parent only saves time, so one that
     /// has since been removed or replaced is passed over.
     pub(crate) fn origin(&self, folder: &Location, run: &Run) -> Result<Origin> {
         let Some(path) = run.case.parent() else { return Ok(Origin::default()) };
-        match self.open(folder, path).and_then(|parent| parent.check(&[run]).map(|()| parent)) {
+        match self.open(folder, path).and_then(|parent| parent.check(run).map(|()| parent)) {
             Ok(parent) => parent.origin(run),
             Err(error) => {
                 let cause = error.to_string().lines().take(1).collect::<String>();
@@ -59,8 +59,9 @@ impl Parents {
         let mut opened = self.0.lock().expect("no panic holds it");
         if !opened.contains_key(path) {
             let dataset = Dataset::new(folder.join(path));
-            let runs = dataset.manifest()?.runs().into_iter().map(|run| (run.id.clone(), run)).collect();
-            opened.insert(path.into(), Arc::new(Parent { dataset, runs }));
+            let runs = dataset.manifest()?.into_runs();
+            let positions = runs.keys().map(|key| key.id.clone()).zip(0..).collect();
+            opened.insert(path.into(), Arc::new(Parent { dataset, runs, positions }));
         }
         Ok(opened[path].clone())
     }
@@ -69,54 +70,56 @@ impl Parents {
 /// A dataset whose runs other runs go on from.
 struct Parent {
     dataset: Dataset,
-    runs: HashMap<String, Run>,
+    runs: RunList,
+    /// The position of each run, by its id.
+    positions: HashMap<String, usize>,
 }
 
 impl Parent {
-    /// Refuses `runs` unless each is a finished run of the parent, on a grid that is no coarser.
-    fn check(&self, runs: &[&Run]) -> Result<()> {
+    /// Refuses `run` unless it is a finished run of the parent, on a grid that is no coarser.
+    fn check(&self, run: &Run) -> Result<()> {
         let folder = &self.dataset.root;
-        for run in runs.iter().unique_by(|run| &run.case.name) {
-            let earlier = &self.run(run)?.case;
-            if !earlier.solver().has_wave_effects() {
-                return Err(Error::input(
-                    format!("{folder} holds particles, which no wave can go on from"),
-                    "leave it out",
-                ));
-            }
-            check_same_physics(earlier.physics(), run.case.physics(), &FREE_SETTINGS).map_err(|lines| {
+        let earlier = self.run(run)?;
+        if !earlier.case.solver().has_wave_effects() {
+            return Err(Error::input(
+                format!("{folder} holds particles, which no wave can go on from"),
+                "leave it out",
+            ));
+        }
+        check_same_physics(earlier.case.physics_of_run(), run.case.physics_of_run(), &FREE_SETTINGS).map_err(
+            |lines| {
                 let fix = "give the settings that it was made with; the grid, the solver, the accuracy, the times and \
-                           [store] may differ";
+                       [store] may differ";
                 Error::input(format!("{folder} holds runs with other settings:{lines}"), fix)
-            })?;
-            let side = earlier.grid().side;
-            if side > run.case.grid().side {
-                let problem = format!("{folder} has a grid of {side}, and these runs have a coarser one");
-                return Err(Error::input(problem, format!("give a `simulation.grid` of {side} or more")));
-            }
+            },
+        )?;
+        let side = earlier.case.grid().side;
+        if side > run.case.grid().side {
+            let problem = format!("{folder} has a grid of {side}, and these runs have a coarser one");
+            return Err(Error::input(problem, format!("give a `simulation.grid` of {side} or more")));
         }
-        let earlier: Vec<_> = runs.iter().map(|run| self.run(run).cloned()).try_collect()?;
-        match self.dataset.outcomes(&earlier)?.iter().position(Option::is_none) {
-            Some(index) => Err(Error::input(
-                format!("{} in {folder} is unfinished or damaged", runs[index].id),
-                "finish that dataset with its `run` command",
-            )),
-            None => Ok(()),
-        }
+        self.dataset.outcome_if_undamaged(&earlier)?.map(drop).ok_or_else(|| {
+            let problem = format!("{} in {folder} is unfinished or damaged", run.id);
+            Error::input(problem, "finish that dataset with its `run` command")
+        })
     }
 
-    fn run(&self, run: &Run) -> Result<&Run> {
-        self.runs.get(&run.id).filter(|earlier| earlier.realization == run.realization).ok_or_else(|| {
-            let fix = "give only seeds and cases that it has, and make the others without `initial.dataset`";
-            Error::input(format!("{} has no run {}", self.dataset.root, run.id), fix)
-        })
+    fn run(&self, run: &Run) -> Result<Run> {
+        self.positions
+            .get(&run.id)
+            .map(|&position| self.runs.get(position))
+            .filter(|earlier| earlier.realization == run.realization)
+            .ok_or_else(|| {
+                let fix = "give only seeds and cases that it has, and make the others without `initial.dataset`";
+                Error::input(format!("{} has no run {}", self.dataset.root, run.id), fix)
+            })
     }
 
     /// The parent's accurate snapshots at the first times of `run`, for as long as it has them all. They are followed
     /// by its latest accurate state that is no later than the next of those times.
     fn origin(&self, run: &Run) -> Result<Origin> {
         let Self { dataset, .. } = self;
-        let earlier = self.run(run)?;
+        let earlier = &self.run(run)?;
         let Some(row) = dataset.rows::<RunRow>(earlier)?.pop() else { return Ok(Origin::default()) };
         // The same solver on the same grid sees the parent's error for itself.
         let [theirs, ours] = [earlier, run].map(|run| (run.case.solver_name(), run.case.grid()));

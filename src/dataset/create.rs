@@ -1,16 +1,18 @@
 //! Creates an output folder, or adds to one, before any run is written.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::Dataset;
+use super::block::Block;
 use super::claims::ClaimTarget;
-use super::manifest::{Manifest, check_extends};
-use crate::catalog::{Row, RunRow, SnapshotRow, TRAINING_DATASET};
+use super::manifest::{CaseRuns, Manifest, check_extends};
+use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow, TRAINING_DATASET};
 use crate::error::{Error, Result};
-use crate::simulation::{Case, Run};
+use crate::simulation::{Case, Run, RunKey};
 use crate::storage::{ClaimKind, checksum};
 
 /// The file that records the last pipeline that ran in the folder.
@@ -20,7 +22,7 @@ const USE_ANOTHER_FOLDER: &str = "give another folder with `--out`; nothing was 
 /// What a command adds to a folder.
 pub(crate) struct Additions<'a> {
     pub manifest: &'a Manifest,
-    /// The path of each case's original input file, keyed by the path of its copy in the folder.
+    /// The path of each original input file, keyed by the path of its copy in the folder.
     pub inputs: &'a BTreeMap<PathBuf, PathBuf>,
     /// The text to save as [`PIPELINE_RECORD`].
     pub record: Option<&'a str>,
@@ -36,7 +38,9 @@ impl Dataset {
         // The folder is listed before the manifest is read, since another process writes the manifest before any
         // other file.
         let other_entry = self.root.list()?.into_iter().find(|name| !name.starts_with('.') && name != "lost+found");
-        let mut manifest = match (self.try_manifest()?, other_entry) {
+        let stored = self.try_manifest()?;
+        let is_remade = stored.is_none();
+        let mut manifest = match (stored, other_entry) {
             (Some(manifest), _) => manifest,
             (None, Some(name)) if !self.has_lost_its_manifest() => {
                 return Err(Error::input(
@@ -69,7 +73,9 @@ impl Dataset {
                 format!("{hint}{USE_ANOTHER_FOLDER}"),
             )
         })?;
+        let parts = if is_remade { self.catalog.parts(RunRow::TABLE)? } else { Vec::new() };
         for entry in &mut manifest.cases {
+            entry.case.adopt_blocks(&parts);
             let parent = entry.case.settings.initial.as_mut().and_then(|initial| initial.dataset.as_mut());
             if let Some(path) = parent.filter(|path| path.is_absolute()) {
                 *path = crate::paths::relative(path, folder.path());
@@ -95,13 +101,24 @@ impl Dataset {
     /// command, which may be the one that corrects their settings. If any run has begun, the cases that are planned
     /// again stay listed, and so keep the same revision of the spectrum.
     fn forget_unstarted(&self, manifest: &mut Manifest, planned: &Manifest) {
-        let runs = manifest.runs();
-        let begun: HashSet<_> = runs.iter().filter(|run| self.has_begun(run)).map(|run| &run.id).collect();
-        manifest.cases.iter_mut().for_each(|entry| entry.runs.retain(|run| begun.contains(&run.id)));
+        let planned_ids = planned.run_ids();
         let planned: HashMap<_, _> = planned.cases.iter().map(|entry| (&entry.case.name, &entry.case)).collect();
         let is_planned =
             |case: &Case| planned.get(&case.name).is_some_and(|planned| check_extends(case, planned).is_ok());
-        manifest.cases.retain(|entry| !entry.runs.is_empty() || (!begun.is_empty() && is_planned(&entry.case)));
+        let mut has_any_begun = false;
+        for CaseRuns { case, runs } in &mut manifest.cases {
+            // A run that is planned again as it was need not be looked up. One whose point has changed must be.
+            let is_unchanged = is_planned(case) && planned[&case.name].design == case.design;
+            let case = Arc::new(case.clone());
+            let has_begun = |key: &RunKey| self.has_begun(&Run::new(&case, key));
+            let is_bound = runs.iter().any(has_begun);
+            runs.retain(|key| {
+                let is_kept_anyway = is_unchanged && case.is_drawn_from_spectrum() && planned_ids.contains(&*key.id);
+                is_bound && (is_kept_anyway || has_begun(key))
+            });
+            has_any_begun |= is_bound;
+        }
+        manifest.cases.retain(|entry| !entry.runs.is_empty() || (has_any_begun && is_planned(&entry.case)));
     }
 
     /// Replaces the last times of a case by those of `planned`, if no run has a snapshot at any of them.
@@ -110,15 +127,22 @@ impl Dataset {
         for entry in manifest.cases.iter_mut().filter(|entry| entry.case.id.is_some()) {
             let Some(&times) = planned.get(&entry.case.name) else { continue };
             let shared = entry.case.times.iter().zip(times).take_while(|(a, b)| a == b).count();
-            let has_no_more = |run: &Run| self.snapshots(run).is_ok_and(|rows| rows.len() <= shared);
-            if shared < entry.case.times.len() && entry.to_runs().iter().all(has_no_more) {
+            let case = Arc::new(entry.case.clone());
+            let has_no_more = |key| self.snapshots(&Run::new(&case, key)).is_ok_and(|rows| rows.len() <= shared);
+            if shared < entry.case.times.len() && entry.runs.iter().all(has_no_more) {
                 entry.case.times = times.clone();
             }
         }
     }
 
     fn has_begun(&self, run: &Run) -> bool {
-        self.tables(run).iter().any(|file| file.location.exists())
+        // A commit writes `spectra` before `snapshots` and `runs`. Rows that cannot be read may be this run's.
+        let has_rows = || {
+            !self.rows::<RunRow>(run).is_ok_and(|rows| rows.is_empty())
+                || !self.rows::<SpectrumRow>(run).is_ok_and(|rows| rows.is_empty())
+        };
+        let block = Block::of(run);
+        self.block_files(&block).iter().any(|file| file.location.exists()) && (!block.is_shared || has_rows())
             || self.restart_file(run).exists()
             || self.group(run).has_first_shard()
     }
@@ -138,6 +162,7 @@ impl Dataset {
         for case in additions.manifest.cases.iter().map(|entry| &entry.case).unique_by(|case| case.input()) {
             self.copy_input(case, additions.inputs)?;
         }
+        self.copy_other_inputs(additions)?;
         self.migrate(&mut manifest)?;
         manifest.cases.iter().try_for_each(|entry| self.repair_spectrum(entry))?;
         if let Some(record) = additions.record {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::Dataset;
+use super::commit::RunRows;
 use crate::analysis::Halos;
 use crate::catalog::{HaloRow, ProfileRow, SnapshotRow};
 use crate::error::{At, Result};
@@ -34,8 +35,8 @@ impl HaloTables {
     ) -> Result<Self> {
         let halo_file = dataset.table::<HaloRow>(run);
         let profile_file = dataset.table::<ProfileRow>(run);
-        let mut halos = halo_file.read::<HaloRow>()?.into_iter().into_group_map_by(|row| row.snapshot);
-        let mut profiles = profile_file.read::<ProfileRow>()?.into_iter().into_group_map_by(|row| row.snapshot);
+        let mut halos = dataset.read_rows::<HaloRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
+        let mut profiles = dataset.read_rows::<ProfileRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
         let mut tables = Self::default();
         for snapshot in snapshots {
             let Some(count) = snapshot.halos else { continue };
@@ -105,17 +106,11 @@ impl HaloTables {
         self.0.insert(row.snapshot, rows);
     }
 
-    /// Replaces the run's two files. A run with no snapshot that has been searched has neither.
-    pub(super) fn write(&self, dataset: &Dataset, run: &Run) -> Result<()> {
-        let halo_file = dataset.table::<HaloRow>(run);
-        let profile_file = dataset.table::<ProfileRow>(run);
+    /// Adds the rows of both tables to `rows`, unless no snapshot has been searched.
+    pub(super) fn add_to(&self, rows: RunRows) -> Result<RunRows> {
         if self.0.is_empty() {
-            return [halo_file, profile_file]
-                .iter()
-                .filter(|file| file.location.exists())
-                .try_for_each(|file| file.location.remove());
+            return Ok(rows);
         }
-        profile_file.write(self.0.values().flat_map(|rows| &rows.1).cloned())?;
-        halo_file.write(self.halos().cloned())
+        rows.with(self.0.values().flat_map(|rows| &rows.1).cloned())?.with(self.halos().cloned())
     }
 }

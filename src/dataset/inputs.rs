@@ -1,13 +1,14 @@
 //! Manages a folder's copies of its cases' input files and initial spectra. The copies let the folder be passed on,
 //! and ensure that no change to the user's files or to psistream affects only some of its runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use super::Dataset;
+use super::block::Block;
 use super::manifest::CaseRuns;
+use super::{Additions, Dataset};
 use crate::catalog::{Row, RunRow};
 use crate::cosmology::Spectrum;
 use crate::error::{At, Error, Result};
@@ -57,7 +58,7 @@ impl Dataset {
     /// checked its input. It saves the case's spectrum if the folder lacks it.
     pub(crate) fn prepare_initial_conditions(&self, case: &Case) -> Result<InitialConditions> {
         // Runs of one case begin together, and only the first need write its spectrum.
-        let _guard = self.spectrum_lock.lock().expect("no panic holds it");
+        let _guard = self.spectrum_file(case).map(|_| self.spectrum_lock.lock().expect("no panic holds it"));
         match case.settings.initial.as_ref().and_then(|initial| initial.file.as_ref()) {
             Some(file) => Ok(numpy::initial_conditions(self.root.join(file).local_copy()?)),
             None => self.ensure_spectrum(case).map(InitialConditions::Spectrum),
@@ -76,7 +77,8 @@ impl Dataset {
     /// Checks the case's saved spectrum. It is written before any row, so it must exist once a run has rows.
     fn check_spectrum(&self, CaseRuns { case, runs }: &CaseRuns) -> Result<()> {
         let Some(path) = self.spectrum_file(case).filter(|_| case.is_drawn_from_spectrum()) else { return Ok(()) };
-        let has_rows = |run: &RunKey| self.catalog.file(RunRow::TABLE, &run.id, None).location.exists();
+        let has_rows =
+            |run: &RunKey| self.block_file(&Block::new(case, run.seed, &run.id), RunRow::TABLE).location.exists();
         let is_needed = !path.exists() && runs.iter().any(has_rows);
         if self.load_spectrum(case)?.is_none() && is_needed { Err("it is missing").at(&path) } else { Ok(()) }
     }
@@ -109,8 +111,36 @@ impl Dataset {
         })
     }
 
+    /// Copies the inputs that only the pipeline's record needs, which are the points of `[sample]`.
+    pub(super) fn copy_other_inputs(&self, Additions { manifest, inputs, .. }: &Additions) -> Result<()> {
+        let of_cases: HashSet<_> = manifest.cases.iter().filter_map(|entry| entry.case.input()).collect();
+        let mut others = inputs.iter().filter(|(copy, _)| !of_cases.contains(*copy));
+        others.try_for_each(|(copy, original)| {
+            self.root.join(copy).write_if_changed(&std::fs::read(original).at(original)?)
+        })
+    }
+
+    /// It is `None` for a sampled case, since each of its runs has another spectrum.
     fn spectrum_file(&self, case: &Case) -> Option<Location> {
-        Some(self.root.join("initial").join(format!("{}.txt", case.id.as_ref()?)))
+        let id = case.id.as_ref().filter(|_| case.design.is_none())?;
+        Some(self.root.join("initial").join(format!("{id}.txt")))
+    }
+
+    /// Saves the spectrum of the case `original` of `source` as that of its `copy` here, unless that has one.
+    pub(super) fn copy_spectrum(&self, source: &Self, original: &Case, copy: &Case) -> Result<()> {
+        let _guard = self.spectrum_lock.lock().expect("no panic holds it");
+        if self.spectrum_file(copy).is_none_or(|file| file.exists()) || !copy.is_drawn_from_spectrum() {
+            return Ok(());
+        }
+        match source.initial_conditions(original)? {
+            InitialConditions::Spectrum(spectrum) => self.save_spectrum(copy, &spectrum),
+            InitialConditions::Wavefunction(_) => Ok(()),
+        }
+    }
+
+    fn save_spectrum(&self, case: &Case, spectrum: &InitialSpectrum) -> Result<()> {
+        let save = |file: Location| file.write(&checksum::text(&spectrum.to_text(1.0 / case.start() - 1.0)));
+        self.spectrum_file(case).map_or(Ok(()), save)
     }
 
     /// Reads the case's saved spectrum, which is `None` until its first run begins.
@@ -129,8 +159,7 @@ impl Dataset {
             return Ok(saved);
         }
         let spectrum = self.derive_spectrum(case)?;
-        let path = self.spectrum_file(case).expect("the folder has today's format");
-        path.write(&checksum::text(&spectrum.to_text(1.0 / case.start() - 1.0))).map(|()| spectrum)
+        self.save_spectrum(case, &spectrum).map(|()| spectrum)
     }
 
     pub(crate) fn repair_spectrum(&self, entry: &CaseRuns) -> Result<()> {

@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Dataset, FORMAT_VERSION};
+use super::{Dataset, FORMAT_VERSION, Publication};
 use crate::error::{At, Error, Result};
-use crate::initial::Realization;
-use crate::simulation::{Case, Run, RunKey};
+use crate::simulation::{Case, Design, RunKey, RunList};
 use crate::storage::checksum;
 use crate::storage::checksum::Checksum;
 
@@ -22,6 +20,8 @@ const TIMES: &str = "simulation.scale_factors";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub psistream_format: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub publication: Option<Publication>,
     pub cases: Vec<CaseRuns>,
 }
 
@@ -33,35 +33,48 @@ pub(crate) struct CaseRuns {
 
 impl Manifest {
     pub(crate) fn new(cases: Vec<CaseRuns>) -> Self {
-        Self { psistream_format: FORMAT_VERSION, cases }
+        Self { psistream_format: FORMAT_VERSION, publication: None, cases }
     }
 
     /// Checks the settings, and the ids that become paths, since a dataset may come from someone else.
     fn validate(&self) -> Result<(), String> {
         for CaseRuns { case, runs } in &self.cases {
-            case.validate().map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
-            if let Some(id) = runs.iter().map(|run| &run.id).chain(&case.id).find(|id| !is_plain_name(id)) {
+            let checked = case.corners().try_for_each(|corner| corner.validate());
+            checked.map_err(|error| error.to_string().lines().take(1).collect::<String>())?;
+            let name = Some(&case.name).filter(|name| !name.is_empty());
+            if let Some(id) = runs.iter().map(|run| &run.id).chain(&case.id).chain(name).find(|id| !is_plain_name(id)) {
                 return Err(format!("{id:?} is no id"));
+            }
+            let Some(design) = &case.design else { continue };
+            let is_complete = runs.iter().all(|run| design.has_point(run.seed));
+            if !is_complete || design.ranges.values().any(|range| range.from > range.to) {
+                return Err("its `design` does not give every run a point".into());
             }
         }
         Ok(())
     }
 
     /// All the runs, sorted by seed and then by id, however the pipeline file listed them.
-    pub(crate) fn runs(&self) -> Vec<Run> {
-        let mut runs = self.cases.iter().flat_map(CaseRuns::to_runs).collect_vec();
-        runs.sort_by(|a, b| (a.realization.seed, &a.id).cmp(&(b.realization.seed, &b.id)));
-        runs
+    pub(crate) fn runs(&self) -> RunList {
+        self.clone().into_runs()
+    }
+
+    pub(crate) fn into_runs(self) -> RunList {
+        RunList::new(self.cases.into_iter().map(|entry| (entry.case, entry.runs)))
     }
 
     /// The runs that `planned` lists, with their cases as this manifest has them.
-    pub(crate) fn runs_of(&self, planned: &Self) -> Vec<Run> {
-        let listed: HashSet<_> = planned.cases.iter().flat_map(|entry| &entry.runs).map(|run| &run.id).collect();
-        self.runs().into_iter().filter(|run| listed.contains(&run.id)).collect()
+    pub(crate) fn runs_of(self, planned: &Self) -> RunList {
+        let listed = planned.run_ids();
+        self.into_runs().filter(|_, key| listed.contains(key.id.as_str()))
+    }
+
+    pub(super) fn run_ids(&self) -> HashSet<&str> {
+        self.cases.iter().flat_map(|entry| &entry.runs).map(|run| run.id.as_str()).collect()
     }
 
     /// Refuses cases that could not be compared with each other.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(crate) fn check<'a>(&'a self) -> Result<()> {
         let mut physics = HashMap::new();
         let mut tables = HashMap::new();
         for CaseRuns { case, .. } in &self.cases {
@@ -73,38 +86,16 @@ impl Manifest {
                 );
                 return Err(Error::input(problem, "give each set of settings once in a folder"));
             }
-            let Some(table) = &initial.spectrum else { continue };
-            let first: &Case = tables.entry(&case.input_sha256).or_insert(case);
-            let has_cold_table = |case: &Case| {
-                case.settings
-                    .initial
-                    .as_ref()
-                    .and_then(|initial| initial.spectrum.as_ref())
-                    .is_some_and(|table| table.fuzzy_cutoff)
-            };
-            let a = first.settings.cosmology;
-            let b = case.settings.cosmology;
-            let fixed_by_table = [
-                (
-                    "axion_mass_ev",
-                    a.axion_mass_ev != b.axion_mass_ev && !(has_cold_table(first) && has_cold_table(case)),
-                ),
-                ("omega_m", a.omega_m != b.omega_m),
-                ("omega_b", a.omega_b != b.omega_b),
-                ("h", a.h != b.h),
-                ("n_s", a.n_s != b.n_s && !table.is_transfer()),
-            ];
-            if let Some((name, _)) = fixed_by_table.into_iter().find(|&(_, differs)| differs) {
-                let problem = format!(
-                    "it varies over one fixed table, {}, so the initial spectrum would not follow",
-                    table.file.display()
-                );
-                let fix = "list a [[case]] for each value with its own table, or use the built-in spectrum; for the \
-                           mass, a cold table with `fuzzy_cutoff = true` also follows";
-                return Err(Error::setting(&format!("cosmology.{name}"), problem, fix));
+            if initial.spectrum.is_some() {
+                let first: &Case = tables.entry(&case.input_sha256).or_insert(case);
+                case.corners().try_for_each(|corner| check_table_follows(first, &corner))?;
             }
         }
-        match self.cases.iter().flat_map(|entry| &entry.runs).map(|run| run.id.to_lowercase()).duplicates().next() {
+        // Some file systems take names that differ only in case for the same.
+        let folded = |id: &'a str| id.bytes().map(|byte| byte.to_ascii_lowercase());
+        let ids = self.cases.iter().flat_map(|entry| &entry.runs).map(|run| run.id.as_str());
+        let mut neighbours = ids.sorted_by(|a, b| folded(a).cmp(folded(b))).tuple_windows();
+        match neighbours.find_map(|(a, b)| a.eq_ignore_ascii_case(b).then_some(a)) {
             Some(id) => Err(Error::input(
                 format!("two runs would be named {id}"),
                 "give the cases, or their files, different names",
@@ -117,13 +108,14 @@ impl Manifest {
     pub(crate) fn extend(&mut self, planned: &Self) -> Result<(), String> {
         let known: HashMap<_, _> =
             self.cases.iter().enumerate().map(|(index, entry)| (entry.case.name.clone(), index)).collect();
+        self.publication = planned.publication.clone().or(self.publication.take());
         for entry in &planned.cases {
             let name = &entry.case.name;
-
             if let Some(&index) = known.get(name) {
                 let existing = &mut self.cases[index];
                 check_extends(&existing.case, &entry.case)?;
                 existing.check_seeds(entry)?;
+                existing.add_points(entry)?;
                 existing.case.times = entry.case.times.clone();
                 let parent = existing.case.parent().map(PathBuf::from);
                 existing.case.settings = entry.case.settings.clone();
@@ -131,8 +123,10 @@ impl Manifest {
                 if let Some(initial) = &mut existing.case.settings.initial {
                     initial.dataset = initial.dataset.take().or(parent);
                 }
-                existing.runs =
-                    existing.runs.iter().chain(&entry.runs).unique_by(|run| &run.id).cloned().sorted().collect();
+                let known: HashSet<_> = existing.runs.iter().map(|run| &run.id).collect();
+                let added = entry.runs.iter().filter(|run| !known.contains(&run.id)).cloned().collect_vec();
+                existing.runs.extend(added);
+                existing.runs.sort();
             } else {
                 self.check_new_case(&entry.case)?;
                 if self.cases.iter().any(|existing| existing.case.spectrum_revision != entry.case.spectrum_revision) {
@@ -160,15 +154,19 @@ impl Manifest {
 }
 
 impl CaseRuns {
-    pub(super) fn to_runs(&self) -> Vec<Run> {
-        let case = Arc::new(self.case.clone());
-        let run = |key: &RunKey| Run {
-            id: key.id.clone(),
-            realization: Realization { seed: key.seed, inverted: key.inverted },
-            case: case.clone(),
-        };
-        self.runs.iter().map(run).collect()
+    /// Adds the points that `planned` lists in a file, and refuses to change that of any run.
+    fn add_points(&mut self, planned: &Self) -> Result<(), String> {
+        let Some((own, new)) = self.case.design.as_ref().zip(planned.case.design.as_ref()) else { return Ok(()) };
+        let is_changed = |seed| new.points.is_some() && new.has_point(seed) && new.point(seed) != own.point(seed);
+        if let Some(run) = self.runs.iter().find(|run| is_changed(run.seed)) {
+            let show =
+                |design: &Design| design.point(run.seed).iter().map(|(_, value)| format!("{value:?}")).join(", ");
+            return Err(format!("\n  the point of seed {} is {} there, and {} here", run.seed, show(own), show(new)));
+        }
+        self.case.design = Some(own.with_points_of(new));
+        Ok(())
     }
+
     /// Refuses to change the seed of a run that comes from a file. The seed decides the split, so a run can have only
     /// one, and so can the realization in a file.
     fn check_seeds(&self, planned: &Self) -> Result<(), String> {
@@ -186,6 +184,29 @@ impl CaseRuns {
             )),
         }
     }
+}
+
+/// Refuses a `case` that has the same spectrum table as `first`, and a cosmology that the table does not follow.
+fn check_table_follows(first: &Case, case: &Case) -> Result<()> {
+    let [Some(first_table), Some(table)] = [first, case].map(|case| case.settings.initial.as_ref()?.spectrum.as_ref())
+    else {
+        return Ok(());
+    };
+    let a = first.settings.cosmology;
+    let b = case.settings.cosmology;
+    let fixed_by_table = [
+        ("axion_mass_ev", a.axion_mass_ev != b.axion_mass_ev && !(first_table.fuzzy_cutoff && table.fuzzy_cutoff)),
+        ("omega_m", a.omega_m != b.omega_m),
+        ("omega_b", a.omega_b != b.omega_b),
+        ("h", a.h != b.h),
+        ("n_s", a.n_s != b.n_s && !table.is_transfer()),
+    ];
+    let Some((name, _)) = fixed_by_table.into_iter().find(|&(_, differs)| differs) else { return Ok(()) };
+    let problem =
+        format!("it varies over one fixed table, {}, so the initial spectrum would not follow", table.file.display());
+    let fix = "list a [[case]] for each value with its own table, or use the built-in spectrum; for the mass, a cold \
+               table with `fuzzy_cutoff = true` also follows";
+    Err(Error::setting(&format!("cosmology.{name}"), problem, fix))
 }
 
 /// Fails unless `planned` is the `existing` case, perhaps with later times added.
@@ -233,7 +254,8 @@ impl Dataset {
     }
 
     pub(crate) fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
-        self.root.join(FILE).write_if_changed(&checksum::fill_in(checksum::json(manifest).to_string()))
+        let file = self.root.join(FILE);
+        file.write_if_changed(&checksum::fill_in(serde_json::to_vec(&checksum::json(manifest)).at(&file)?))
     }
 
     pub(crate) fn has_manifest(&self) -> bool {

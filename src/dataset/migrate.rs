@@ -1,11 +1,12 @@
 //! Migrates datasets of format 1. Every command reads them as they are, and `run` and `import` bring them up to date.
 //!
 //! Format 2 adds an id for each case, the spectrum that it starts from, checksums on the manifest and the
-//! tables, and nullable columns. No snapshot and no value in a table changes.
+//! tables, and nullable columns. No snapshot and no value in a table changes, and each run keeps its own files.
 
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::block::Block;
 use super::manifest::{CaseRuns, Manifest};
 use super::{Dataset, FORMAT_VERSION};
 use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow, WRONG_OWNER};
@@ -53,7 +54,8 @@ impl Dataset {
                 self.ensure_spectrum(case)?;
             }
         }
-        before.par_iter().zip(manifest.runs()).try_for_each(|(old, new)| self.migrate_run(old, &new))?;
+        let after = manifest.runs();
+        (0..after.len()).into_par_iter().try_for_each(|run| self.migrate_run(&before.get(run), &after.get(run)))?;
         manifest.psistream_format = FORMAT_VERSION;
         self.save_manifest(manifest)
     }
@@ -62,7 +64,7 @@ impl Dataset {
     /// report.
     fn migrate_run(&self, old: &Run, new: &Run) -> Result<()> {
         // An I/O error does not show that a file is damaged, so it stops the migration.
-        self.tables(old).iter().try_for_each(|file| file.location.read().map(drop))?;
+        self.block_files(&Block::of(old)).iter().try_for_each(|file| file.location.read().map(drop))?;
         if old.case.id.is_some() || self.check_settings_of_format_1(old).is_err() {
             return Ok(());
         }
@@ -75,7 +77,7 @@ impl Dataset {
 
     fn rewrite<R: Row + Serialize>(&self, old: &Run, new: &Run) -> Result<()> {
         match self.rows::<R>(old) {
-            Ok(rows) if self.table::<R>(old).location.exists() => self.table::<R>(new).write(rows),
+            Ok(rows) if self.table::<R>(old).location.exists() => self.table::<R>(new).write(&rows),
             _ => Ok(()),
         }
     }

@@ -1,15 +1,19 @@
 //! Saves and loads a solver's own state, from which a run takes exactly the same steps: its restart point, and the last
 //! resolved state of a run that became unresolved.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Dataset, FORMAT_VERSION};
 use crate::catalog::WRONG_OWNER;
 use crate::error::{At, Result};
 use crate::field::Values;
-use crate::simulation::{RestartPoint, Run, SolverProgress};
+use crate::simulation::{RestartPoint, Run, RunList, SolverProgress};
 use crate::solver::{SavedSolver, SavedState};
 use crate::storage::{Location, StateFile};
+
+const RESTARTS: &str = "restart";
 
 /// The format, the solver's state, its progress, and the id of the case, which format 1 lacks.
 #[derive(Serialize, Deserialize)]
@@ -17,15 +21,18 @@ struct RestartHeader(u32, SavedState, SolverProgress, #[serde(default)] Option<S
 
 impl Dataset {
     pub(crate) fn restart_file(&self, run: &Run) -> Location {
-        self.root.join("restart").join(format!("{}.state", run.id))
+        self.root.join(RESTARTS).join(format!("{}.state", run.id))
     }
 
     pub(crate) fn last_resolved_file(&self, run: &Run) -> Location {
         self.root.join("last_resolved").join(format!("{}.state", run.id))
     }
 
-    pub(crate) fn remove_restart(&self, run: &Run) -> Result<()> {
-        self.restart_file(run).remove()
+    /// Removes the restart points of the `finished` runs, which a crash just after a run's last commit leaves.
+    pub(crate) fn remove_restarts(&self, finished: &RunList) -> Result<()> {
+        let names: HashSet<_> = self.root.join(RESTARTS).list()?.into_iter().collect();
+        let left = finished.filter(|_, key| !names.is_empty() && names.contains(&format!("{}.state", key.id)));
+        left.iter().try_for_each(|run| self.restart_file(&run).remove())
     }
 }
 

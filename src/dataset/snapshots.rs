@@ -7,7 +7,7 @@ use crate::augment::Crop;
 use crate::catalog::SnapshotRow;
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
-use crate::simulation::{Run, find_run};
+use crate::simulation::Run;
 
 /// One of a run's snapshots. A time or a redshift may be rounded or cut short, as long as it fits only one snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +35,7 @@ fn abbreviates(typed: f64, value: f64, min_decimals: usize) -> bool {
 
 impl Dataset {
     pub(crate) fn run(&self, id: &str) -> Result<Run> {
-        find_run(&self.manifest()?.runs(), id, &self.root).cloned()
+        self.manifest()?.into_runs().find(id, &self.root)
     }
 
     /// The committed snapshots of `run`, in order.

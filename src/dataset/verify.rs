@@ -5,13 +5,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Dataset;
+use super::block::Block;
 use super::claims::ClaimTarget;
 use super::halos::HaloTables;
 use super::manifest::Manifest;
-use crate::catalog::{RunRow, SnapshotRow, SpectrumRow};
+use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow};
 use crate::error::{At, Error, Result};
 use crate::memory;
-use crate::simulation::Run;
+use crate::simulation::{Case, Run};
 
 /// What must be remade of one run.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -55,20 +56,56 @@ pub(crate) fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verificat
     let input_errors = manifest.cases.iter().filter_map(|entry| dataset.verify_inputs(entry).err());
     verification.findings.extend(input_errors.map(|error| error.to_string()).unique());
     // One snapshot is already read on many threads, so only runs with small snapshots are checked in parallel.
-    let largest = runs.iter().map(|run| run.case.snapshot_bytes()).max().unwrap_or(1);
-    for of_run in memory::par_map_bounded(&runs, (64 << 20) / largest, |run| verify_run(dataset, run)) {
+    let largest = runs.cases().map(Case::snapshot_bytes).max().unwrap_or(1);
+    let mut readable = Vec::new();
+    for (block, positions) in Block::all(&runs) {
+        match verify_block(dataset, &block) {
+            Ok(()) => readable.extend(positions),
+            Err(error) => verification.findings.push(format!("{}, catalog: {error}", block.name)),
+        }
+    }
+    let of_position = |&position: &usize| verify_run(dataset, &runs.get(position));
+    for of_run in memory::par_map_bounded(&readable, ((64 << 20) / largest).min(256), of_position) {
         verification.valid_snapshots += of_run.valid_snapshots;
         verification.unfinished.extend(of_run.unfinished);
         verification.findings.extend(of_run.findings);
     }
+    // The runs of a block find the same fault in a file of halos.
+    verification.findings.dedup();
     Ok(verification)
+}
+
+/// Checks the files that several runs share, apart from those of halos, and notes whether they can be read.
+fn verify_block(dataset: &Dataset, block: &Block) -> Result<()> {
+    if !block.is_shared {
+        return Ok(());
+    }
+    let tables = [RunRow::TABLE, SnapshotRow::TABLE, SpectrumRow::TABLE];
+    let checked = tables.into_iter().try_for_each(|table| dataset.block_file(block, table).check());
+    let note = dataset.block_damage_note(block);
+    warn_if_unrecorded(match checked {
+        Ok(()) if note.exists() => note.remove(),
+        Ok(()) => Ok(()),
+        Err(_) => note.write(b"{}"),
+    });
+    checked
+}
+
+fn warn_if_unrecorded(recorded: Result<()>) {
+    if let Err(error) = recorded {
+        tracing::warn!("`run` will not learn of this: {error}");
+    }
 }
 
 fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     let mut verification = Verification::default();
     let mut damage = Damage::default();
     let group = dataset.group(run);
-    let mut report = |what: &str, error: Error| verification.findings.push(format!("{}, {what}: {error}", run.id));
+    let block = Block::of(run);
+    let mut report = |what: &str, error: Error| {
+        let owner = if what == "halos" { &block.name } else { &run.id };
+        verification.findings.push(format!("{owner}, {what}: {error}"));
+    };
     let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
         report("catalog", error);
         damage.catalog = true;
@@ -104,14 +141,11 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         verification.unfinished.push(run.id.clone());
     }
     let note = dataset.damage_note(run);
-    let recorded = match damage == Damage::default() {
+    warn_if_unrecorded(match damage == Damage::default() {
         true if note.exists() && !dataset.is_claimed(ClaimTarget::Run(&run.id)) => note.remove(),
         true => Ok(()),
         false => damage.save(dataset, run),
-    };
-    if let Err(error) = recorded {
-        tracing::warn!("`run` will not learn of this: {error}");
-    }
+    });
     verification
 }
 
@@ -119,12 +153,15 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
 /// in the reverse of the order in which they are written, so that a run in progress never seems to lack rows.
 fn consistent_rows(dataset: &Dataset, run: &Run) -> Result<(bool, Vec<SnapshotRow>)> {
     dataset.check_settings_of_format_1(run)?;
-    let run_row = dataset.table::<RunRow>(run).read::<RunRow>()?.pop();
+    let run_row = dataset.read_rows::<RunRow>(run)?.pop();
     let snapshots = dataset.table::<SnapshotRow>(run);
     let spectra = dataset.table::<SpectrumRow>(run);
-    let rows = snapshots.read::<SnapshotRow>()?;
-    let shell_counts =
-        spectra.read::<SpectrumRow>()?.into_iter().filter(|row| row.run_id == run.id).counts_by(|row| row.snapshot);
+    let rows = dataset.read_rows::<SnapshotRow>(run)?;
+    let shell_counts = dataset
+        .read_rows::<SpectrumRow>(run)?
+        .into_iter()
+        .filter(|row| row.run_id == run.id)
+        .counts_by(|row| row.snapshot);
     if run_row.as_ref().is_some_and(|run_row| run_row.run_id != run.id) {
         return Err("it is another run's").at(&dataset.table::<RunRow>(run).location);
     }

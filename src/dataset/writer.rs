@@ -1,13 +1,15 @@
-//! Writes one run. A commit writes the shards first, then `profiles`, `halos`, `spectra` and `snapshots`, and the
-//! `runs` row last.
+//! Writes one run: its shards at once, and its rows through the dataset's queue.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::block::Block;
 use super::claims::ClaimTarget;
+use super::commit::{INTERVAL_PER_COST, MIN_INTERVAL, RunRows};
 use super::halos::HaloTables;
 use super::verify::Damage;
 use super::{Dataset, FORMAT_VERSION, RunOutcome};
@@ -16,7 +18,7 @@ use crate::catalog::{RunRow, SnapshotRow, SpectrumRow, Status};
 use crate::error::{Error, Result};
 use crate::simulation::{CaseSettings, MeasuredSnapshot, Origin, RestartPoint, Run, SolverProgress};
 use crate::solver::Limit;
-use crate::storage::Claim;
+use crate::storage::{Claim, Location};
 
 const NO_WAVE_EFFECTS: &str = "These are particles, with no wave effects. The column max_wavenumber of the snapshots \
                                table says down to which scale each snapshot holds.";
@@ -73,10 +75,32 @@ impl Run {
     }
 }
 
+impl Dataset {
+    /// Writes the metadata of a run's Zarr group.
+    pub(super) fn create_group(&self, run: &Run) -> Result<()> {
+        let provenance = [json!(run.case.settings).to_string().into(), crate::VERSION.into(), FORMAT_VERSION.into()];
+        let group = self.group(run);
+        let last_group = || self.last_group.lock().expect("no panic holds it");
+        let earlier = last_group().clone();
+        group.create(run.attributes(provenance), earlier.as_ref())?;
+        *last_group() = Some(group.location);
+        Ok(())
+    }
+
+    /// Removes the restart point and the damage note of a run whose last rows are queued, once those are durable.
+    pub(super) fn remove_leftovers(&self, run: &Run) -> Result<()> {
+        let leftovers = [self.restart_file(run), self.damage_note(run)];
+        if leftovers.iter().any(Location::exists) {
+            self.commit()?;
+        }
+        leftovers.iter().try_for_each(Location::remove)
+    }
+}
+
 pub(crate) struct RunWriter {
     dataset: Dataset,
     run: Run,
-    _claim: Box<dyn Claim>,
+    claim: Arc<dyn Claim>,
     rows: BTreeMap<usize, (SnapshotRow, Vec<ShellRow>)>,
     halos: HaloTables,
     /// The damage that `verify` recorded, without the snapshots that have since been remade.
@@ -87,9 +111,9 @@ pub(crate) struct RunWriter {
     /// The time of the last resolved state that this writer has saved.
     last_resolved: Option<f64>,
     has_group: bool,
-    /// When the rows that are not yet in the catalog should go there.
-    next_commit: Option<Instant>,
-    commit_interval: Duration,
+    /// When the rows that have not been queued should be.
+    next_queueing: Option<Instant>,
+    queueing_interval: Duration,
 }
 
 impl RunWriter {
@@ -97,13 +121,17 @@ impl RunWriter {
     pub(crate) fn claim(dataset: &Dataset, run: &Run) -> Result<Option<Self>> {
         dataset.check_not_moved()?;
         let Some(claim) = dataset.try_claim(ClaimTarget::Run(&run.id))? else { return Ok(None) };
+        dataset.clear_if_damaged(&Block::of(run))?;
         let damage = Damage::load(dataset, run)?;
         let mut rows = BTreeMap::new();
         let mut finished_row = None;
         let mut progress = SolverProgress::default();
         if !damage.catalog {
-            let mut shells = dataset.rows::<SpectrumRow>(run)?.into_iter().into_group_map_by(|row| row.snapshot);
-            for row in dataset.snapshots(run)? {
+            let snapshots = dataset.snapshots(run)?;
+            // Most runs are new, and this is the largest table.
+            let shells = if snapshots.is_empty() { Vec::new() } else { dataset.rows::<SpectrumRow>(run)? };
+            let mut shells = shells.into_iter().into_group_map_by(|row| row.snapshot);
+            for row in snapshots {
                 let shells = shells.remove(&row.snapshot).unwrap_or_default();
                 let shells = shells.into_iter().map(|SpectrumRow { k, power, modes, linear_power, .. }| ShellRow {
                     k,
@@ -129,7 +157,7 @@ impl RunWriter {
         Ok(Some(Self {
             dataset: dataset.clone(),
             run: run.clone(),
-            _claim: claim,
+            claim: claim.into(),
             has_group: !rows.is_empty() && !damage.metadata && (finished_row.is_some() || has_all_times()),
             rows,
             halos,
@@ -137,8 +165,8 @@ impl RunWriter {
             damage,
             progress,
             last_resolved: None,
-            next_commit: None,
-            commit_interval: Duration::from_millis(200),
+            next_queueing: None,
+            queueing_interval: MIN_INTERVAL,
         }))
     }
 
@@ -197,15 +225,13 @@ impl RunWriter {
     /// Writes the Zarr group's metadata, unless that is already done or no snapshots are stored.
     pub(crate) fn create_group(&mut self) -> Result<()> {
         self.dataset.check_not_moved()?;
-        let case = &self.run.case;
-        if case.settings.store.keep_snapshots && !std::mem::replace(&mut self.has_group, true) {
-            let provenance = [json!(case.settings).to_string().into(), crate::VERSION.into(), FORMAT_VERSION.into()];
-            self.dataset.group(&self.run).create(self.run.attributes(provenance))?;
+        if self.run.case.settings.store.keep_snapshots && !std::mem::replace(&mut self.has_group, true) {
+            self.dataset.create_group(&self.run)?;
         }
         Ok(())
     }
 
-    /// Stores a snapshot. Its rows wait for [`Self::commit`].
+    /// Stores a snapshot. Its rows wait for [`Self::queue_rows`].
     pub(crate) fn write_snapshot(&mut self, measured: &MeasuredSnapshot) -> Result<()> {
         let &MeasuredSnapshot { index, ref snapshot, ref diagnostics, ref linear_power, ref halos, progress } =
             measured;
@@ -245,7 +271,7 @@ impl RunWriter {
         self.rows.insert(index, (row, shells.collect()));
         self.damage.snapshots.retain(|&damaged| damaged != index);
         self.progress = progress;
-        self.next_commit.get_or_insert_with(|| Instant::now() + self.commit_interval);
+        self.next_queueing.get_or_insert_with(|| Instant::now() + self.queueing_interval);
         Ok(())
     }
 
@@ -254,29 +280,36 @@ impl RunWriter {
         self.rows.values().map(|(row, _)| row)
     }
 
-    /// Replaces the halos of a committed snapshot. They wait for [`Self::commit`].
+    /// Replaces the halos of a committed snapshot. They wait for [`Self::queue_rows`].
     pub(crate) fn write_halos(&mut self, index: usize, halos: &Halos) {
         self.halos.insert(&mut self.rows.get_mut(&index).expect("the snapshot is committed").0, halos);
-        self.next_commit.get_or_insert_with(|| Instant::now() + self.commit_interval);
+        self.next_queueing.get_or_insert_with(|| Instant::now() + self.queueing_interval);
     }
 
-    pub(crate) fn commit_due(&self) -> Option<Instant> {
-        self.next_commit
+    /// When [`Self::queue_rows`] should next be called, if any rows wait for it.
+    pub(crate) fn queue_due(&self) -> Option<Instant> {
+        self.next_queueing
     }
 
-    /// Puts waiting rows in the catalog. Each commit rewrites the run's files, so commits are
-    /// spaced to take a small share of the time however many snapshots there are.
-    pub(crate) fn commit(&mut self) -> Result<()> {
+    /// Queues the run's rows, if any have changed. That copies them all, so the calls are spaced to take a small share
+    /// of the time however many snapshots there are.
+    pub(crate) fn queue_rows(&mut self) -> Result<()> {
         let began = Instant::now();
-        if self.next_commit.take().is_some() {
-            self.write_catalog()?;
+        if self.next_queueing.take().is_some() {
+            self.queue_all_rows()?;
             if self.dataset.damage_note(&self.run).exists() {
+                self.dataset.commit()?;
                 Damage { snapshots: self.damage.snapshots.clone(), ..Damage::default() }
                     .save(&self.dataset, &self.run)?;
             }
-            self.commit_interval = self.commit_interval.max(10 * began.elapsed());
+            self.queueing_interval = self.queueing_interval.max(INTERVAL_PER_COST * began.elapsed());
         }
         Ok(())
+    }
+
+    /// Makes the run's rows durable now.
+    pub(crate) fn commit(&mut self) -> Result<()> {
+        self.queue_rows().and_then(|()| self.dataset.commit())
     }
 
     pub(crate) fn save_restart(&mut self, restart: &RestartPoint) -> Result<()> {
@@ -297,7 +330,7 @@ impl RunWriter {
         Ok(())
     }
 
-    /// Commits the run as finished, and removes its restart point and damage note. `progress` is `None` if the solver
+    /// Queues the run as finished, and removes its restart point and damage note. `progress` is `None` if the solver
     /// was not needed.
     pub(crate) fn finish(&mut self, progress: Option<SolverProgress>) -> Result<RunOutcome> {
         self.create_group()?;
@@ -313,15 +346,14 @@ impl RunWriter {
             let exceeded = self.progress.unresolved.then(|| self.progress.limit.name().into());
             self.finished_row = Some(RunRow { last_resolved, exceeded, ..self.run_row(status) });
         }
-        let row = self.write_catalog()?;
-        self.dataset.remove_restart(&self.run)?;
-        self.dataset.damage_note(&self.run).remove()?;
+        let row = self.queue_all_rows()?;
+        self.dataset.remove_leftovers(&self.run)?;
         let status = Status::named(&row.status).expect("a finished run has a status");
         let limit = Limit::named(row.exceeded.as_deref());
         Ok(RunOutcome { status, snapshots: self.rows.len(), resolved_until: row.resolved_until, limit })
     }
 
-    fn write_catalog(&self) -> Result<RunRow> {
+    fn queue_all_rows(&self) -> Result<RunRow> {
         let Self { dataset, run, .. } = self;
         dataset.check_not_moved()?;
         let row = self.finished_row.clone().unwrap_or_else(|| self.run_row(Status::Partial));
@@ -336,12 +368,9 @@ impl RunWriter {
                 linear_power,
             })
         });
-        self.halos.write(dataset, run)?;
-        dataset.table::<SpectrumRow>(run).write(shells)?;
-        dataset.table::<SnapshotRow>(run).write(self.snapshot_rows().cloned())?;
-        dataset.table::<RunRow>(run).write([row.clone()])?;
-        tracing::debug!(snapshots = row.snapshots, status = row.status, "committed");
-        Ok(row)
+        let rows = RunRows::default().with(shells)?.with(self.snapshot_rows().cloned())?.with([row.clone()])?;
+        tracing::debug!(snapshots = row.snapshots, status = row.status, "queued its rows");
+        dataset.queue_rows(run, self.halos.add_to(rows)?, self.claim.clone()).map(|()| row)
     }
 
     fn run_row(&self, status: Status) -> RunRow {

@@ -3,24 +3,36 @@
 use itertools::Itertools;
 
 use crate::catalog::EvaluationRow;
-use crate::dataset::RunOutcome;
+use crate::dataset::{Dataset, RunOutcome};
+use crate::error::Result;
 use crate::model::{Architecture, ModelCard, Split, Task};
-use crate::simulation::Run;
+use crate::simulation::RunList;
+use crate::storage::Location;
 
 /// The position of each held-out run, with the indices of its snapshots to score.
 pub(crate) type HeldOutRuns = Vec<(usize, Vec<usize>)>;
 
 /// Lists the runs that have snapshots that the model has not seen. Only resolved snapshots are scored, so a run that
 /// stopped before all of its unseen snapshots is listed with none.
-pub(crate) fn held_out_runs(card: &ModelCard, runs: &[Run], outcomes: &[RunOutcome]) -> HeldOutRuns {
+pub(crate) fn held_out_runs(card: &ModelCard, runs: &RunList, outcomes: &[RunOutcome]) -> HeldOutRuns {
     let split = Split::new(&card.train);
-    let to_score = |(position, run): (usize, &Run)| {
-        let is_unseen = |&index: &usize| !card.has_seen(run.realization.seed, run.case.times[index]);
-        let mut planned = (split.first_target(&run.case)..run.case.times.len()).filter(is_unseen).peekable();
-        let is_resolved = |&index: &usize| index < outcomes[position].resolved_snapshots(run);
+    let to_score = |position: usize| {
+        let case = runs.case(position);
+        let is_unseen = |&index: &usize| !card.has_seen(runs.key(position).seed, case.times[index]);
+        let mut planned = (split.first_target(case)..case.times.len()).filter(is_unseen).peekable();
+        let is_resolved = |&index: &usize| index < outcomes[position].resolved_snapshots(case);
         planned.peek().is_some().then(|| (position, planned.filter(is_resolved).collect()))
     };
-    runs.iter().enumerate().filter_map(to_score).collect()
+    (0..runs.len()).filter_map(to_score).collect()
+}
+
+/// The dataset that the `evaluation` table calls `name`, and its runs. There are no runs if the dataset is gone or
+/// has been remade, since a model may be passed on without it.
+pub(crate) fn scored_runs(card: &ModelCard, output: &Location, name: &str) -> Result<(Dataset, RunList)> {
+    let dataset = Dataset::new(if name.is_empty() { card.dataset(output) } else { output.join(name) });
+    let runs = dataset.try_manifest()?.map(|manifest| manifest.into_runs()).unwrap_or_default();
+    let runs = if name.is_empty() { card.select_model_runs(&runs).unwrap_or_default() } else { runs };
+    Ok((dataset, runs))
 }
 
 /// The mean errors of a model and its baselines.
@@ -115,10 +127,26 @@ impl MeanScores {
         })
     }
 
-    pub(crate) fn new(card: &ModelCard, runs: &[Run], outcomes: &[RunOutcome], rows: &[EvaluationRow]) -> Self {
+    /// The model's own mean in the column with this short name.
+    pub(crate) fn of_model(&self, short_name: &str) -> Option<f64> {
+        let column = self.columns.iter().position(|column| column.short_name == short_name)?;
+        self.methods.iter().find(|means| means.method == "model")?.means[column]
+    }
+
+    /// The means of the `rows` that the model of `card` has saved in the folder `output`, for any one dataset.
+    pub(crate) fn of_saved(card: &ModelCard, output: &Location, rows: &[EvaluationRow]) -> Result<Self> {
+        let Some(first) = rows.first() else { return Ok(Self::new(card, &RunList::default(), &[], rows)) };
+        let (dataset, runs) = scored_runs(card, output, &first.dataset)?;
+        let outcomes = dataset.outcomes(&runs)?;
+        let finished = runs.select(outcomes.iter().positions(Option::is_some));
+        Ok(Self::new(card, &finished, &outcomes.into_iter().flatten().collect_vec(), rows))
+    }
+
+    pub(crate) fn new(card: &ModelCard, runs: &RunList, outcomes: &[RunOutcome], rows: &[EvaluationRow]) -> Self {
         let held_out = held_out_runs(card, runs, outcomes);
-        let first_missing =
-            |(run, _): &(usize, _)| runs[*run].case.times.get(outcomes[*run].resolved_snapshots(&runs[*run])).copied();
+        let first_missing = |(run, _): &(usize, _)| {
+            runs.case(*run).times.get(outcomes[*run].resolved_snapshots(runs.case(*run))).copied()
+        };
         let first_unreached_a = held_out.iter().filter_map(first_missing).fold(f64::INFINITY, f64::min);
         let (counted, left_out): (Vec<_>, Vec<_>) =
             rows.iter().partition(|row| row.a < first_unreached_a || !card.train.needs_whole_runs());

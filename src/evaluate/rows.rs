@@ -8,9 +8,9 @@ use crate::simulation::Run;
 /// A held-out snapshot, as the tables name it.
 pub(crate) struct ScoredSnapshot<'a> {
     pub run: &'a Run,
-    index: usize,
+    pub index: usize,
     /// It is empty for the model's own runs.
-    dataset: &'a str,
+    pub dataset: &'a str,
     run_id: String,
 }
 

@@ -53,7 +53,7 @@ impl HeldOutWave {
     /// Scores the model and each baseline on this snapshot.
     pub(crate) fn score(&self, model: &Model, scored: &ScoredSnapshot) -> EvaluationRows {
         let train = &model.card.train;
-        let cosmology = &scored.run.case.settings.cosmology;
+        let cosmology = &scored.run.case.cosmology();
         let truth = &*self.truth;
         let mut methods = vec![Method::Model];
         let sources = match (train.task, &self.start) {

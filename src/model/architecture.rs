@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::card::ModelCard;
+use super::conditions::Conditions;
 use super::envelope::EnvelopeNetwork;
 use super::network::{Network, WaveNetwork};
 use super::paper::PaperNetwork;
@@ -18,18 +19,19 @@ pub(crate) enum AnyNetwork {
 }
 
 impl AnyNetwork {
-    /// The arguments after `train` are those of a [`ModelCard`], and only the paper's networks use them.
+    /// The arguments after `train` are those of a [`ModelCard`], and only the paper's networks use the last three.
     pub(crate) fn new(
         train: &TrainSettings,
+        conditions: &Conditions,
         scaling: Option<Scaling>,
         condition_range: [f64; 2],
         output_gain: f32,
     ) -> Self {
         match train.network {
-            Architecture::Envelope => Self::Wave(Arc::new(EnvelopeNetwork::new(train))),
+            Architecture::Envelope => Self::Wave(Arc::new(EnvelopeNetwork::new(train, conditions))),
             Architecture::Paper => {
                 let scaling = scaling.expect("it is fitted before the first step");
-                Self::Wave(Arc::new(PaperNetwork::new(train, scaling, condition_range, output_gain)))
+                Self::Wave(Arc::new(PaperNetwork::new(train, conditions, scaling, condition_range, output_gain)))
             }
             Architecture::Deterministic | Architecture::Generative => Self::Refine(Arc::new(RefineNetwork::new(train))),
         }
@@ -60,6 +62,6 @@ impl std::ops::Deref for AnyNetwork {
 
 impl ModelCard {
     pub(crate) fn network(&self) -> AnyNetwork {
-        AnyNetwork::new(&self.train, self.scaling, self.condition_range, self.output_gain)
+        AnyNetwork::new(&self.train, &self.conditions, self.scaling, self.condition_range, self.output_gain)
     }
 }

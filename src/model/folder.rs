@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::card::{MODEL_FORMAT, ModelCard};
-use super::settings::{Architecture, Task, TrainSettings};
+use super::settings::{Architecture, Task};
 use super::tables::ModelTables;
 use crate::dataset::Dataset;
 use crate::error::{At, Error, Result};
 use crate::hash;
-use crate::simulation::Run;
+use crate::simulation::RunList;
 use crate::storage::{Location, checksum};
 
 const CURRENT_FOLDER: &str = "model";
@@ -46,8 +47,9 @@ impl ModelFolder {
 
     /// Lists the folders of the current model and of the earlier ones, where they exist.
     pub(crate) fn all(output: &Dataset) -> Vec<Self> {
-        let is_model = |name: &String| name.strip_prefix("model-").is_some_and(|number| number.parse::<u32>().is_ok());
-        let earlier = output.root.list().into_iter().flatten().filter(is_model).map(|name| Self::named(output, name));
+        let numbered = |name: String| Some((name.strip_prefix("model-")?.parse::<u32>().ok()?, name));
+        let names = output.root.list().into_iter().flatten().filter_map(numbered).sorted();
+        let earlier = names.map(|(_, name)| Self::named(output, name));
         [Self::current(output)].into_iter().chain(earlier).filter(Self::exists).collect()
     }
 
@@ -56,46 +58,85 @@ impl ModelFolder {
         self.location.path().ends_with(CURRENT_FOLDER) && self.output.has_manifest()
     }
 
+    /// Whether this is any of an output folder's models, and not one that lies by itself.
+    pub(crate) fn is_in_output(&self) -> bool {
+        self.output.has_manifest() && Self::all(&self.output).iter().any(|other| other.name() == self.name())
+    }
+
     /// Whether training has at least begun here.
     pub(crate) fn exists(&self) -> bool {
         self.location.exists()
     }
 
-    /// Opens the model that `train` makes of `runs`, and returns its card as far as it has been filled in. Any
-    /// other model is moved aside, with its tables. The caller holds the claim on the model.
-    pub(crate) fn open(output: &Dataset, train: &TrainSettings, runs: &[Run]) -> Result<(Self, ModelCard)> {
-        let folder = Self::current(output);
-        let card = ModelCard::new(train, runs, output.root.path());
-        match folder.try_card()? {
-            Some(stored) if stored.is_made_by(train, runs) => {
-                folder.migrate()?;
-                let card = folder.update_card(|stored| stored.refresh(card))?;
-                return Ok((folder, card));
-            }
-            Some(stored) if folder.is_trained(&stored) => {
-                folder.tables(&stored).repair_history()?;
-                folder.move_aside()?;
-            }
-            _ => folder.move_aside()?,
-        }
-        folder.save_card(&card)?;
-        Ok((folder, card))
+    /// Its folder's name, such as `model-1`.
+    pub(crate) fn name(&self) -> String {
+        self.location.path().file_name().unwrap_or_default().display().to_string()
     }
 
-    /// Moves any model that is here, with its tables, to the first free folder `model-<number>`.
-    fn move_aside(&self) -> Result<()> {
+    /// Finds or begins the model of each of the `new` cards, which were made from `runs`, and returns their folders
+    /// and their cards as far as those have been filled in. One of them becomes the current model, and any other is
+    /// moved aside. The caller holds the claim on the model.
+    pub(crate) fn open_all(output: &Dataset, new: Vec<ModelCard>, runs: &RunList) -> Result<Vec<(Self, ModelCard)>> {
+        let current = Self::current(output);
+        // An earlier model that is damaged is no obstacle, but the current one is.
+        let current_card = current.try_card()?;
+        let stored = Self::all(output).into_iter().filter_map(|folder| Some((folder.try_card().ok()??, folder)));
+        let stored = stored.collect_vec();
+        let find =
+            |new| stored.iter().find(|(card, _)| card.is_same_model(new, runs)).map(|(_, folder)| folder.clone());
+        let mut folders = new.iter().map(find).collect_vec();
+        if !folders.iter().flatten().any(Self::is_current) {
+            let aside = match folders[0].replace(current.clone()) {
+                Some(earlier) => earlier.swap_with_current()?,
+                None => current.move_aside(current_card.as_ref())?,
+            };
+            if let Some(Self { location, .. }) = aside {
+                tracing::warn!("the settings or the runs have changed, so the earlier model is now in {location}");
+            }
+        }
+        let open = |(folder, new): (Option<Self>, ModelCard)| {
+            let folder = folder.unwrap_or_else(|| Self::first_free(output));
+            if folder.try_card()?.is_none() {
+                return folder.save_card(&new).map(|()| (folder, new));
+            }
+            folder.tables_of_any_model().move_into_catalog()?;
+            folder.migrate()?;
+            folder.update_card(|stored| stored.refresh(new)).map(|card| (folder, card))
+        };
+        folders.into_iter().zip(new).map(open).collect()
+    }
+
+    fn first_free(output: &Dataset) -> Self {
+        let mut folders = (1..).map(|number| Self::named(output, format!("model-{number}")));
+        folders.find(|folder| !folder.exists()).expect("some name is free")
+    }
+
+    /// Moves any model that is here, with its tables, to the first free folder `model-<number>`, and returns that.
+    fn move_aside(&self, card: Option<&ModelCard>) -> Result<Option<Self>> {
         let tables = self.tables_of_any_model();
         let has_files = [self.card_file(), self.weights(), self.checkpoint()].iter().any(|path| path.exists());
         if !has_files && tables.files()?.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-
+        if let Some(card) = card.filter(|card| self.is_trained(card)) {
+            self.tables(card).repair_history()?;
+        }
         tables.move_into_folder()?;
-        let aside = (1..).map(|number| self.output.root.join(format!("model-{number}"))).find(|path| !path.exists());
-        let aside = aside.expect("some name is free");
-        self.location.rename(&aside)?;
-        tracing::warn!("the settings or the runs have changed, so the earlier model is now in {aside}");
-        Ok(())
+        let aside = Self::first_free(&self.output);
+        self.location.rename(&aside.location).map(|()| Some(aside))
+    }
+
+    /// Makes this model the current one. Any model that was current takes this folder, which is then returned.
+    pub(crate) fn swap_with_current(self) -> Result<Option<Self>> {
+        self.output.check_not_moved()?;
+        let current = Self::current(&self.output);
+        let aside = current.move_aside(current.try_card()?.as_ref())?;
+        self.location.rename(&current.location)?;
+        current.tables_of_any_model().move_into_catalog()?;
+        if let Some(card) = current.try_card()?.filter(|card| current.is_trained(card)) {
+            current.tables(&card).repair_history()?;
+        }
+        aside.map(|aside| aside.location.rename(&self.location).map(|()| self)).transpose()
     }
 
     /// Brings a model of format 1 up to date. Its weights stay as they are, and its card is written last.
@@ -182,7 +223,8 @@ impl ModelFolder {
 
     fn save_card(&self, card: &ModelCard) -> Result<()> {
         self.output.check_not_moved()?;
-        self.card_file().write_if_changed(&checksum::fill_in(format!("{:#}\n", checksum::json(card))))
+        let text = serde_json::to_string_pretty(&checksum::json(card)).at(self.card_file())?;
+        self.card_file().write_if_changed(&checksum::fill_in(text + "\n"))
     }
 
     /// Changes the card on disk, and returns it.
@@ -231,7 +273,10 @@ impl ModelFolder {
     pub(crate) fn save_weights(&self, bytes: &[u8]) -> Result<()> {
         self.output.check_not_moved()?;
         self.weights().remove()?;
-        let card = self.update_card(|card| card.weights_sha256 = Some(hash::sha256(bytes)))?;
+        let card = self.update_card(|card| {
+            card.weights_sha256 = Some(hash::sha256(bytes));
+            card.validation_error = None;
+        })?;
         self.tables(&card).remove_evaluations()?;
         self.weights().write(bytes)?;
         self.remove_checkpoint()

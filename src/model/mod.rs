@@ -9,6 +9,7 @@
 #[cfg(feature = "train")]
 mod architecture;
 mod card;
+mod conditions;
 #[cfg(feature = "train")]
 mod consistency;
 #[cfg(feature = "train")]
@@ -19,6 +20,7 @@ mod input;
 mod input_range;
 #[cfg(feature = "train")]
 mod interpolation;
+mod lineage;
 mod memory;
 #[cfg(feature = "train")]
 mod network;
@@ -42,6 +44,7 @@ mod trained;
 #[cfg(feature = "train")]
 pub(crate) use architecture::AnyNetwork;
 pub(crate) use card::{MODEL_FORMAT, ModelCard};
+pub(crate) use conditions::Conditions;
 pub(crate) use folder::ModelFolder;
 #[cfg(feature = "train")]
 pub use input::PredictOptions;
@@ -50,6 +53,7 @@ pub(crate) use input::PredictionInput;
 pub(crate) use input_range::InputRange;
 #[cfg(feature = "train")]
 pub(crate) use interpolation::Interpolation;
+pub(crate) use lineage::ParentModel;
 #[cfg(feature = "train")]
 pub(crate) use network::{Example, NetworkInput, PredictionRequest, WaveTensors};
 #[cfg(feature = "train")]
@@ -59,7 +63,7 @@ pub(crate) use predict::Predictor;
 #[cfg(feature = "train")]
 pub(crate) use refine::{RefineNetwork, cheap_run};
 pub(crate) use scaling::{Extremes, Scaling};
-pub(crate) use settings::{Architecture, LossKind, MAX_PHYSICS_GAP, PhysicsLoss, Task, TrainSettings};
+pub(crate) use settings::{Architecture, LossKind, MAX_PHYSICS_GAP, PhysicsLoss, SplitBy, Task, TrainSettings};
 pub(crate) use split::{Split, SplitPart};
 pub(crate) use tables::{EvaluationRows, ModelTables};
 #[cfg(feature = "train")]

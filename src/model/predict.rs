@@ -36,7 +36,7 @@ impl Predictor {
     pub(crate) fn trained(model: Model) -> Self {
         let train = model.card.train.clone();
         let factor = Some(if train.task == Task::Evolution { 1 } else { train.factor });
-        Self { train, cases: model.card.trained_cases().cloned().collect(), factor, model: Some(model) }
+        Self { train, cases: model.card.trained_cases(), factor, model: Some(model) }
     }
 
     pub(crate) fn untrained(cases: Vec<Case>, factor: Option<usize>, downsample: DownsampleMethod) -> Self {
@@ -135,6 +135,7 @@ impl Predictor {
         self.train.check_prediction_fits(grid.side, Device::Cpu)?;
         let Some(model) = &self.model else { return Ok(()) };
         model.check_fits_device(grid.side)?;
+        model.card.conditions.check(cosmology)?;
         if !options.extrapolate {
             model.check_within_training_range(grid, cosmology, start)?;
         }

@@ -47,10 +47,10 @@ impl Model {
     /// Refuses a case whose cheap runs start in another way than the model's did, or have cells of another size.
     pub(crate) fn check_refines(&self, case: &Case) -> Result<()> {
         let method = |case: &Case| case.settings.initial.as_ref().map(|initial| initial.method);
-        let trained = self.card.trained_cases().collect_vec();
+        let trained = self.card.trained_cases();
         let mut problems = Vec::new();
         if trained.iter().all(|other| method(other) != method(case)) {
-            let name = if method(trained[0]) == Some(Method::Field) { "field" } else { "particles" };
+            let name = if method(&trained[0]) == Some(Method::Field) { "field" } else { "particles" };
             problems.push(format!("the model needs runs with `initial.method = \"{name}\"`"));
         }
         let (first, last) =
@@ -59,7 +59,7 @@ impl Model {
             problems.push(format!("the model needs runs with `initial.redshift = {:.0}`", 1.0 / first - 1.0));
         }
         let cells_of = |case: &Case| cells_per_jeans_length(self.cheap_grid(case), &case.settings.cosmology);
-        let (fewest, most) = trained.into_iter().map(cells_of).minmax().into_option().expect("a case was trained on");
+        let (fewest, most) = trained.iter().map(cells_of).minmax().into_option().expect("a case was trained on");
         let cells = cells_of(case);
         let nearest = cells.clamp(fewest, most);
         if (cells / nearest - 1.0).abs() > CELL_TOLERANCE {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::augment::{DownsampleMethod, Downsampling};
+use crate::catalog::TrainingRow;
 use crate::error::{Error, Result, check_range};
 use crate::field::{Field, Grid};
 use crate::simulation::{Case, CaseSettings};
@@ -72,8 +73,18 @@ pub(crate) struct TrainSettings {
     pub seed: u64,
     /// Memory for recent snapshots in MiB, as in `replay_mib = 1024`.
     pub replay_mib: usize,
+    /// How many samples are drawn from each snapshot, on average, as in `reuse = 4`. Training then takes one run after
+    /// another, and only as many as it needs. Left out, it is 4 for endless seeds; otherwise every run is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<f64>,
+    /// A trained model whose weights are the first ones, as in `start_from = "../out/first"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_from: Option<PathBuf>,
     /// A folder to train from in place of `[simulation]`, as in `dataset = "../out/ensemble"`.
     pub dataset: Option<PathBuf>,
+    /// Chooses some runs of `dataset`, as in `runs = "SELECT run_id FROM runs WHERE sigma8 > 0.7"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs: Option<String>,
     /// How long to wait for runs of `dataset` while nothing is writing it, as in `wait_seconds = 3600`.
     pub wait_seconds: f64,
 }
@@ -178,7 +189,10 @@ impl Default for TrainSettings {
             keep_best: LossKind::Data,
             seed: 0,
             replay_mib: 1024,
+            reuse: None,
+            start_from: None,
             dataset: None,
+            runs: None,
             wait_seconds: 30.0,
         }
     }
@@ -215,6 +229,19 @@ impl TrainSettings {
         self.physics_weight * (physics_steps as f64 / self.physics_ramp.max(1) as f64).min(1.0)
     }
 
+    /// With a `reuse`, the number of runs that training takes if each has this many `snapshots` to train on.
+    pub(crate) fn runs_needed(&self, snapshots: usize) -> Option<usize> {
+        self.reuse.map(|reuse| ((self.steps * self.batch) as f64 / (reuse * snapshots as f64)).ceil() as usize)
+    }
+
+    /// The validation loss by which the weights after a step compete to be kept, if they do.
+    pub(crate) fn selection_loss(&self, row: &TrainingRow) -> Option<f64> {
+        // With a physics loss, weights from before it starts are not the ones that the user asked for.
+        let is_eligible = !self.has_physics() || row.step as usize > self.physics_start;
+        let loss = if self.keep_best == LossKind::Physics { row.validation_physics_loss } else { row.validation_loss };
+        loss.filter(|loss| is_eligible && loss.is_finite())
+    }
+
     /// The downsampling from a fine grid of this `side`.
     pub(crate) fn downsampling(&self, side: usize) -> Downsampling {
         Downsampling { method: self.downsample, fine: side, coarse: side / self.factor }
@@ -236,6 +263,9 @@ impl TrainSettings {
         check_range("train.validation", self.validation, 0.0..=0.95 - self.holdout, "leave some seeds to train on")?;
         check_range("train.replay_mib", self.replay_mib, 1..=1 << 24, "give MiB, such as 1024")?;
         check_range("train.wait_seconds", self.wait_seconds, 0.0..=1e9, "give seconds, such as 3600")?;
+        check_range("train.reuse", self.reuse.unwrap_or(1.0), 0.01..=1e9, "give a number of samples, such as 4")?;
+        let problem = "it chooses among the runs of a stored dataset, and none is given";
+        require(self.runs.is_none() || self.dataset.is_some(), "train.runs", problem, "add `train.dataset`")?;
         if self.has_physics() {
             check_range("train.physics_start", self.physics_start, 0..=self.steps - 1, "start before the last step")?;
         }

@@ -10,7 +10,7 @@ use crate::catalog::{
 };
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::simulation::Run;
+use crate::simulation::RunList;
 use crate::storage::Location;
 
 /// The name of the part that holds the training history, and the scores on the model's own runs.
@@ -73,7 +73,7 @@ impl ModelTables {
     }
 
     fn file_in_folder(&self, table: &'static str, part: &str) -> TableFile {
-        TableFile { table, location: self.location_in_folder(table, part), owner: self.owner.clone(), run_id: None }
+        TableFile { table, location: self.location_in_folder(table, part), owner: self.owner.clone() }
     }
 
     fn file(&self, table: &'static str, part: &str) -> TableFile {
@@ -91,12 +91,21 @@ impl ModelTables {
         for table in EVALUATION_TABLES {
             let found = match self.is_current {
                 true => self.output.catalog.parts(table)?,
-                false => vec![MODEL_PART.into()],
+                false => self.parts_in_folder(table)?,
             };
             parts.extend(found.into_iter().filter(|part| is_evaluation_part(part)).map(|part| (table, part)));
         }
         parts.retain(|(table, part)| self.file(table, part).location.exists());
         Ok(parts)
+    }
+
+    /// The parts of `table` that lie in the model's own folder.
+    fn parts_in_folder(&self, table: &str) -> Result<Vec<String>> {
+        let part = |name: &String| match name.strip_prefix(table)?.strip_suffix(".parquet")? {
+            "" => Some(MODEL_PART.into()),
+            rest => rest.strip_prefix('.').map(String::from),
+        };
+        Ok(self.folder.list()?.iter().filter_map(part).sorted().collect())
     }
 
     pub(crate) fn files(&self) -> Result<Vec<TableFile>> {
@@ -109,9 +118,24 @@ impl ModelTables {
             .try_for_each(|(table, part)| self.file(table, part).location.rename(&self.location_in_folder(table, part)))
     }
 
-    fn save<R: Row + Serialize + Clone>(&self, file: &TableFile, rows: &[R]) -> Result<()> {
+    /// Moves the scores of a model that has become the current one from its folder into the catalog. Its training table
+    /// is [copied](Self::repair_history) there, and the rows of its dataset are copied afresh.
+    pub(crate) fn move_into_catalog(&self) -> Result<()> {
+        let in_folder = Self { is_current: false, ..self.clone() };
+        for (table, part) in in_folder.parts()?.into_iter().filter(|_| self.is_current) {
+            let file = self.location_in_folder(table, &part);
+            if EVALUATION_TABLES.contains(&table) {
+                file.rename(&self.file(table, &part).location)?;
+            } else if part == TRAINING_DATASET {
+                file.remove()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn save<R: Row + Serialize>(&self, file: &TableFile, rows: &[R]) -> Result<()> {
         self.output.check_not_moved()?;
-        file.write(rows.iter().cloned())
+        file.write(rows)
     }
 
     /// The two copies of the training table. Only training again could remake it, so the model's folder holds a second
@@ -121,7 +145,12 @@ impl ModelTables {
     }
 
     pub(crate) fn save_history(&self, rows: &[TrainingRow]) -> Result<()> {
-        self.history_files().iter().try_for_each(|file| self.save(file, rows))
+        self.history_files()[..1 + usize::from(self.is_current)].iter().try_for_each(|file| self.save(file, rows))
+    }
+
+    /// Saves only the copy of the training table that queries read. A checkpoint needs both.
+    pub(crate) fn show_history(&self, rows: &[TrainingRow]) -> Result<()> {
+        self.save(&self.file(TrainingRow::TABLE, MODEL_PART), rows)
     }
 
     /// Reads the longer of the training table's undamaged copies. The result is empty if neither can be read.
@@ -194,17 +223,17 @@ impl ModelTables {
     }
 
     /// Copies what `dataset` says of its `runs`, so that the scores can be joined to it in a folder that has no runs.
-    pub(crate) fn copy_dataset_rows(&self, dataset: &Dataset, runs: &[Run]) -> Result<()> {
+    pub(crate) fn copy_dataset_rows(&self, dataset: &Dataset, runs: &RunList) -> Result<()> {
         self.copy_rows::<RunRow>(dataset, runs)?;
         self.copy_rows::<SnapshotRow>(dataset, runs)
     }
 
-    fn copy_rows<R: Row + Serialize + Clone>(&self, dataset: &Dataset, runs: &[Run]) -> Result<()> {
+    fn copy_rows<R: Row + Serialize>(&self, dataset: &Dataset, runs: &RunList) -> Result<()> {
         let file = self.file(R::TABLE, TRAINING_DATASET);
         if file.location.exists() && file.check().is_ok() {
             return Ok(());
         }
-        let rows: Vec<R> = runs.iter().map(|run| dataset.rows(run)).flatten_ok().try_collect()?;
+        let rows: Vec<R> = runs.iter().map(|run| dataset.rows(&run)).flatten_ok().try_collect()?;
         self.save(&file, &rows)
     }
 

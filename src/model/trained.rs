@@ -49,7 +49,7 @@ impl Model {
         let weights = network.parameters().load(&bytes, &nn::burn_device(device)).at(&path)?;
         let case_values = |case: &Case| range_checked_values(&card, case.grid(), &case.cosmology(), case.start());
         let extremes =
-            card.trained_cases().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
+            card.trained_cases().iter().flat_map(case_values).into_grouping_map().minmax_by(|_, a, b| a.total_cmp(b));
         let ranges =
             extremes.into_iter().filter_map(|(name, extremes)| Some((name, extremes.into_option()?))).collect();
         let weights_sha256 = card.weights_sha256.clone().unwrap_or_else(|| crate::hash::sha256(&bytes));

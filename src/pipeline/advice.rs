@@ -52,17 +52,24 @@ pub struct RerunAdvice {
     pub kept_grid: Option<usize>,
 }
 
+/// The most runs whose grid is forecast from their own seed. That of the others follows from when they stopped.
+const MAX_FORECASTS: usize = 400;
+
 /// The case, unless the pipeline trains, and the limit that a group of runs shares.
 type Group = (Option<String>, Limit);
 
 /// Finds the grid that each of the `unresolved` runs needs, and groups them into commands.
 pub(crate) fn advise(
-    unresolved: Vec<(&Run, &RunOutcome)>,
+    unresolved: Vec<(Run, &RunOutcome)>,
     dataset: &Dataset,
     train: Option<&TrainSettings>,
 ) -> (Vec<UnresolvedRun>, Vec<RerunAdvice>) {
-    let describe = |&(run, outcome): &(&Run, &RunOutcome)| {
-        let initial = dataset.initial_conditions(&run.case).ok();
+    // The runs that stopped first need the finest grids.
+    let mut ends = unresolved.iter().map(|(_, outcome)| outcome.resolved_until).sorted_by(f64::total_cmp);
+    let last_forecast_end = ends.nth(MAX_FORECASTS).unwrap_or(f64::INFINITY);
+    let describe = |(run, outcome): &(Run, &RunOutcome)| {
+        let is_forecast = outcome.resolved_until < last_forecast_end;
+        let initial = is_forecast.then(|| dataset.initial_conditions(&run.case).ok()).flatten();
         let resolved_until = outcome.resolved_until;
         let grid =
             run.side_needed(initial.as_ref(), if resolved_until > 0.0 { resolved_until } else { run.case.start() });
@@ -93,19 +100,18 @@ pub(crate) fn advise(
             |&side: &usize| Grid::is_valid_side(side) && train.is_none_or(|train| train.check_grid(side).is_ok());
         let grid = (min_side..).find(suits).expect("a power of two suits");
         let first = &members[0].0.case;
-        let runs = members.iter().map(|(run, _)| run).collect_vec();
         let has_states = first.settings.store.keep_snapshots
             && first.settings.zoom.is_none()
             && members.iter().any(|(_, unresolved)| unresolved.resolved_until > first.start());
         // The networks take ψ, which only the wave solver stores.
-        let initial = train.is_none().then(|| dataset.initial_conditions(first).ok()).flatten();
+        let runs = members.iter().filter(|_| train.is_none()).map(|(run, _)| run.clone());
         RerunAdvice {
             start: first.start(),
             has_noisy_start: members
                 .iter()
                 .all(|(run, unresolved)| run.case.starts_from_particles() && unresolved.resolved_until == 0.0),
             fits: fits_in_memory(first, grid),
-            alternative: initial.and_then(|initial| alternative_solver(&runs, &initial, grid)),
+            alternative: alternative_solver(runs, |case| dataset.initial_conditions(case), grid),
             kept_grid: has_states.then_some(first.grid().side),
             case,
             limit,

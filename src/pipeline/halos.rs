@@ -9,7 +9,7 @@ use crate::catalog::SnapshotRow;
 use crate::dataset::{Additions, Dataset, HaloTables, Manifest, RunWriter};
 use crate::error::{Error, Result};
 use crate::field::{Device, Field};
-use crate::simulation::Run;
+use crate::simulation::{Case, Run, RunList};
 use crate::{config, memory};
 
 /// What the `halos` table holds of some runs.
@@ -28,52 +28,54 @@ pub struct HaloCounts {
 /// Does the work of `psistream halos`, for every run of `dataset`.
 pub(crate) fn find_all_halos(dataset: &Dataset, settings: HaloSettings, monitor: &Monitor) -> Result<HaloCounts> {
     settings.validate()?;
-    let runs = dataset.manifest_with_runs()?.runs();
-    if let Some(run) = runs.iter().find(|run| run.case.settings.initial.is_none() && !has_stored_density(run)) {
+    let runs = dataset.manifest_with_runs()?.into_runs();
+    if let Some(run) = runs.iter().find(|run| run.case.settings.initial.is_none() && !has_stored_density(&run.case)) {
         return Err(Error::input(
             format!("{} was imported without its density", run.id),
             "import it with `psi` or `density`",
         ));
     }
-    let needed = |run: &Run| {
-        if has_stored_density(run) { 2.0 * run.case.snapshot_bytes() as f64 } else { config::run_memory(&run.case) }
+    let needed = |case: &Case| {
+        if has_stored_density(case) { 2.0 * case.snapshot_bytes() as f64 } else { config::run_memory(case) }
     };
     memory::check(
         "this search",
-        memory::BASE_BYTES + runs.iter().map(needed).fold(0.0, f64::max),
+        memory::BASE_BYTES + runs.cases().map(needed).fold(0.0, f64::max),
         "use a machine with more",
     )?;
     // This migrates a folder of format 1, and takes the writers' claim.
     let nothing = Additions { manifest: &Manifest::new(Vec::new()), inputs: &Default::default(), record: None };
-    let runs = dataset.create_or_extend(&nothing, &|| monitor.is_stopping())?.runs();
+    let runs = dataset.create_or_extend(&nothing, &|| monitor.is_stopping())?.into_runs();
     find_missing_halos(dataset, &runs, settings, Device::Cpu, monitor)
 }
 
 /// Searches each snapshot of `runs` that has not been searched with these `settings`.
 pub(super) fn find_missing_halos(
     dataset: &Dataset,
-    runs: &[Run],
+    runs: &RunList,
     settings: HaloSettings,
     device: Device,
     monitor: &Monitor,
 ) -> Result<HaloCounts> {
     let stage = monitor.add(StageProgress::new("halos", "runs", 0, runs.len()));
     let search = Search { dataset, settings, device, monitor };
-    let of_run = |run: &Run| on_pool(|| search.finish_run(run)).inspect(|_| stage.advance());
+    let of_run = |&run: &usize| on_pool(|| search.finish_run(&runs.get(run))).inspect(|_| stage.advance());
     let add = |sum: HaloCounts, term: HaloCounts| HaloCounts {
         snapshots: sum.snapshots + term.snapshots,
         halos: sum.halos + term.halos,
         cores: sum.cores + term.cores,
         skipped_runs: sum.skipped_runs + term.skipped_runs,
     };
-    memory::par_map_bounded(runs, config::concurrency(runs, Device::Cpu), of_run).fold_ok(HaloCounts::default(), add)
+    let positions = (0..runs.len()).collect_vec();
+    let mut counts = memory::par_map_bounded(&positions, config::concurrency(runs, Device::Cpu), of_run);
+    dataset.commit_after(counts.fold_ok(HaloCounts::default(), add))
 }
 
 /// Whether the stored snapshots have the density that halos are found in. A zoom's is that of its patch.
-fn has_stored_density(run: &Run) -> bool {
-    let store = &run.case.settings.store;
+fn has_stored_density(case: &Case) -> bool {
+    let store = &case.settings.store;
     let has_density =
-        if run.case.settings.zoom.is_some() { store.fields.contains(&Field::PSI) } else { run.case.stores_density() };
+        if case.settings.zoom.is_some() { store.fields.contains(&Field::PSI) } else { case.stores_density() };
     store.keep_snapshots && has_density
 }
 
@@ -96,11 +98,11 @@ impl Search<'_> {
         };
         let missing = writer.snapshot_rows().filter(is_missing).cloned().collect_vec();
         if !missing.is_empty() {
-            let searched = match has_stored_density(run) {
+            let searched = match has_stored_density(&run.case) {
                 true => self.in_store(run, &missing, outcome.resolved_until, &mut writer),
                 false => self.in_simulation(run, &missing, &mut writer),
             };
-            writer.commit()?;
+            writer.queue_rows()?;
             searched?;
         }
         let tables = HaloTables::read(self.dataset, run, writer.snapshot_rows())?;

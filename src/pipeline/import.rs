@@ -10,7 +10,7 @@ use crate::analysis::{Diagnostics, MAX_GRID_ERROR, Resolution, measure_wave};
 use crate::dataset::{Additions, Dataset, RunOutcome, RunWriter};
 use crate::error::{Error, Result};
 use crate::exchange::{Labels, numpy};
-use crate::field::Snapshot;
+use crate::field::{Device, Snapshot};
 use crate::simulation::{Case, MeasuredSnapshot, Run, SolverProgress};
 use crate::{config, hash, memory};
 
@@ -22,9 +22,11 @@ pub(crate) fn import(path: &Path, dataset: &Dataset) -> Result<Summary> {
     let additions = Additions { manifest: &manifest, inputs: &BTreeMap::new(), record: None };
     let runs = dataset.create_or_extend(&additions, &|| false)?.runs_of(&manifest);
     let by_run = settings.by_run();
-    let import = |run: &Run| import_run(dataset, run, by_run[&*run.id].iter().map(|(_, listed)| &*listed.file));
-    let concurrency = runs.iter().map(|run| run.case.grid().concurrency()).min().unwrap_or(1);
-    let outcomes: Vec<_> = memory::par_map_bounded(&runs, concurrency, import).try_collect()?;
+    let import = |run: &Run| {
+        dataset.commit_after(import_run(dataset, run, by_run[&*run.id].iter().map(|(_, listed)| &*listed.file)))
+    };
+    let concurrency = config::concurrency(&runs, Device::Cpu);
+    let outcomes: Vec<_> = memory::par_map_bounded(&runs.iter().collect_vec(), concurrency, import).try_collect()?;
     Ok(Summary::new(&runs, &outcomes, dataset, None))
 }
 

@@ -11,6 +11,8 @@
 
 mod advice;
 mod context;
+#[cfg(feature = "sql")]
+mod copy;
 mod folder;
 mod halos;
 mod import;
@@ -20,6 +22,7 @@ mod monitor;
 mod predict;
 mod run_progress;
 mod simulate;
+mod stage_times;
 mod summary;
 mod threads;
 #[cfg(feature = "train")]
@@ -30,7 +33,11 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 pub use advice::{RerunAdvice, UnresolvedRun};
 use context::Context;
-pub(crate) use folder::{report, table_files, verify};
+#[cfg(feature = "sql")]
+pub(crate) use copy::copy;
+#[cfg(feature = "sql")]
+pub(crate) use folder::query;
+pub(crate) use folder::{report, verify};
 pub use halos::HaloCounts;
 pub(crate) use halos::find_all_halos;
 pub(crate) use import::import;
@@ -41,6 +48,7 @@ pub use monitor::{Monitor, StageProgress};
 pub(crate) use predict::predict_dataset;
 #[cfg(feature = "train")]
 pub use predict::{DatasetPrediction, PredictDatasetOptions};
+pub use stage_times::StageTimes;
 pub use summary::{ResolvedCount, Summary};
 pub(crate) use threads::on_pool;
 #[cfg(feature = "train")]
@@ -51,7 +59,7 @@ pub use training::{EvaluateOptions, Evaluation, Timing};
 /// Does what `plan` describes, and resumes from whatever `output` already holds.
 pub(crate) fn run(plan: &Plan, output: Dataset, shard: Option<JobShard>, monitor: &Monitor) -> Result<Summary> {
     let context = Context::new(plan, output, monitor);
-    let summary = match &plan.train {
+    let summary = match plan.train() {
         None => simulate_only(&context, shard),
         Some(_) if shard.is_some() => {
             let fix = "simulate in shards without [train], and train from that folder with `train.dataset`";
@@ -69,7 +77,7 @@ fn simulate_only(context: &Context, shard: Option<JobShard>) -> Result<Summary> 
     let job = Job::of_planned_runs(context, shard)?.create_folder(context)?;
     let outcomes =
         threads::block_on(async || context.result(context.guard(simulate::finish_runs(context, &job, None)).await))?;
-    Ok(Summary { halos: job.finish_halos(context)?, ..Summary::new(&job.runs, &outcomes, &job.dataset, None) })
+    job.finish(context, &outcomes)
 }
 
 #[cfg(test)]

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::stage_times::{Activity, StageClock, StageTimes};
 use crate::error::{Error, Result};
 
 /// A unit of work is counted in this many parts, so that one long run still shows progress.
@@ -21,6 +23,12 @@ impl Monitor {
     /// The stages that have begun, in that order.
     pub fn stages(&self) -> Vec<Arc<StageProgress>> {
         self.stages.lock().expect("no panic holds it").clone()
+    }
+
+    /// How each stage of a pipeline has spent its time, in the order that the data takes. It leaves out those that have
+    /// had nothing to do.
+    pub fn stage_times(&self) -> Vec<StageTimes> {
+        self.stages().iter().filter(|stage| stage.parts.load(Relaxed) > 0).filter_map(|stage| stage.times()).collect()
     }
 
     /// Asks the call to save what it has, and to fail with [`Error::Stopped`]. The request cannot be withdrawn.
@@ -68,6 +76,10 @@ pub struct StageProgress {
     total: AtomicU64,
     parts: AtomicU64,
     note: Mutex<String>,
+    began: Instant,
+    /// The stage's own estimate of when it will end, where its speed so far would mislead.
+    expected_end: Mutex<Option<Instant>>,
+    clock: Option<StageClock>,
 }
 
 impl StageProgress {
@@ -80,7 +92,57 @@ impl StageProgress {
             total: (total as u64).into(),
             parts: 0.into(),
             note: Mutex::default(),
+            began: Instant::now(),
+            expected_end: Mutex::default(),
+            clock: None,
         }
+    }
+
+    /// Measures the stage's [`StageTimes`]. It is in the state `idle` while it reports no other.
+    pub(crate) fn timed(self, idle: Activity, advice: &'static str) -> Self {
+        Self { clock: Some(StageClock::start(self.name, idle, advice)), ..self }
+    }
+
+    /// How it has spent its time, if it is one of the stages that pass data to each other.
+    pub fn times(&self) -> Option<StageTimes> {
+        self.clock.as_ref().map(StageClock::times)
+    }
+
+    /// Waits for `future`, and counts that time as `activity`.
+    pub(crate) async fn during<T>(&self, activity: Activity, future: impl Future<Output = T>) -> T {
+        match &self.clock {
+            Some(clock) => clock.during(activity, future).await,
+            None => future.await,
+        }
+    }
+
+    /// Waits for the stage's own `work`.
+    pub(crate) async fn busy<T>(&self, work: impl Future<Output = T>) -> T {
+        self.during(Activity::Busy, work).await
+    }
+
+    /// Stops counting its time.
+    pub(crate) fn end(&self) {
+        self.clock.iter().for_each(StageClock::stop);
+    }
+
+    /// The time since it began.
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// How long the rest should take. It is `None` until something is done, and for a stage that is not steady.
+    pub fn time_left(&self) -> Option<Duration> {
+        if let Some(end) = *self.expected_end.lock().expect("no panic holds it") {
+            return Some(end.saturating_duration_since(Instant::now()));
+        }
+        let share_left = (self.total() as f64 - self.done()) / (self.done() - self.done_before as f64);
+        Duration::try_from_secs_f64(self.elapsed().as_secs_f64() * share_left).ok().filter(|_| self.is_steady)
+    }
+
+    pub(crate) fn set_time_left(&self, seconds: f64) {
+        let end = Duration::try_from_secs_f64(seconds).ok().and_then(|left| Instant::now().checked_add(left));
+        *self.expected_end.lock().expect("no panic holds it") = end;
     }
 
     /// Marks a stage whose work comes in bursts from another stage, so that its speed predicts nothing.

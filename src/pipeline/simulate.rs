@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tracing::{Instrument, info_span};
 
@@ -12,12 +13,13 @@ use super::context::Context;
 use super::job::Job;
 use super::monitor::StageProgress;
 use super::run_progress::RunProgress;
+use super::stage_times::Activity;
 use super::threads::{Movable, compute, on_disk};
-use crate::config::{concurrency, queue_bytes};
+use crate::config::{Plan, concurrency, queue_bytes};
 use crate::dataset::{RunOutcome, RunWriter};
 use crate::error::{Error, Result};
 use crate::field::Snapshot;
-use crate::simulation::{MeasuredSnapshot, NextAction, Origin, RestartPoint, Run, Simulation, SolverProgress};
+use crate::simulation::{MeasuredSnapshot, NextAction, Origin, RestartPoint, Run, RunList, Simulation, SolverProgress};
 
 /// The solver pauses this often, to show its progress and to see whether it should stop.
 const TIME_SLICE: Duration = Duration::from_millis(100);
@@ -25,6 +27,8 @@ const TIME_SLICE: Duration = Duration::from_millis(100);
 const CLAIM_POLL: Duration = Duration::from_millis(250);
 /// This many runs may still be writing after their solvers have ended.
 const WRITING_RUNS: usize = 4;
+/// How often the queue of rows is checked, so that it is committed even while no run adds to it.
+const COMMIT_POLL: Duration = Duration::from_millis(100);
 
 /// What a later stage is told about a run. `run` is the run's position in the job.
 pub(crate) enum RunUpdate {
@@ -80,43 +84,85 @@ pub(crate) async fn finish_runs(
 ) -> Result<Vec<RunOutcome>> {
     let Job { runs, outcomes: earlier_outcomes, .. } = job;
     let stored_before: usize = earlier_outcomes.iter().flatten().map(|outcome| outcome.snapshots).sum();
-    let unfinished = runs.iter().zip(earlier_outcomes).filter(|(_, outcome)| outcome.is_none());
-    let planned: usize = unfinished.map(|(run, _)| run.case.times.len()).sum();
+    let planned: usize = earlier_outcomes.iter().positions(Option::is_none).map(|run| runs.case(run).times.len()).sum();
+    let [solver_advice, store_advice] = advice(context.plan);
+    let finished = earlier_outcomes.iter().flatten().count();
     let solvers = concurrency(runs, context.plan.devices.solver);
     let stages = &Stages {
         context,
         solvers: Semaphore::new(solvers),
         queue: Arc::new(Semaphore::new(queue_bytes(runs, context.plan.devices.solver).div_ceil(1 << 10))),
         updates,
-        simulated: context.monitor.add(StageProgress::new(
-            "simulate",
-            "runs",
-            earlier_outcomes.iter().flatten().count(),
-            runs.len(),
-        )),
-        stored: context
+        simulated: context
             .monitor
-            .add(StageProgress::new("store", "snapshots", stored_before, stored_before + planned).unsteady()),
+            .add(StageProgress::new("simulate", "runs", finished, runs.len()).timed(Activity::Blocked, solver_advice)),
+        stored: context.monitor.add(
+            StageProgress::new("store", "snapshots", stored_before, stored_before + planned)
+                .unsteady()
+                .timed(Activity::Starved, store_advice),
+        ),
     };
     let finish = async |position: usize| {
-        (position, context.guard(stages.finish_run(position, &runs[position], earlier_outcomes[position])).await)
+        (position, context.guard(stages.finish_run(runs, position, earlier_outcomes[position])).await)
     };
     let positions = stream::iter(0..runs.len()).take_while(|_| std::future::ready(!context.monitor.is_stopping()));
     let mut ends = positions.map(finish).buffer_unordered(solvers + WRITING_RUNS);
     let mut outcomes = earlier_outcomes.clone();
-    while let Some((position, outcome)) = ends.next().await {
-        outcomes[position] = outcome;
+    let finish_all = async {
+        while let Some((position, outcome)) = ends.next().await {
+            outcomes[position] = outcome;
+        }
+    };
+    tokio::select! {
+        () = finish_all => {}
+        () = stages.keep_committing() => {}
     }
+    stages.simulated.end();
+    let output = context.output.clone();
+    stages.stored.busy(on_disk(move || output.commit())).await?;
+    stages.stored.end();
     outcomes.into_iter().collect::<Option<_>>().ok_or(Error::Stopped)
 }
 
+/// What helps if the solver is the slowest stage, and if the store is.
+fn advice(plan: &Plan) -> [&'static str; 2] {
+    let solver = match plan.train() {
+        Some(_) if plan.is_endless => "raise `train.reuse`, so that training needs fewer runs",
+        Some(_) => "give it more cores with `--threads`",
+        None => "share the runs among machines with `--shard`",
+    };
+    let store = match plan.runs.cases().next().map(|case| &case.settings.store) {
+        Some(store) if store.keep_snapshots && plan.is_endless => "set `store.keep_snapshots = false`",
+        Some(store) if store.keep_snapshots && store.mantissa_bits.is_none() => "write less with `store.mantissa_bits`",
+        _ => "put `--out` on a faster disk",
+    };
+    [solver, store]
+}
+
 impl Stages<'_> {
-    async fn finish_run(&self, position: usize, run: &Run, earlier_outcome: Option<RunOutcome>) -> Result<RunOutcome> {
-        let outcome = match earlier_outcome {
-            Some(outcome) => outcome,
-            None => self.make_run(position, run).instrument(info_span!("run", id = run.id)).await?,
+    /// Commits the queued rows whenever that is due. It never ends, since a failure only asks the runs to stop.
+    async fn keep_committing(&self) {
+        let commit = async {
+            loop {
+                tokio::time::sleep(COMMIT_POLL).await;
+                let output = self.context.output.clone();
+                on_disk(move || output.commit_if_due()).await?;
+            }
         };
-        self.send(RunUpdate::Ended { run: position, resolved_snapshots: outcome.resolved_snapshots(run) }).await;
+        self.context.guard::<()>(commit).await;
+        std::future::pending().await
+    }
+
+    async fn finish_run(&self, runs: &RunList, position: usize, earlier: Option<RunOutcome>) -> Result<RunOutcome> {
+        let outcome = match earlier {
+            Some(outcome) => outcome,
+            None => {
+                let run = runs.get(position);
+                self.make_run(position, &run).instrument(info_span!("run", id = run.id)).await?
+            }
+        };
+        let resolved_snapshots = outcome.resolved_snapshots(runs.case(position));
+        self.send(RunUpdate::Ended { run: position, resolved_snapshots }).await;
         Ok(outcome)
     }
 
@@ -127,7 +173,7 @@ impl Stages<'_> {
             let (origin, must_save) = writer.origin()?;
             Ok(Some(Remaining { snapshots, committed: writer.committed(), origin, must_save }))
         };
-        let remaining = writer.on_disk(remaining).await?;
+        let remaining = self.stored.busy(writer.on_disk(remaining)).await?;
         let (to_store, from_solver) = mpsc::channel(64);
         let solve = async {
             let _permit = solver_permit;
@@ -154,7 +200,7 @@ impl Stages<'_> {
             let solver_permit = monitor.unless_stopped(self.solvers.acquire()).await?.expect("it is never closed");
             let output = self.context.output.clone();
             let claimed = run.clone();
-            if let Some(writer) = on_disk(move || RunWriter::claim(&output, &claimed)).await? {
+            if let Some(writer) = self.stored.busy(on_disk(move || RunWriter::claim(&output, &claimed))).await? {
                 return Ok((solver_permit, Movable::new(writer)));
             }
             drop(solver_permit);
@@ -202,7 +248,7 @@ impl Stages<'_> {
             return send(SolverOutput::End(None)).await;
         };
         let mut must_save = remaining.must_save;
-        let (mut simulation, mut progress) = self.start(run, remaining).await?;
+        let (mut simulation, mut progress) = self.simulated.busy(self.start(run, remaining)).await?;
         let send_last_resolved = async |simulation: &mut Movable<Simulation>| match simulation
             .compute(|simulation| Ok(simulation.take_last_resolved()))
             .await?
@@ -220,20 +266,21 @@ impl Stages<'_> {
                         // A run that resumes from this point will not pass that state again.
                         send_last_resolved(&mut simulation).await?;
                         let permit = self.reserve(run).await;
-                        let restart = simulation.compute(Simulation::restart_point).await?;
+                        let restart = self.simulated.busy(simulation.compute(Simulation::restart_point)).await?;
                         send(SolverOutput::Restart(restart, permit)).await?;
                         last_saved = Instant::now();
                     }
                     if is_stopping {
                         return Err(Error::Stopped);
                     }
-                    simulation.compute(step_for_a_time_slice).await?;
+                    self.simulated.busy(simulation.compute(step_for_a_time_slice)).await?;
                     progress.show(simulation.time()).await?;
                 }
                 NextAction::TakeSnapshot => {
                     // Room in the queue is reserved first, so that a snapshot takes no memory while it waits.
                     let permit = self.reserve(run).await;
-                    send(SolverOutput::Snapshot(simulation.compute(Simulation::take_snapshot).await?, permit)).await?;
+                    let measured = self.simulated.busy(simulation.compute(Simulation::take_snapshot)).await?;
+                    send(SolverOutput::Snapshot(measured, permit)).await?;
                 }
                 NextAction::TakeLastResolved => send_last_resolved(&mut simulation).await?,
                 NextAction::End => {
@@ -254,22 +301,22 @@ impl Stages<'_> {
         let mut stored = 0;
         if writer.snapshots_to_make().is_some() {
             // This overlaps the solver's first steps.
-            writer.on_disk(RunWriter::create_group).await?;
+            self.stored.busy(writer.on_disk(RunWriter::create_group)).await?;
         }
         loop {
-            let due = writer.commit_due();
+            let due = writer.queue_due();
             let output = tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {
-                    writer.on_disk(RunWriter::commit).await?;
+                    self.stored.busy(writer.on_disk(RunWriter::queue_rows)).await?;
                     continue;
                 }
                 output = from_solver.recv() => output.ok_or(Error::Stopped)?,
             };
             match output {
                 SolverOutput::Snapshot(measured, permit) => {
-                    let measured =
-                        writer.on_disk(move |writer| writer.write_snapshot(&measured).map(|()| measured)).await?;
+                    let write = writer.on_disk(move |writer| writer.write_snapshot(&measured).map(|()| measured));
+                    let measured = self.stored.busy(write).await?;
                     stored += 1;
                     self.stored.advance();
                     if self.updates.is_some() && !measured.progress.unresolved {
@@ -278,14 +325,14 @@ impl Stages<'_> {
                     }
                 }
                 SolverOutput::Restart(restart, _permit) => {
-                    writer.on_disk(move |writer| writer.save_restart(&restart)).await?
+                    self.stored.busy(writer.on_disk(move |writer| writer.save_restart(&restart))).await?
                 }
                 SolverOutput::LastResolved(state, _permit) => {
-                    writer.on_disk(move |writer| writer.save_last_resolved(&state)).await?
+                    self.stored.busy(writer.on_disk(move |writer| writer.save_last_resolved(&state))).await?
                 }
                 SolverOutput::End(progress) => {
                     self.stored.skip(run.case.times.len() - stored);
-                    return writer.on_disk(move |writer| writer.finish(progress)).await;
+                    return self.stored.busy(writer.on_disk(move |writer| writer.finish(progress))).await;
                 }
             }
         }
@@ -295,7 +342,8 @@ impl Stages<'_> {
     /// that stage has ended, the update is dropped.
     async fn send(&self, update: RunUpdate) {
         if let Some(updates) = &self.updates {
-            let _ = self.context.monitor.unless_stopped(updates.send(update)).await;
+            let _ =
+                self.stored.during(Activity::Blocked, self.context.monitor.unless_stopped(updates.send(update))).await;
         }
     }
 }

@@ -6,11 +6,13 @@ use itertools::Itertools;
 
 use super::advice::{RerunAdvice, UnresolvedRun, advise};
 use super::halos::HaloCounts;
+use super::stage_times::StageTimes;
 use crate::catalog::Status;
+use crate::config::Plan;
 use crate::dataset::{Dataset, RunOutcome};
-use crate::evaluate::MeanScores;
+use crate::evaluate::{ComparedModel, MeanScores};
 use crate::model::TrainSettings;
-use crate::simulation::Run;
+use crate::simulation::RunList;
 
 /// What a pipeline or an import made, including the parts that earlier commands had made.
 #[derive(Clone, Debug)]
@@ -29,12 +31,17 @@ pub struct Summary {
     pub unresolved: Vec<UnresolvedRun>,
     /// How to run the unresolved runs again.
     pub advice: Vec<RerunAdvice>,
-    /// Whether a run ended before its last snapshot because it became unresolved. That does not count for refine.
+    /// Whether a run ended before its last snapshot because it became unresolved. That does not count for refine,
+    /// nor while it is at most one in twenty of an endless stream.
     pub stopped_unresolved: bool,
     /// What the `halos` table holds, if the pipeline has a `[halos]` table.
     pub halos: Option<HaloCounts>,
-    /// The file of the model's weights and its scores, if the pipeline trains one.
+    /// The file of the model's weights and its scores, if the pipeline trains any. Of several, it is the best.
     pub model: Option<(PathBuf, MeanScores)>,
+    /// The models of a sweep over `[train]`, from the best to the worst on validation.
+    pub sweep: Vec<ComparedModel>,
+    /// How the stages spent their time in this call.
+    pub stages: Vec<StageTimes>,
 }
 
 /// How many of a case's runs are resolved over a range of its scale factors.
@@ -52,42 +59,56 @@ pub struct ResolvedCount {
     pub total: usize,
 }
 
+/// Some of thousands of seeds are always too hard for the grid. A model is trusted up to the time that all but this
+/// share of its runs reached.
+const MAX_STOPPED_SHARE: f64 = 0.05;
+
 impl Summary {
-    pub(crate) fn new(runs: &[Run], outcomes: &[RunOutcome], dataset: &Dataset, train: Option<&TrainSettings>) -> Self {
-        let all = || runs.iter().zip(outcomes);
-        let unresolved = || all().filter(|(_, outcome)| outcome.status == Status::Unresolved);
-        let (unresolved_runs, mut advice) = advise(unresolved().collect(), dataset, train);
-        let must_finish = train.is_none_or(TrainSettings::needs_whole_runs);
+    pub(crate) fn new(runs: &RunList, outcomes: &[RunOutcome], dataset: &Dataset, plan: Option<&Plan>) -> Self {
+        let train = plan.and_then(Plan::train);
+        let unresolved = outcomes.iter().positions(|outcome| outcome.status == Status::Unresolved).collect_vec();
+        let stopped = unresolved.iter().filter(|&&run| outcomes[run].snapshots < runs.case(run).times.len()).count();
+        let is_expected =
+            plan.is_some_and(|plan| plan.is_endless) && stopped as f64 <= MAX_STOPPED_SHARE * runs.len() as f64;
+        let must_finish = train.is_none_or(TrainSettings::needs_whole_runs) && !is_expected;
+        let to_advise = unresolved.iter().map(|&run| (runs.get(run), &outcomes[run])).collect();
+        let (unresolved_runs, mut advice) = advise(to_advise, dataset, train);
         advice.retain(|_| must_finish);
-        let by_case = all().map(|(run, outcome)| (&run.case.name, outcome)).into_group_map();
         let mut resolved_counts = Vec::new();
-        for case in unresolved().map(|(run, _)| &run.case).unique_by(|case| &case.name) {
-            let outcomes = &by_case[&case.name];
-            let resolved = |a: f64| outcomes.iter().filter(|outcome| outcome.resolved_until >= a).count();
+        for (case, members) in runs.by_case() {
+            if members.iter().all(|&run| outcomes[run].status != Status::Unresolved) {
+                continue;
+            }
+            let resolved = |a: f64| members.iter().filter(|&&run| outcomes[run].resolved_until >= a).count();
             for (resolved, mut range) in &case.times.iter().chunk_by(|&&a| resolved(a)) {
                 let from = *range.next().expect("a group has a member");
+                let to = range.last().map_or(from, |&a| a);
                 resolved_counts.push(ResolvedCount {
                     case: case.name.clone(),
                     from,
-                    to: range.last().map_or(from, |&a| a),
+                    to,
                     resolved,
-                    total: outcomes.len(),
+                    total: members.len(),
                 });
             }
         }
-        let kept = |run: &Run| usize::from(run.case.settings.store.keep_snapshots);
+        let bytes = |(run, outcome): (usize, &RunOutcome)| {
+            let case = runs.case(run);
+            usize::from(case.settings.store.keep_snapshots) * outcome.snapshots * case.snapshot_bytes()
+        };
         Self {
             folder: dataset.root.path().into(),
             runs: runs.len(),
             snapshots: outcomes.iter().map(|outcome| outcome.snapshots).sum(),
-            bytes: all().map(|(run, outcome)| kept(run) * outcome.snapshots * run.case.snapshot_bytes()).sum(),
+            bytes: outcomes.iter().enumerate().map(bytes).sum(),
             resolved_counts,
             advice,
             unresolved: unresolved_runs,
-            stopped_unresolved: must_finish
-                && unresolved().any(|(run, outcome)| outcome.snapshots < run.case.times.len()),
+            stopped_unresolved: must_finish && stopped > 0,
             halos: None,
             model: None,
+            sweep: Vec::new(),
+            stages: Vec::new(),
         }
     }
 }

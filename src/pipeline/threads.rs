@@ -57,6 +57,11 @@ impl<S: Send + 'static> Movable<S> {
         Self(Some(state))
     }
 
+    /// The state, unless a panic has lost it.
+    pub(crate) fn get(&self) -> Option<&S> {
+        self.0.as_ref()
+    }
+
     pub(crate) async fn compute<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut S) -> Result<T> + Send + 'static,

@@ -11,12 +11,13 @@ use crate::catalog::{SnapshotRow, Status};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::field::{Field, Grid};
-use crate::simulation::Run;
+use crate::simulation::RunList;
 
 /// The largest number of runs in the table. Those that need attention come first.
 const MAX_ROWS: usize = 5000;
 
-pub(crate) fn sections(dataset: &Dataset, runs: &[Run]) -> Result<Vec<Section>> {
+pub(crate) fn sections(dataset: &Dataset, runs: &RunList) -> Result<Vec<Section>> {
+    let runs = runs.iter().collect_vec();
     let record =
         |run| Ok(RunRecord { run, outcome: dataset.outcome_if_undamaged(run)?, snapshots: dataset.snapshots(run)? });
     let records = runs.par_iter().map(record).collect::<Result<Vec<_>>>()?;

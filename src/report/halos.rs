@@ -34,7 +34,7 @@ struct RunHalos<'a> {
 
 impl<'a> RunHalos<'a> {
     fn read(dataset: &Dataset, record: &'a RunRecord) -> Result<Self> {
-        let resolved = record.outcome.map_or(0, |outcome| outcome.resolved_snapshots(record.run));
+        let resolved = record.outcome.map_or(0, |outcome| outcome.resolved_snapshots(&record.run.case));
         let rows = record.snapshots.iter().take(resolved).take_while(|row| row.halos.is_some()).collect_vec();
         let tables = match rows.is_empty() {
             true => HaloTables::default(),
@@ -68,7 +68,7 @@ fn mass_functions(cases: &[Vec<RunHalos>]) -> Option<Figure> {
         let case = &runs[0].record.run.case;
         let last = runs.iter().map(|run| run.searched).min()?.checked_sub(1)?;
         let halos = runs.iter().flat_map(|run| &run.halos).filter(|halo| halo.snapshot == last as i64);
-        let volume = runs.len() as f64 * case.grid().box_size.powi(3);
+        let volume = runs.iter().map(|run| run.record.run.case.grid().box_size.powi(3)).sum::<f64>();
         let masses = halos.map(|halo| halo.mass).sorted_by(|a, b| b.total_cmp(a));
         let points = masses.zip(1u32..).map(|(mass, count)| (mass, f64::from(count) / volume));
         // The rare, heavy end keeps every point.

@@ -1,6 +1,9 @@
 //! Writes `report.html`: figures of a folder's dataset and model, on one self-contained page.
 
+#[cfg(feature = "train")]
+mod comparison;
 mod dataset;
+mod dataset_card;
 mod figure;
 mod halos;
 #[cfg(feature = "train")]
@@ -20,6 +23,7 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::model::ModelFolder;
 use crate::storage::{Location, checksum};
+pub(crate) use dataset_card::write_dataset_card;
 use figure::Figure;
 
 pub(crate) const PAGE: &str = "report.html";
@@ -41,7 +45,7 @@ impl Section {
 /// Writes the page of `dataset` into `out`, and each figure as `report/<name>.png` there. Returns the page's path.
 pub(crate) fn write(dataset: &Dataset, out: &Location) -> Result<PathBuf> {
     let model = ModelFolder::current(dataset);
-    let runs = dataset.manifest()?.runs();
+    let runs = dataset.manifest()?.into_runs();
     let mut sections = match model.exists() {
         false => Vec::new(),
         #[cfg(feature = "train")]
@@ -51,6 +55,8 @@ pub(crate) fn write(dataset: &Dataset, out: &Location) -> Result<PathBuf> {
             vec![Section::new("Model", "It is not shown, since this psistream was built without training.", Vec::new())]
         }
     };
+    #[cfg(feature = "train")]
+    sections.splice(..0, comparison::section(dataset));
     if !runs.is_empty() {
         sections.extend(dataset::sections(dataset, &runs)?);
     }

@@ -7,7 +7,7 @@ use super::{Section, page, quantiles};
 use crate::catalog::{EvaluationPdfRow, EvaluationRow, EvaluationSpectrumRow, TrainingRow};
 use crate::dataset::{Dataset, SnapshotReader};
 use crate::error::{Error, Result};
-use crate::evaluate::MeanScores;
+use crate::evaluate::{MeanScores, scored_runs};
 use crate::field::{Device, Field, Snapshot};
 use crate::model::{EvaluationRows, Model, ModelFolder, PredictionRequest, Task, cheap_run};
 use crate::simulation::Run;
@@ -18,26 +18,18 @@ pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
     let evaluations = tables.evaluations()?;
     let Some(EvaluationRows { scores, spectra, pdf }) = evaluations.first() else { return Ok(sections) };
     let model = Model::load(folder, Device::Cpu)?;
-    let scored = |name: &str| scored_runs(&model, folder, name);
-    let mut all_means = Vec::new();
-    for EvaluationRows { scores, .. } in &evaluations {
-        let (dataset, runs) = scored(&scores[0].dataset)?;
-        let outcomes =
-            dataset.outcomes(&runs)?.into_iter().zip(runs).filter_map(|(outcome, run)| Some((run, outcome?)));
-        let (runs, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
-        all_means.push(MeanScores::new(&model.card, &runs, &outcomes, scores));
-    }
+    let output = &folder.output.root;
+    let means = |rows: &EvaluationRows| MeanScores::of_saved(&model.card, output, &rows.scores);
+    let all_means: Vec<_> = evaluations.iter().map(means).try_collect()?;
     sections.splice(..0, all_means.iter().map(scores_section));
     let mean_scores = &all_means[0];
-    let (dataset, runs) = scored(&scores[0].dataset)?;
+    let (dataset, runs) = scored_runs(&model.card, output, &scores[0].dataset)?;
     let ranked =
         scores.iter().filter(|row| row.method == "model").sorted_by(|a, b| a.density_error.total_cmp(&b.density_error));
     let ranked = ranked.collect_vec();
     for (rank, row) in [("median", ranked[ranked.len() / 2]), ("worst", ranked[ranked.len() - 1])] {
-        let drawn = runs
-            .iter()
-            .find(|run| run.id == row.bare_run_id())
-            .map(|run| prediction_figures(&model, &dataset, run, rank, row));
+        let run = runs.find(row.bare_run_id(), &dataset.root).ok();
+        let drawn = run.map(|run| prediction_figures(&model, &dataset, &run, rank, row));
         let (figures, remark) = match drawn {
             Some(Ok(figures)) => (figures, ""),
             Some(Err(Error::Input { .. })) => {
@@ -56,16 +48,6 @@ pub(crate) fn sections(folder: &ModelFolder) -> Result<Vec<Section>> {
         mean_scores.methods.iter().map(|means| &*means.method).sorted_by_key(|&method| method != "model").collect_vec();
     sections.extend((!methods.is_empty()).then(|| baselines_section(&methods, spectra, pdf)));
     Ok(sections)
-}
-
-/// The dataset that the `evaluation` table calls `name`, and its runs. There are no runs if the dataset is gone or
-/// has been remade, since a model may be passed on without it.
-fn scored_runs(model: &Model, folder: &ModelFolder, name: &str) -> Result<(Dataset, Vec<Run>)> {
-    let output = &folder.output.root;
-    let dataset = Dataset::new(if name.is_empty() { model.card.dataset(output) } else { output.join(name) });
-    let runs = dataset.try_manifest()?.map(|manifest| manifest.runs()).unwrap_or_default();
-    let runs = if name.is_empty() { model.card.select_model_runs(&runs).unwrap_or_default() } else { runs };
-    Ok((dataset, runs))
 }
 
 fn scores_section(mean_scores: &MeanScores) -> Section {
@@ -126,7 +108,7 @@ fn compared_snapshots(model: &Model, dataset: &Dataset, run: &Run, a: f64) -> Re
         Task::Evolution => dataset.initial_wave(run)?,
         _ => train.downsampling(truth.grid.side).apply(&truth),
     };
-    let cosmology = &run.case.settings.cosmology;
+    let cosmology = &run.case.cosmology();
     let prediction = model.predict(PredictionRequest { source: &source, a, grid: truth.grid, cosmology });
     Ok([source, prediction, truth])
 }

@@ -31,7 +31,14 @@ impl MeanSpectrum {
 }
 
 pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
-    let by_case = by_case(records);
+    let mut by_case = by_case(records);
+    // The runs of a sampled case are different universes, and a mean over them would describe none.
+    let is_sampled = records.iter().any(|record| record.run.case.design.is_some());
+    if is_sampled {
+        let mass = |record: &&RunRecord| record.run.case.settings.cosmology.axion_mass_ev;
+        let runs = by_case.concat().into_iter().sorted_by(|a, b| mass(a).total_cmp(&mass(b)));
+        by_case = runs.map(|record| vec![record]).collect();
+    }
     let mut figures = Vec::new();
     let mut final_curves = Vec::new();
     let chart = |curves, verticals| Chart {
@@ -43,7 +50,7 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
     };
     for (index, members) in evenly_spaced(&by_case, MAX_CURVES).into_iter().enumerate() {
         let case = &members[0].run.case;
-        let name = &case.name;
+        let name = if is_sampled { &members[0].run.id } else { &case.name };
         let means = mean_spectra(dataset, &members, &shown_snapshots(&members))?;
         let Some(last) = means.last().filter(|mean| !mean.measured.is_empty()) else { continue };
         let curves =
@@ -64,15 +71,18 @@ pub(crate) fn section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option
                     theory with quantum pressure, where the initial spectrum is at hand. The Jeans scale is that of the last time."
         .to_string();
     if by_case.len() > MAX_CURVES {
-        text += &format!(" {MAX_CURVES} of the {} cases are shown.", by_case.len());
+        let kind = if is_sampled { "runs, which each sample their own settings," } else { "cases" };
+        text += &format!(" {MAX_CURVES} of the {} {kind} are shown.", by_case.len());
     }
     Ok((!figures.is_empty()).then(|| Section::new("Power spectrum", text, figures)))
 }
 
 /// The ratio of each fuzzy case's spectrum to that of its cold twin, over the seeds that both have.
 pub(crate) fn twin_section(dataset: &Dataset, records: &[RunRecord]) -> Result<Option<Section>> {
-    let (cold, fuzzy): (Vec<_>, Vec<_>) =
-        by_case(records).into_iter().partition(|members| members[0].run.case.is_cold());
+    let (cold, fuzzy): (Vec<_>, Vec<_>) = by_case(records)
+        .into_iter()
+        .filter(|members| members[0].run.case.design.is_none())
+        .partition(|members| members[0].run.case.is_cold());
     let mut figures = Vec::new();
     for fuzzy in &fuzzy {
         let case = &fuzzy[0].run.case;

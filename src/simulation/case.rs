@@ -1,7 +1,7 @@
 //! Defines a case, which is one set of settings, and a run, which is a case with a seed.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::design::{self, Design, Parameter, Point, Range, corners, kronecker};
 use crate::analysis::{HaloFinder, HaloSettings, LinearPower, wave_snapshot};
 use crate::cosmology::{Clock, Cosmology, Spectrum};
 use crate::error::{Error, Result};
@@ -74,6 +75,12 @@ pub(crate) struct Case {
     /// The id that ties each run's files to this case. It is a hash of [`Self::physics`] that is made once and then
     /// stored, so that a new setting cannot change it. It is `None` in format 1.
     pub id: Option<String>,
+    /// The settings that each seed draws for itself. Only the case of a [`Run`] has their values.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "design::shared")]
+    pub design: Option<Arc<Design>>,
+    /// How many consecutive seeds share one file of each table. With `None`, as in format 1, each run has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seeds_per_block: Option<NonZeroU64>,
 }
 
 fn first_revision() -> u32 {
@@ -98,21 +105,16 @@ pub(crate) struct Run {
 /// A number in [0, 1) that places a seed in the train/test split. It depends on the seed alone. Multiples of the
 /// golden ratio spread any range of consecutive seeds evenly.
 pub(crate) fn split_key(seed: u64) -> f64 {
-    (seed.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 11) as f64 / (1u64 << 53) as f64
-}
-
-/// Finds the run with this `id`. The error names `owner` as the source of `runs`.
-pub(crate) fn find_run<'a>(runs: &'a [Run], id: &str, owner: impl Display) -> Result<&'a Run> {
-    runs.iter().find(|run| run.id == id).ok_or_else(|| {
-        let fix = match runs.iter().take(3).map(|run| &run.id).join(", ") {
-            none if none.is_empty() => "give one that has runs".into(),
-            some => format!("give a `run_id` of the runs table, such as {some}"),
-        };
-        Error::input(format!("{owner} has no run {id:?}"), fix)
-    })
+    kronecker(seed, 0x9e37_79b9_7f4a_7c15)
 }
 
 impl Run {
+    /// The run `key` of `case`. If that is sampled, the run gets a copy with its own values.
+    pub(crate) fn new(case: &Arc<Case>, key: &RunKey) -> Self {
+        let case = case.design.as_ref().map_or_else(|| case.clone(), |design| case.at(&design.point(key.seed)).into());
+        Self { id: key.id.clone(), realization: Realization { seed: key.seed, inverted: key.inverted }, case }
+    }
+
     pub(crate) fn split_key(&self) -> f64 {
         split_key(self.realization.seed)
     }
@@ -145,7 +147,34 @@ impl Case {
             input_sha256: None,
             spectrum_revision: SPECTRUM_REVISION,
             id: None,
+            design: None,
+            seeds_per_block: None,
         }
+    }
+
+    /// The case with the values of `point`.
+    pub(crate) fn at(&self, point: &Point) -> Self {
+        let mut case = self.clone();
+        let CaseSettings { cosmology, simulation, initial, .. } = &mut case.settings;
+        for &(parameter, value) in point {
+            match parameter {
+                Parameter::AxionMassEv => cosmology.axion_mass_ev = value,
+                Parameter::Sigma8 => (cosmology.sigma8, case.sigma8) = (Some(value), Some(value)),
+                Parameter::OmegaM => cosmology.omega_m = value,
+                Parameter::H => cosmology.h = value,
+                Parameter::NS => cosmology.n_s = value,
+                Parameter::OmegaB => cosmology.omega_b = value,
+                Parameter::BoxMpcH => simulation.box_mpc_h = value,
+                Parameter::Redshift => initial.iter_mut().for_each(|initial| initial.redshift = value),
+            }
+        }
+        case
+    }
+
+    /// The case at each corner of its design, or else just the case itself.
+    pub(crate) fn corners(&self) -> impl Iterator<Item = Self> {
+        let ranges = self.design.as_ref().map(|design| design.ranges.clone()).unwrap_or_default();
+        corners(&ranges).map(|point| self.at(&point))
     }
 
     /// The clock that the solver, the diagnostics and the store of its runs use.
@@ -198,7 +227,7 @@ impl Case {
 
     /// The settings that make a seed another universe in `other`. Whether its matter is cold is not among them.
     pub(crate) fn differences_in_universe(&self, other: &Self) -> Vec<String> {
-        let [ours, theirs] = [self, other].map(Self::physics);
+        let [ours, theirs] = [self, other].map(Self::physics_of_run);
         let is_of_universe = |key: &&String| {
             let is_initial = key.starts_with("initial.") && !["initial.method", "initial.cold"].contains(&key.as_str());
             is_initial || key.starts_with("cosmology.") || *key == "simulation.box_mpc_h"
@@ -258,7 +287,8 @@ impl Case {
         Self { id: Some(crate::hash::sha256(identity.as_bytes())[..16].into()), ..self }
     }
 
-    fn run_id(&self, suffix: String) -> String {
+    /// Puts the case's name, if it has one, before `suffix`.
+    pub(crate) fn prefixed(&self, suffix: String) -> String {
         if self.name.is_empty() { suffix } else { format!("{}_{suffix}", self.name) }
     }
 
@@ -269,7 +299,7 @@ impl Case {
         let seed_from_hash = || u64::from_str_radix(self.input_sha256.as_ref()?.get(..13)?, 16).ok();
         RunKey {
             seed: seed.or_else(seed_from_hash).unwrap_or_default(),
-            id: self.run_id("file".into()),
+            id: self.prefixed("file".into()),
             inverted: false,
         }
     }
@@ -278,7 +308,7 @@ impl Case {
         let paired = self.settings.initial.as_ref().is_some_and(|initial| initial.paired);
         let key = |(&seed, &inverted)| RunKey {
             seed,
-            id: self.run_id(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
+            id: self.prefixed(format!("seed-{seed:04}{}", if inverted { "-inverted" } else { "" })),
             inverted,
         };
         itertools::iproduct!(seeds, &[false, true][..1 + usize::from(paired)]).map(key).collect()
@@ -382,6 +412,23 @@ impl Case {
     /// Two cases are compared by this map, after each has been read with the current defaults. So a new setting is
     /// harmless if its default is what earlier versions did.
     pub(crate) fn physics(&self) -> BTreeMap<String, Value> {
+        let mut flat = self.physics_of_run();
+        let Some(design) = &self.design else { return flat };
+        for (parameter, Range { from, to, scale }) in &design.ranges {
+            let range = format!(
+                "sampled from {from:?} to {to:?}, on a {} scale",
+                serde_json::json!(scale).as_str().unwrap_or_default()
+            );
+            flat.insert(
+                parameter.key().into(),
+                if design.points.is_some() { "sampled from a file".into() } else { range.into() },
+            );
+        }
+        flat
+    }
+
+    /// The same as [`Self::physics`], but with the values that a sampled run has drawn in place of its design.
+    pub(crate) fn physics_of_run(&self) -> BTreeMap<String, Value> {
         let mut flat = BTreeMap::new();
         flatten(String::new(), serde_json::json!(self.settings), &mut flat);
         let ignored = [

@@ -4,6 +4,8 @@
 //! drives a solver, whether a run is stored, made again for training, timed, or iterated over by a user.
 
 mod case;
+mod design;
+mod run_list;
 mod start;
 mod stored;
 mod timing;
@@ -18,7 +20,9 @@ use crate::error::{Error, Result};
 use crate::field::{Device, Snapshot};
 use crate::initial::InitialConditions;
 use crate::solver::{Limit, SavedSolver, Solver, SolverStatus};
-pub(crate) use case::{Case, CaseSettings, Prediction, Run, RunKey, SPECTRUM_REVISION, find_run, split_key};
+pub(crate) use case::{Case, CaseSettings, Prediction, Run, RunKey, SPECTRUM_REVISION, split_key};
+pub(crate) use design::{Design, Parameter, Point, Range, Ranges, Scale, corners};
+pub(crate) use run_list::RunList;
 use start::RunStart;
 pub(crate) use stored::{Inherited, StoredState};
 pub(crate) use timing::{seconds_per_cell, seconds_to_reach};

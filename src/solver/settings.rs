@@ -28,7 +28,8 @@ pub(crate) struct SimulationSettings {
     pub box_mpc_h: f64,
     /// Nodes on a side of each snapshot, and the most that the solver uses, as in `grid = 128`.
     pub grid: usize,
-    /// One run for each, as in `seeds = [3, 7]` or `seeds = { from = 0, count = 16 }`.
+    /// One run for each, as in `seeds = [3, 7]` or `seeds = { from = 0, count = 16 }`; or as many as training asks
+    /// for, with `seeds = { from = 0 }`.
     pub seeds: Option<ListOr<u64, SeedRange>>,
     /// When to take snapshots, as in `scale_factors = [0.05, 0.1]` or
     /// `scale_factors = { from = 0.08, to = 0.1, count = 5 }`.
@@ -66,7 +67,9 @@ fn yes() -> bool {
 #[serde(deny_unknown_fields)]
 pub(crate) struct SeedRange {
     pub from: u64,
-    pub count: usize,
+    /// Left out, they are as many as `[train]` asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<usize>,
 }
 
 /// Evenly spaced values, both ends included.
@@ -154,16 +157,25 @@ impl SimulationSettings {
         (7 * self.precision.bytes()) as f64 * (self.grid as f64).powi(3)
     }
 
-    /// The seeds as a checked list, which is empty if none are given.
+    /// The first seed, if the seeds have no end.
+    pub(crate) fn endless_from(&self) -> Option<u64> {
+        match self.seeds {
+            Some(ListOr::Range(SeedRange { from, count: None })) => Some(from),
+            _ => None,
+        }
+    }
+
+    /// The seeds as a checked list, which is empty if none are given. Of endless seeds it has only the first.
     pub(crate) fn seeds(&self) -> Result<Vec<u64>> {
         const KEY: &str = "simulation.seeds";
         let fix = "give at least one seed, and divide a larger ensemble between pipelines";
         match &self.seeds {
             None => Ok(Vec::new()),
             Some(ListOr::Range(SeedRange { from, count })) => {
-                check_range("simulation.seeds.count", *count, 1..=MAX_SEEDS, fix)?;
+                let count = count.unwrap_or(1);
+                check_range("simulation.seeds.count", count, 1..=MAX_SEEDS, fix)?;
                 check_range("simulation.seeds.from", *from, 0..=1 << 62, "start from a smaller seed")?;
-                Ok((*from..).take(*count).collect())
+                Ok((*from..).take(count).collect())
             }
             Some(ListOr::List(seeds)) => {
                 check_range(KEY, seeds.len(), 1..=MAX_SEEDS, fix)?;

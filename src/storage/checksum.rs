@@ -47,11 +47,16 @@ pub(crate) fn fill_in(bytes: impl Into<Vec<u8>>) -> Vec<u8> {
     bytes
 }
 
-/// Converts `object` to JSON, with a placeholder for the checksum as its last key.
-pub(crate) fn json(object: &impl Serialize) -> serde_json::Value {
-    let mut object = serde_json::json!(object);
-    object["checksum"] = placeholder().into();
-    object
+/// A JSON object, with a placeholder for the checksum as its last key.
+#[derive(Serialize)]
+pub(crate) struct WithPlaceholder<'a, T> {
+    #[serde(flatten)]
+    object: &'a T,
+    checksum: String,
+}
+
+pub(crate) fn json<T>(object: &T) -> WithPlaceholder<'_, T> {
+    WithPlaceholder { object, checksum: placeholder() }
 }
 
 /// Appends the checksum to `text`, as a last line that is a `#` comment.

@@ -53,11 +53,13 @@ impl Storage for LocalFolders {
     }
 
     fn try_claim(&self, path: &Path, kind: ClaimKind) -> Result<Option<Box<dyn Claim>>> {
-        fs::create_dir_all(parent(path)).writing(parent(path))?;
-        let file = File::options().read(true).append(true).create(true).open(path).writing(path)?;
+        let open = || File::options().read(true).append(true).create(true).open(path);
+        let file = open().or_else(|_| fs::create_dir_all(parent(path)).and_then(|()| open())).writing(path)?;
         let attempt = if kind == ClaimKind::Shared { file.try_lock_shared() } else { file.try_lock() };
         match attempt {
-            Ok(()) => Ok(Some(Box::new(LockedFile { file, path: path.into() }))),
+            Ok(()) if is_same_file(path, &file) => Ok(Some(Box::new(LockedFile { file, path: path.into() }))),
+            // Its last holder removed it after it was opened here.
+            Ok(()) => self.try_claim(path, kind),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => {
                 let fix = "use a file system with locks, such as Lustre mounted with `flock`";
@@ -102,6 +104,15 @@ struct LockedFile {
     path: PathBuf,
 }
 
+/// The last holder removes the file while it still has the lock, so that a folder does not keep one for each run.
+impl Drop for LockedFile {
+    fn drop(&mut self) {
+        if self.file.try_lock().is_ok() && self.is_valid() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
 impl Claim for LockedFile {
     fn is_valid(&self) -> bool {
         is_same_file(&self.path, &self.file)
@@ -121,19 +132,32 @@ struct StagedFile {
     syncer: Option<BackgroundSync>,
 }
 
-impl Transaction for RenameTransaction {
-    fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn StagedWrite>> {
-        let folder = parent(target.path());
+impl RenameTransaction {
+    fn create_folder_of(&mut self, file: &Location) -> Result<()> {
+        let folder = parent(file.path());
         // A new folder is an entry in its parent, so the first ancestor that already exists must be synced too.
         let new_folders = folder.ancestors().take_while(|folder| !folder.exists()).count();
         self.folders
             .extend(folder.ancestors().take(new_folders + 1).filter(|folder| !folder.is_empty()).map(PathBuf::from));
-        fs::create_dir_all(folder).writing(folder)?;
+        fs::create_dir_all(folder).writing(folder)
+    }
+}
+
+impl Transaction for RenameTransaction {
+    fn stage(&mut self, target: &Location, size: usize) -> Result<Box<dyn StagedWrite>> {
+        self.create_folder_of(target)?;
         let file = Arc::new(create_locked(&temporary_path(target.path())).writing(target)?);
         let syncer = (size > SMALL_FILE_BYTES).then(|| BackgroundSync::start(file.clone()));
         let requests = syncer.as_ref().map(|syncer| syncer.requests.clone());
         self.staged.push(StagedFile { file: file.clone(), target: target.path().into(), syncer });
         Ok(Box::new(StagedWriter { file, requests, unsynced_bytes: 0 }))
+    }
+
+    /// Makes a hard link, which takes no inode of its own.
+    fn write_same_as(&mut self, target: &Location, bytes: &[u8], twin: &Location) -> Result<()> {
+        self.create_folder_of(target)?;
+        // This fails if the target exists, or if the file system has no links or allows no more.
+        fs::hard_link(twin, target).or_else(|_| self.write(target, bytes))
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {

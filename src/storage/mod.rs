@@ -69,6 +69,12 @@ pub(crate) trait Transaction: Send {
     fn write(&mut self, file: &Location, bytes: &[u8]) -> Result<()> {
         self.stage(file, bytes.len())?.write_all(bytes).writing(file)
     }
+
+    /// Writes a file whose `bytes` are also those of the file `twin`. The two may share their storage until either is
+    /// replaced, and such a file may appear before the transaction finishes.
+    fn write_same_as(&mut self, file: &Location, bytes: &[u8], _twin: &Location) -> Result<()> {
+        self.write(file, bytes)
+    }
 }
 
 /// A writer for one file of a [`Transaction`].

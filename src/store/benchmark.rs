@@ -26,7 +26,7 @@ pub fn time_store(path: &Path, side: usize, count: usize) -> Result<[Vec<f64>; 2
         axes: Cosmology::default().axes(),
         times: &vec![0.1; count],
     };
-    group.create(serde_json::json!({}))?;
+    group.create(serde_json::json!({}), None)?;
 
     let mut writes = Vec::new();
     let mut checksums = Vec::new();

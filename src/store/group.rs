@@ -132,7 +132,7 @@ mod tests {
                 axes: clock.axes(),
                 times: &[0.1, 0.2],
             };
-            group.create(serde_json::json!({})).unwrap();
+            group.create(serde_json::json!({}), None).unwrap();
             let checksum = group.write(1, &whole).unwrap();
             assert_eq!(group.read(1, &checksum).unwrap(), whole);
             assert!(group.read(0, &checksum).is_err());

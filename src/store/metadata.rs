@@ -11,14 +11,22 @@ use super::shard::{Shard, ZSTD_LEVEL, append_crc32c};
 use crate::cosmology::Axes;
 use crate::error::{At, Result};
 use crate::field::{ArraySpec, Complex, Precision};
+use crate::storage::Location;
 
 impl ZarrGroup<'_> {
     /// Writes the metadata and the coordinates. A file that passes [`Self::check_metadata`] is left as it is.
-    pub(crate) fn create(&self, attributes: Value) -> Result<()> {
+    ///
+    /// Most of these files are the same in every run of a case. Those that an `earlier` group has are shared with it.
+    pub(crate) fn create(&self, attributes: Value, earlier: Option<&Location>) -> Result<()> {
         let mut transaction = self.location.begin();
         for (name, bytes) in self.metadata_files(attributes)? {
-            if self.check_file(&name, &bytes).is_err() {
-                transaction.write(&self.location.join(name), &bytes)?;
+            if self.check_file(&name, &bytes).is_ok() {
+                continue;
+            }
+            let is_same = |twin: &Location| twin.read().is_ok_and(|found| found.as_ref() == Some(&bytes));
+            match earlier.map(|group| group.join(&name)).filter(is_same) {
+                Some(twin) => transaction.write_same_as(&self.location.join(name), &bytes, &twin)?,
+                None => transaction.write(&self.location.join(name), &bytes)?,
             }
         }
         transaction.finish()

@@ -12,7 +12,8 @@ pub(crate) struct SnapshotKey {
     pub snapshot: usize,
 }
 
-/// What the buffer can hold.
+/// What the buffer can hold. It keeps each by this key and by the side of its grid, since the models of a sweep may need
+/// several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ReplayKey {
     Truth(SnapshotKey),
@@ -27,8 +28,8 @@ pub(crate) enum ReplayKey {
 pub(crate) struct ReplayBuffer {
     max_bytes: usize,
     bytes: usize,
-    snapshots: HashMap<ReplayKey, Arc<Snapshot>>,
-    insertion_order: VecDeque<ReplayKey>,
+    snapshots: HashMap<(ReplayKey, usize), Arc<Snapshot>>,
+    insertion_order: VecDeque<(ReplayKey, usize)>,
 }
 
 impl ReplayBuffer {
@@ -36,12 +37,13 @@ impl ReplayBuffer {
         Self { max_bytes, bytes: 0, snapshots: HashMap::new(), insertion_order: VecDeque::new() }
     }
 
-    pub(crate) fn get(&self, key: ReplayKey) -> Option<Arc<Snapshot>> {
-        self.snapshots.get(&key).cloned()
+    pub(crate) fn get(&self, key: ReplayKey, side: usize) -> Option<Arc<Snapshot>> {
+        self.snapshots.get(&(key, side)).cloned()
     }
 
     /// Keeps `snapshot`, even if it alone is over the limit, and returns it.
     pub(crate) fn insert(&mut self, key: ReplayKey, snapshot: Snapshot) -> Arc<Snapshot> {
+        let key = (key, snapshot.grid.side);
         let snapshot = Arc::new(snapshot);
         if self.snapshots.insert(key, snapshot.clone()).is_none() {
             self.insertion_order.push_back(key);

@@ -10,7 +10,7 @@ use super::samples::Sample;
 use crate::catalog::{TrainingRow, WRONG_OWNER};
 use crate::error::{At, Error, Result};
 use crate::field::Device;
-use crate::model::{LossKind, MODEL_FORMAT, ModelCard, ModelFolder, ModelTables};
+use crate::model::{LossKind, MODEL_FORMAT, ModelCard, ModelFolder, ModelTables, ParentModel};
 use crate::nn::{self, Adam, Weights, norm};
 use crate::storage::StateFile;
 
@@ -28,6 +28,7 @@ pub(crate) struct Trainer {
     best: Option<Weights>,
     progress: CheckpointHeader,
     history: Vec<TrainingRow>,
+    has_diverged: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,13 +42,23 @@ struct CheckpointHeader {
 }
 
 impl Trainer {
-    /// Starts training, or resumes it from the folder's checkpoint if there is one.
-    pub(crate) fn new(card: &ModelCard, folder: ModelFolder, device: Device) -> Result<Self> {
+    /// Starts training from the `parent`'s weights or from random ones, or resumes it from the folder's checkpoint.
+    pub(crate) fn new(
+        card: &ModelCard,
+        folder: ModelFolder,
+        parent: Option<&ParentModel>,
+        device: Device,
+    ) -> Result<Self> {
         let objective = Objective { train: card.train.clone(), network: card.network() };
         let network = objective.network.clone();
         let device = &nn::burn_device(device);
         let path = folder.checkpoint();
-        let weights = network.parameters().draw(objective.train.seed, device);
+        let weights = match parent {
+            Some(parent) => network.parameters().load(&parent.weights, device).map_err(|problem| {
+                Error::setting("train.start_from", problem, "give a model that psistream trained")
+            })?,
+            None => network.parameters().draw(objective.train.seed, device),
+        };
         let mut trainer = Self {
             moments: [weights.zeros_like(), weights.zeros_like()],
             weights,
@@ -60,6 +71,7 @@ impl Trainer {
             },
             tables: folder.tables(card),
             history: Vec::new(),
+            has_diverged: false,
             objective,
             folder,
         };
@@ -93,6 +105,11 @@ impl Trainer {
 
     pub(crate) fn steps_done(&self) -> usize {
         self.progress.steps
+    }
+
+    /// Whether a step has failed because training diverged. The card then says so too.
+    pub(crate) fn has_diverged(&self) -> bool {
+        self.has_diverged
     }
 
     /// Takes one optimiser step. The row that it returns has the batch's losses before the step.
@@ -137,16 +154,19 @@ impl Trainer {
 
     /// Returns the error for a training that diverged. It leaves the last checkpoint as it is, and saves the training
     /// history and the best weights beside it.
-    fn divergence_error(&self) -> Error {
-        let saved =
-            self.tables.save_history(&self.history).and_then(|()| match self.best.as_ref().zip(self.progress.best) {
+    fn divergence_error(&mut self) -> Error {
+        let step = self.progress.steps + 1;
+        let recorded = self.folder.update_card(|card| card.diverged_at = Some(step));
+        let saved = recorded.and_then(|_| self.tables.save_history(&self.history)).and_then(|()| {
+            match self.best.as_ref().zip(self.progress.best) {
                 Some((best, (step, _))) => {
                     let path = self.folder.save_last_good(&self.objective.network.parameters().save(best))?;
                     Ok(format!("; the weights of step {step} are in {path}"))
                 }
                 None => Ok(String::new()),
-            });
-        let step = self.progress.steps + 1;
+            }
+        });
+        self.has_diverged = saved.is_ok();
         let fix = "lower `train.learning_rate`, or `train.clip`";
         saved.map_or_else(
             |error| error,
@@ -164,17 +184,19 @@ impl Trainer {
         let data = mean(LossKind::Data);
         let physics = self.objective.train.has_physics().then(|| mean(LossKind::Physics));
         tracing::debug!(step = self.progress.steps, data_loss = data, physics_loss = physics, "validated");
-        if let Some(row) = self.history.last_mut() {
-            row.validation_loss = Some(data);
-            row.validation_physics_loss = physics;
-        }
-        let loss = physics.filter(|_| self.objective.train.keep_best == LossKind::Physics).unwrap_or(data);
-        // With a physics loss, weights from before it starts are not the ones that the user asked for.
-        let is_eligible = physics.is_none() || self.progress.steps > self.objective.train.physics_start;
-        if is_eligible && loss < self.progress.best.map_or(f64::INFINITY, |(_, best)| best) {
+        let row = self.history.last_mut().expect("a step has been taken");
+        row.validation_loss = Some(data);
+        row.validation_physics_loss = physics;
+        let best = self.progress.best.map_or(f64::INFINITY, |(_, best)| best);
+        if let Some(loss) = self.objective.train.selection_loss(row).filter(|&loss| loss < best) {
             self.best = Some(self.weights.clone());
             self.progress.best = Some((self.progress.steps, loss));
         }
+    }
+
+    /// Brings the training table that queries read up to date.
+    pub(crate) fn show_history(&self) -> Result<()> {
+        self.tables.show_history(&self.history)
     }
 
     pub(crate) fn checkpoint(&self) -> Result<()> {
@@ -186,7 +208,7 @@ impl Trainer {
     }
 
     /// Saves the best weights, or the last where there was nothing to validate on.
-    pub(crate) fn finish(&self) -> Result<()> {
+    pub(crate) fn finish(&mut self) -> Result<()> {
         let weights = self.best.as_ref().unwrap_or(&self.weights);
         if !norm(&weights.tensors).is_finite() {
             return Err(self.divergence_error());

@@ -10,6 +10,7 @@ mod super_resolution;
 use burn::prelude::*;
 use itertools::{Itertools, izip};
 
+use super::conditions::Conditions;
 use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, interleave, stack};
 use super::physics_loss::potential;
 use super::settings::{Task, TrainSettings};
@@ -39,21 +40,34 @@ trait EnvelopeTask: Send + Sync {
 pub(crate) struct EnvelopeNetwork {
     layers: GatedStack,
     factor: usize,
+    conditions: Conditions,
     task: Box<dyn EnvelopeTask>,
 }
 
 impl EnvelopeNetwork {
-    pub(crate) fn new(train: &TrainSettings) -> Self {
+    pub(crate) fn new(train: &TrainSettings, conditions: &Conditions) -> Self {
         let task: Box<dyn EnvelopeTask> = if train.task == Task::Evolution {
             Box::new(evolution::Evolution { factor: train.factor })
         } else {
             Box::new(super_resolution::SuperResolution(train.downsample))
         };
-        Self { layers: GatedStack::new(task.widths(), train.channels, train.blocks), factor: train.factor, task }
+        let [inputs, outputs] = task.widths();
+        let layers = GatedStack::new([inputs + conditions.len(), outputs], train.channels, train.blocks);
+        Self { layers, factor: train.factor, conditions: conditions.clone(), task }
     }
 
     fn corrections(&self, weights: &Weights, batch: &[&NetworkInput]) -> [Tensor<4>; 2] {
-        let input = stack(batch.iter().map(|input| &input.channels[..]), batch[0].side, &weights.device());
+        let with_conditions = |input: &&NetworkInput| {
+            let conditions = self.conditions.encode(input.grid, &input.cosmology);
+            let mut channels = Vec::with_capacity(input.channels.len() + conditions.len() * input.side.pow(3));
+            for node in input.channels.chunks(self.task.widths()[0]) {
+                channels.extend(node);
+                channels.extend(&conditions);
+            }
+            channels
+        };
+        let inputs: Vec<Vec<f32>> = batch.iter().map(with_conditions).collect();
+        let input = stack(inputs.iter().map(Vec::as_slice), batch[0].side, &weights.device());
         self.task.corrections(self.layers.forward(weights, input), batch)
     }
 }

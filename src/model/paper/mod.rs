@@ -6,6 +6,7 @@ mod stem;
 
 use burn::prelude::*;
 
+use super::conditions::Conditions;
 use super::memory::MAX_LAYER_VALUES;
 use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, stack};
 use super::scaling::Scaling;
@@ -23,6 +24,7 @@ pub(crate) struct PaperNetwork {
     stem: Stem,
     body: Body,
     channels: usize,
+    conditions: Conditions,
     scaling: Scaling,
     /// The scale factors at which the condition is −1 and 1.
     condition_range: [f64; 2],
@@ -31,19 +33,29 @@ pub(crate) struct PaperNetwork {
 }
 
 impl PaperNetwork {
-    pub(crate) fn new(train: &TrainSettings, scaling: Scaling, condition_range: [f64; 2], output_gain: f32) -> Self {
+    pub(crate) fn new(
+        train: &TrainSettings,
+        conditions: &Conditions,
+        scaling: Scaling,
+        condition_range: [f64; 2],
+        output_gain: f32,
+    ) -> Self {
         let builder = &mut LayerBuilder::new(Padding::Zeros);
         let channels = train.channels;
         let (stem, body) = if train.task == Task::Evolution {
-            (Stem::new(builder, channels, Activation::LEAKY), Body::evolution(builder, channels))
+            (Stem::new(builder, channels, conditions.len(), Activation::LEAKY), Body::evolution(builder, channels))
         } else {
-            (Stem::new(builder, channels, Activation::NONE), Body::super_resolution(builder, channels, train.factor))
+            (
+                Stem::new(builder, channels, conditions.len(), Activation::NONE),
+                Body::super_resolution(builder, channels, train.factor),
+            )
         };
         Self {
             parameters: std::mem::take(&mut builder.parameters),
             stem,
             body,
             channels,
+            conditions: conditions.clone(),
             scaling,
             condition_range,
             output_gain,
@@ -135,7 +147,7 @@ impl WaveNetwork for PaperNetwork {
             cosmology: *cosmology,
             channels,
             side,
-            scalars: stem::embed(a, self.condition_range),
+            scalars: [stem::embed(a, self.condition_range), self.conditions.encode(grid, cosmology)].concat(),
             base,
         }
     }
@@ -163,7 +175,7 @@ mod tests {
     use crate::nn::values;
 
     fn network(train: TrainSettings) -> PaperNetwork {
-        PaperNetwork::new(&train, Scaling::fit([]), [0.1, 0.2], 1.0)
+        PaperNetwork::new(&train, &Conditions::default(), Scaling::fit([]), [0.1, 0.2], 1.0)
     }
 
     fn input(side: usize, factor: usize, a: f64) -> NetworkInput {

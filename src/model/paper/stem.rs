@@ -24,9 +24,10 @@ pub(crate) fn embed(a: f64, [first, last]: [f64; 2]) -> Vec<f32> {
 }
 
 impl Stem {
-    pub(crate) fn new(builder: &mut LayerBuilder, width: usize, activation: Activation) -> Self {
+    /// The embedded scale factor is followed by this number of `conditions`.
+    pub(crate) fn new(builder: &mut LayerBuilder, width: usize, conditions: usize, activation: Activation) -> Self {
         Self {
-            hidden: builder.linear("stem.hidden", [2 * OCTAVES as usize, 128], Activation::LEAKY),
+            hidden: builder.linear("stem.hidden", [2 * OCTAVES as usize + conditions, 128], Activation::LEAKY),
             out: builder.linear("stem.out", [128, CONDITION_CHANNELS], Activation::LEAKY),
             conv: builder.layer("stem.conv", Kernel::Same, [3 + CONDITION_CHANNELS, width], activation),
         }

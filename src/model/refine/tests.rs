@@ -117,9 +117,13 @@ fn the_shipped_model_gives_a_collapsed_box_of_128_cells_the_same_in_tiles() {
     let toml = "cosmology.sigma8 = 1.2
         simulation = { solver = 'particle-mesh', box_mpc_h = 2.0, grid = 128, seeds = [0], scale_factors = [0.2] }";
     let plan = Plan::load(PipelineSource::Text(toml.into()), &[], &[]).unwrap();
-    let run = &plan.runs[0];
-    let simulation =
-        Simulation::new(run.clone(), &plan.initial_conditions(&run.case), Origin::default(), field::Device::Cpu);
+    let run = &plan.runs.get(0);
+    let simulation = Simulation::new(
+        run.clone(),
+        &plan.initial_conditions(&run.case).unwrap(),
+        Origin::default(),
+        field::Device::Cpu,
+    );
     let cheap = simulation.unwrap().next_snapshot(|| false).unwrap().unwrap();
     assert!(cheap.diagnostics.max_density > 50.0);
     let folder = ModelFolder::find(concat!(env!("CARGO_MANIFEST_DIR"), "/models/refine").as_ref());

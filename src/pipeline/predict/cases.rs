@@ -8,24 +8,19 @@ use crate::dataset::{CaseRuns, Dataset, Manifest};
 use crate::error::{Error, Result};
 use crate::field::{Field, Grid};
 use crate::model::{Architecture, Model, PredictOptions, Predictor, Split, Task};
-use crate::simulation::{Case, CaseSettings, Prediction, Run, RunKey, find_run};
+use crate::simulation::{Case, CaseSettings, Prediction, RunList};
 use crate::solver::SimulationSettings;
 
-pub(super) fn chosen_runs(
-    source: &Dataset,
-    mut runs: Vec<Run>,
-    run_id: Option<&str>,
-    cases: &[String],
-) -> Result<Vec<Run>> {
-    if let Some(name) = cases.iter().find(|&name| runs.iter().all(|run| run.case.name != *name)) {
+pub(super) fn chosen_runs(source: &Dataset, runs: &RunList, run_id: Option<&str>, cases: &[String]) -> Result<RunList> {
+    if let Some(name) = cases.iter().find(|&name| runs.cases().all(|case| case.name != *name)) {
         return Err(Error::input(
             format!("{} has no case {name:?}", source.root),
             "give a `case_name` of its runs table",
         ));
     }
-    runs.retain(|run| cases.is_empty() || cases.contains(&run.case.name));
+    let runs = runs.filter(|case, _| cases.is_empty() || cases.contains(&case.name));
     Ok(match run_id {
-        Some(id) => vec![find_run(&runs, id, &source.root)?.clone()],
+        Some(id) => runs.select([runs.position(id, &source.root)?]),
         None => runs,
     })
 }
@@ -59,20 +54,22 @@ pub(super) fn predicted_cases(
     predictor: &Predictor,
     model: &Model,
     options: &PredictOptions,
-    runs: &[Run],
+    runs: &RunList,
 ) -> Result<Manifest> {
     let mut cases = Vec::new();
     let mut refusal = Error::input("the dataset has no time after its start", "give one with later snapshots");
-    for (name, members) in runs.iter().into_group_map_by(|run| &run.case.name).into_iter().sorted_by_key(|case| case.0)
-    {
-        let source = &members[0].case;
+    for (source, positions) in runs.by_case().into_iter().sorted_by_key(|(case, _)| &case.name) {
+        let name = &source.name;
+        let members = runs.select(positions);
         let in_case = |error| match error {
             Error::Input { problem, fix } if !name.is_empty() => {
                 Error::input(format!("in the case {name}, {problem}"), fix)
             }
             other => other,
         };
-        let grid = predictor.grid_for(source, options).map_err(in_case)?;
+        // Each sampled run has values of its own to check.
+        let mut checked = members.iter().take(if source.design.is_some() { usize::MAX } else { 1 });
+        let grid = checked.try_fold(source.grid(), |_, run| predictor.grid_for(&run.case, options)).map_err(in_case)?;
         let mut times = source.times[Split::new(&model.card.train).first_target(source)..].to_vec();
         if !options.extrapolate {
             times.retain(|&a| model.check_scale_factor(a).map_err(|error| refusal = in_case(error)).is_ok());
@@ -83,8 +80,8 @@ pub(super) fn predicted_cases(
 }
 
 /// The case that holds the predictions for the `runs` of one case of the source.
-fn predicted_case(model: &Model, options: &PredictOptions, runs: &[&Run], grid: Grid, times: Vec<f64>) -> CaseRuns {
-    let source = &runs[0].case;
+fn predicted_case(model: &Model, options: &PredictOptions, runs: &RunList, grid: Grid, times: Vec<f64>) -> CaseRuns {
+    let source = runs.case(0);
     let card = &model.card;
     let is_generative = card.train.network == Architecture::Generative;
     let simulation = SimulationSettings::new(grid.box_size, grid.side, times.clone());
@@ -104,10 +101,10 @@ fn predicted_case(model: &Model, options: &PredictOptions, runs: &[&Run], grid: 
         name: source.name.clone(),
         swept: source.swept.iter().cloned().chain(free).collect(),
         sigma8: source.sigma8,
+        design: source.design.clone(),
         input_sha256: Some(source_hash(source)),
         ..Case::new(settings, times)
     };
-    let key =
-        |run: &&Run| RunKey { seed: run.realization.seed, id: run.id.clone(), inverted: run.realization.inverted };
-    CaseRuns { case: case.with_id(), runs: runs.iter().map(key).collect() }
+    let case = if source.is_drawn_from_spectrum() { case.with_blocks() } else { case };
+    CaseRuns { case: case.with_id(), runs: runs.keys().cloned().collect() }
 }

@@ -69,7 +69,7 @@ pub(crate) fn predict_dataset(
     };
     let model = predictor.model.as_ref().ok_or_else(no_model)?;
     let source_manifest = source.manifest_with_runs()?;
-    let runs = chosen_runs(&source, source_manifest.runs(), run_id.as_deref(), cases)?;
+    let runs = chosen_runs(&source, &source_manifest.runs(), run_id.as_deref(), cases)?;
     let outcomes = source.finished_outcomes(&runs)?;
     let reader = SnapshotReader { dataset: source, device: Device::Cpu, stop: monitor.stop.clone() };
     let options = PredictOptions { extrapolate: *extrapolate, draw: *draw, ..PredictOptions::default() };
@@ -79,12 +79,11 @@ pub(crate) fn predict_dataset(
     // A folder that cannot take these runs is refused before anything is written.
     check_same_source(output, &source_manifest)?;
     let planned = output.manifest_with(&manifest)?.runs_of(&manifest);
-    let unfinished = planned.iter().zip(output.outcomes(&planned)?).filter(|(_, outcome)| outcome.is_none());
-    check_disk(&unfinished.map(|(run, _)| run.clone()).collect_vec(), output)?;
+    check_disk(&planned.select(output.outcomes(&planned)?.iter().positions(Option::is_none)), output)?;
     let additions = Additions { manifest: &manifest, inputs: &BTreeMap::new(), record: None };
     let predicted = output.create_or_extend(&additions, &|| monitor.is_stopping())?.runs_of(&manifest);
 
-    let sources: HashMap<_, _> = runs.iter().zip(outcomes).map(|(run, outcome)| (&run.id, (run, outcome))).collect();
+    let sources: HashMap<_, _> = runs.keys().map(|key| &key.id).zip(0..).collect();
     let stage = monitor.add(StageProgress::new(
         "predict",
         "snapshots",
@@ -92,11 +91,11 @@ pub(crate) fn predict_dataset(
         predicted.iter().map(|run| run.case.times.len()).sum(),
     ));
     let mut rows = Vec::new();
-    for run in &predicted {
-        let (source, outcome) = sources[&run.id];
-        on_pool(|| job.finish_run(run, source, outcome, &stage))?;
-        rows.extend(output.snapshots(run)?);
-    }
+    output.commit_after(predicted.iter().try_for_each(|run| {
+        let source = sources[&run.id];
+        on_pool(|| job.finish_run(&run, &runs.get(source), outcomes[source], &stage))?;
+        output.snapshots(&run).map(|found| rows.extend(found))
+    }))?;
     let split = Split::new(&model.card.train);
     Ok(DatasetPrediction {
         folder: output.root.path().into(),
@@ -129,7 +128,7 @@ impl PredictionJob<'_> {
             Task::Evolution if extrapolate || outcome.resolved_until > 0.0 => f64::INFINITY,
             Task::Evolution => 0.0,
             Task::SuperResolution => {
-                let count = if extrapolate { outcome.snapshots } else { outcome.resolved_snapshots(source) };
+                let count = if extrapolate { outcome.snapshots } else { outcome.resolved_snapshots(&source.case) };
                 source.case.times[..count].last().copied().unwrap_or(0.0)
             }
         }
@@ -169,7 +168,7 @@ impl PredictionJob<'_> {
             };
             writer.write_snapshot(&MeasuredSnapshot { index, snapshot, diagnostics, linear_power, halos, progress })?;
             // A slow snapshot is committed at once, and quick ones a few at a time.
-            if writer.commit_due().is_some_and(|due| due <= began) || began.elapsed().as_secs() > 0 {
+            if writer.queue_due().is_some_and(|due| due <= began) || began.elapsed().as_secs() > 0 {
                 writer.commit()?;
             }
             stage.advance_within(shown.get(), 1.0);

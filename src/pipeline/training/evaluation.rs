@@ -1,5 +1,6 @@
 //! Scores a model on every snapshot that it has not seen, at the end of a pipeline or by itself.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,11 +10,11 @@ use crate::catalog::EvaluationRow;
 use crate::dataset::{Dataset, RunOutcome, SnapshotReader};
 use crate::error::{Error, Result};
 use crate::evaluate::{HeldOutRuns, HeldOutWave, MeanScores, ScoredSnapshot, held_out_runs, score_refined};
-use crate::field::Devices;
-use crate::model::{EvaluationRows, Model, ModelFolder, ModelTables, Split, SplitPart, Task};
+use crate::field::{Device, Devices, Snapshot};
+use crate::model::{EvaluationRows, Model, ModelCard, ModelFolder, Split, SplitPart, Task};
 use crate::pipeline::monitor::{Monitor, StageProgress};
 use crate::pipeline::threads::on_pool;
-use crate::simulation::{Case, Run, seconds_to_reach};
+use crate::simulation::{Case, RunList, seconds_to_reach};
 use crate::storage::Location;
 
 /// What to score a model on.
@@ -36,8 +37,7 @@ pub struct Evaluation {
     pub mean_scores: MeanScores,
     /// The model's speed beside the solver's.
     pub timing: Option<Timing>,
-    /// Whether the scores were saved. They are not for a read-only folder, or for an earlier model, whose tables are
-    /// not in the catalog.
+    /// Whether the scores were saved. They are not for a read-only folder, or for a model outside its output folder.
     pub is_saved: bool,
 }
 
@@ -63,11 +63,14 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     let outcomes = dataset.finished_outcomes(&runs)?;
     // The model's own held-out cases were planned as a test of extrapolation, so they are always allowed.
     let extrapolate = extrapolate || name.is_empty();
-    for case in runs.iter().map(|run| &run.case).unique_by(|case| &case.name) {
-        check_case(&model, case, extrapolate)?;
+    let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
+    // Each sampled run has values of its own to check.
+    let sampled =
+        held_out.iter().filter(|(run, _)| runs.case(*run).design.is_some()).map(|(run, _)| runs.get(*run).case);
+    for case in runs.cases().filter(|case| case.design.is_none()).map(|case| Arc::new(case.clone())).chain(sampled) {
+        check_case(&model, &case, extrapolate)?;
         case.check_device(devices.solver)?;
     }
-    let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
     if !extrapolate {
         keep_trained_times(&mut held_out, &model, &runs);
     }
@@ -76,8 +79,8 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
         return Err(Error::input(problem, "give `--dataset` with other seeds, at the model's scale factors"));
     }
     let reader = SnapshotReader { dataset, device: devices.solver, stop: monitor.stop.clone() };
-    let evaluator = Evaluator { model: &model, reader, runs: &runs, outcomes: &outcomes, monitor };
-    let rows = evaluator.score(&held_out, &name)?;
+    let evaluator = Evaluator { reader, runs: &runs, outcomes: &outcomes, monitor };
+    let rows = evaluator.score(&[(&model, held_out)], &name)?.remove(0);
     if saves {
         folder.tables(&model.card).save_evaluation(&name, &rows)?;
     }
@@ -90,18 +93,14 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
 }
 
 /// The dataset, its runs to score, and its name in the tables, which is empty for the model's own runs.
-fn runs_to_score(
-    model: &Model,
-    folder: &ModelFolder,
-    options: &EvaluateOptions,
-) -> Result<(Dataset, Vec<Run>, String)> {
+fn runs_to_score(model: &Model, folder: &ModelFolder, options: &EvaluateOptions) -> Result<(Dataset, RunList, String)> {
     let output = &folder.output.root;
     let dataset = Dataset::new(options.dataset.as_ref().map_or_else(|| model.card.dataset(output), Location::new));
     if options.dataset.is_none() && !dataset.has_manifest() {
         let problem = format!("the model's dataset is not at {}", dataset.root);
         return Err(Error::input(problem, "give its folder, or another, with `--dataset`"));
     }
-    let all = dataset.manifest()?.runs();
+    let all = dataset.manifest()?.into_runs();
     let model_runs = model.card.select_model_runs(&all);
     if let Some(runs) = model_runs.filter(|runs| options.dataset.is_none() || runs.len() == all.len()) {
         return Ok((dataset, runs, String::new()));
@@ -125,15 +124,16 @@ fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
         return if extrapolate { Ok(()) } else { model.check_refines(case) };
     }
     train.check_grid(case.grid().side)?;
+    model.card.conditions.check(&case.cosmology())?;
     model.check_fits_device(case.grid().side)?;
     if extrapolate { Ok(()) } else { model.check_within_training_range(case.grid(), &case.cosmology(), case.start()) }
 }
 
 /// Drops the snapshots outside the scale factors that the model was trained on.
-fn keep_trained_times(held_out: &mut HeldOutRuns, model: &Model, runs: &[Run]) {
+fn keep_trained_times(held_out: &mut HeldOutRuns, model: &Model, runs: &RunList) {
     let total = snapshot_count(held_out);
     for (run, indices) in held_out.iter_mut() {
-        indices.retain(|&index| model.check_scale_factor(runs[*run].case.times[index]).is_ok());
+        indices.retain(|&index| model.check_scale_factor(runs.case(*run).times[index]).is_ok());
     }
     if let skipped @ 1.. = total - snapshot_count(held_out) {
         tracing::warn!("{skipped} snapshots lie outside the model's scale factors; --extrapolate scores them too");
@@ -144,82 +144,141 @@ fn snapshot_count(held_out: &HeldOutRuns) -> usize {
     held_out.iter().map(|(_, indices)| indices.len()).sum()
 }
 
-/// Reads held-out snapshots one at a time, and scores the model and the baselines on each.
+/// Reads snapshots one at a time, and scores some models and their baselines on each.
 pub(crate) struct Evaluator<'a> {
-    pub model: &'a Model,
     pub reader: SnapshotReader,
-    pub runs: &'a [Run],
+    pub runs: &'a RunList,
     pub outcomes: &'a [RunOutcome],
     pub monitor: &'a Monitor,
 }
 
+/// For each snapshot of one run, by its index, the positions of the models to score on it.
+type ModelsBySnapshot = BTreeMap<usize, Vec<usize>>;
+
 impl Evaluator<'_> {
-    /// Scores the model on its own held-out snapshots at the end of a pipeline, unless `tables` already has those
-    /// scores.
-    pub(crate) fn score_held_out_runs(&self, tables: &ModelTables) -> Result<MeanScores> {
-        let held_out = held_out_runs(&self.model.card, self.runs, self.outcomes);
-        let scores = if snapshot_count(&held_out) > 0 && !tables.has_held_out_evaluation() {
-            let rows = self.score(&held_out, "")?;
-            tables.save_evaluation("", &rows)?;
-            rows.scores
-        } else {
-            tables.held_out_scores()?
-        };
-        Ok(MeanScores::new(&self.model.card, self.runs, self.outcomes, &scores))
-    }
-
-    fn score(&self, held_out: &HeldOutRuns, dataset_name: &str) -> Result<EvaluationRows> {
-        let _span = tracing::info_span!("evaluate").entered();
-        let stage = self.monitor.add(StageProgress::new("evaluate", "snapshots", 0, snapshot_count(held_out)));
-        let mut rows = EvaluationRows::default();
-        for (position, indices) in held_out.iter().filter(|(_, indices)| !indices.is_empty()) {
-            let _span = tracing::info_span!("run", id = self.runs[*position].id).entered();
-            rows.extend(on_pool(|| self.score_run(*position, indices, dataset_name, &stage))?);
-        }
-        Ok(rows)
-    }
-
-    fn score_run(
+    /// Scores trained `models` on their own held-out snapshots at the end of a pipeline, and saves the scores. A model
+    /// that has them already is passed over.
+    pub(crate) fn score_held_out_runs<'m>(
         &self,
-        position: usize,
-        indices: &[usize],
-        dataset_name: &str,
-        stage: &StageProgress,
-    ) -> Result<EvaluationRows> {
-        let run = &self.runs[position];
-        let is_evolution = self.model.card.train.task == Task::Evolution;
-        let start = is_evolution.then(|| self.reader.dataset.initial_wave(run).map(Arc::new)).transpose()?;
-        let supervised = if dataset_name.is_empty() { self.supervised_snapshots(position) } else { Vec::new() };
-        let read = |index| self.reader.snapshot(run, index).map(|stored| Arc::new(run.case.wave_for_networks(stored)));
-        let mut rows = EvaluationRows::default();
-        for (&index, stored) in indices.iter().zip(self.reader.snapshots(run, indices.into())?) {
-            let scored = ScoredSnapshot::new(&self.model.card, dataset_name, run, index);
-            if self.model.card.train.task == Task::Refine {
-                rows.extend(score_refined(self.model, &self.reader, &scored, stored?)?);
-            } else {
-                let neighbours = match supervised.iter().tuple_windows().find(|&(_, &after)| after > index) {
-                    Some((&before, &after)) => Some([read(before)?, read(after)?]),
-                    None => None,
-                };
-                let truth = Arc::new(run.case.wave_for_networks(stored?));
-                rows.extend(HeldOutWave { truth, start: start.clone(), neighbours }.score(self.model, &scored));
+        models: impl Iterator<Item = (&'m ModelFolder, &'m ModelCard)>,
+        device: Device,
+    ) -> Result<()> {
+        let (mut tables, mut loaded, mut held_out) = (Vec::new(), Vec::new(), Vec::new());
+        for (folder, card) in models {
+            // Loading checks the weights, so it is done in any case.
+            let model = on_pool(|| Model::load(folder, device))?;
+            let snapshots = held_out_runs(card, self.runs, self.outcomes);
+            if snapshot_count(&snapshots) > 0 && !folder.tables(card).has_held_out_evaluation() {
+                tables.push(folder.tables(card));
+                loaded.push(model);
+                held_out.push(snapshots);
             }
-            stage.advance();
-            self.monitor.check_not_stopping()?;
+        }
+        let rows = self.score(&loaded.iter().zip(held_out).collect_vec(), "")?;
+        tables.iter().zip(&rows).try_for_each(|(tables, rows)| tables.save_evaluation("", rows))
+    }
+
+    /// The mean density error on the validation snapshots of the model in each of `folders`, if there are any.
+    pub(crate) fn validation_errors<'m>(
+        &self,
+        folders: impl Iterator<Item = &'m ModelFolder>,
+        device: Device,
+    ) -> Result<Vec<Option<f64>>> {
+        /// This many runs tell the models apart.
+        const MAX_RUNS: usize = 16;
+        let models: Vec<_> = folders.map(|folder| on_pool(|| Model::load(folder, device))).try_collect()?;
+        let validation = |model: &Model| {
+            let split = Split::new(&model.card.train);
+            let snapshots =
+                |run| (run, split.snapshots(SplitPart::Validation, self.runs, run, self.resolved(run)).collect());
+            split.runs(SplitPart::Validation, self.runs).into_iter().take(MAX_RUNS).map(snapshots).collect()
+        };
+        let mean = |rows: &EvaluationRows| {
+            let errors =
+                rows.scores.iter().filter(|row| row.method == "model").map(|row| row.density_error).collect_vec();
+            (!errors.is_empty()).then(|| errors.iter().sum::<f64>() / errors.len() as f64)
+        };
+        Ok(self
+            .score(&models.iter().map(|model| (model, validation(model))).collect_vec(), "")?
+            .iter()
+            .map(mean)
+            .collect())
+    }
+
+    fn resolved(&self, run: usize) -> usize {
+        self.outcomes[run].resolved_snapshots(self.runs.case(run))
+    }
+
+    /// Scores each model on its snapshots. A snapshot is read or simulated once for all of them.
+    fn score(&self, models: &[(&Model, HeldOutRuns)], dataset_name: &str) -> Result<Vec<EvaluationRows>> {
+        let mut by_run = BTreeMap::<usize, ModelsBySnapshot>::new();
+        for (model, (_, held_out)) in models.iter().enumerate() {
+            for (run, &index) in held_out.iter().flat_map(|(run, indices)| std::iter::repeat(*run).zip(indices)) {
+                by_run.entry(run).or_default().entry(index).or_default().push(model);
+            }
+        }
+        let mut rows = models.iter().map(|_| EvaluationRows::default()).collect_vec();
+        if by_run.is_empty() {
+            return Ok(rows);
+        }
+        let _span = tracing::info_span!("evaluate").entered();
+        let snapshots = by_run.values().map(BTreeMap::len).sum();
+        let stage = self.monitor.add(StageProgress::new("evaluate", "snapshots", 0, snapshots));
+        for (&position, wanted) in &by_run {
+            let run = self.runs.get(position);
+            let _span = tracing::info_span!("run", id = run.id).entered();
+            on_pool(|| {
+                let is_evolution = models[0].0.card.train.task == Task::Evolution;
+                let start = is_evolution.then(|| self.reader.dataset.initial_wave(&run).map(Arc::new)).transpose()?;
+                for ((&index, users), stored) in
+                    wanted.iter().zip(self.reader.snapshots(&run, wanted.keys().copied().collect())?)
+                {
+                    for (&user, stored) in users.iter().zip(std::iter::repeat_n(stored?, users.len())) {
+                        let scored = ScoredSnapshot::new(&models[user].0.card, dataset_name, &run, index);
+                        rows[user].extend(self.score_snapshot(
+                            models[user].0,
+                            position,
+                            &scored,
+                            stored,
+                            start.clone(),
+                        )?);
+                    }
+                    stage.advance();
+                    self.monitor.check_not_stopping()?;
+                }
+                Ok(())
+            })?;
         }
         Ok(rows)
     }
 
-    /// The snapshots of one of the model's own runs that it was trained on. A scored run has some when the hold-out
-    /// is by time.
-    fn supervised_snapshots(&self, position: usize) -> Vec<usize> {
-        let card = &self.model.card;
-        let run = &self.runs[position];
-        let was_seen = |&index: &usize| card.has_seen(run.realization.seed, run.case.times[index]);
-        Split::new(&card.train)
-            .snapshots(SplitPart::Training, run, self.outcomes[position].resolved_snapshots(run))
-            .filter(was_seen)
-            .collect()
+    /// Scores one `model` on one snapshot of the run at `position`, whose `start` evolution needs.
+    fn score_snapshot(
+        &self,
+        model: &Model,
+        position: usize,
+        scored: &ScoredSnapshot,
+        stored: Snapshot,
+        start: Option<Arc<Snapshot>>,
+    ) -> Result<EvaluationRows> {
+        if model.card.train.task == Task::Refine {
+            return score_refined(model, &self.reader, scored, stored);
+        }
+        let run = scored.run;
+        let read = |index| self.reader.snapshot(run, index).map(|stored| Arc::new(run.case.wave_for_networks(stored)));
+        // A scored run of the model's own has snapshots that it was trained on when the hold-out is by time.
+        let was_seen = |&index: &usize| {
+            scored.dataset.is_empty() && model.card.has_seen(run.realization.seed, run.case.times[index])
+        };
+        let split = Split::new(&model.card.train);
+        let supervised =
+            split.snapshots(SplitPart::Training, self.runs, position, self.resolved(position)).filter(was_seen);
+        let neighbours = match supervised.tuple_windows().find(|&(_, after)| after > scored.index) {
+            Some((before, after)) => Some([read(before)?, read(after)?]),
+            None => None,
+        };
+        let truth = Arc::new(run.case.wave_for_networks(stored));
+        Ok(HeldOutWave { truth, start, neighbours }.score(model, scored))
     }
 
     /// Times the solver on the last snapshot of the first scored run.
@@ -227,7 +286,7 @@ impl Evaluator<'_> {
         let Some(row) = rows.iter().rfind(|row| row.run_id == rows[0].run_id && row.method == "model") else {
             return Ok(None);
         };
-        let run = self.runs.iter().find(|run| run.id == row.bare_run_id()).expect("the row is of one of the runs");
+        let run = &self.runs.find(row.bare_run_id(), &self.reader.dataset.root)?;
         let time = |initial| {
             on_pool(|| seconds_to_reach(run, &initial, row.a, self.reader.device, || self.monitor.is_stopping()))
         };
