@@ -76,6 +76,12 @@ def test_different_networks_are_ranked_by_their_error_and_not_their_losses(job):
     assert list(models.learning_rate) == [0.001, 0.0003]
 
 
+def test_models_that_validate_on_different_runs_are_ranked_on_the_same_ones(job):
+    sweep(job, reuse=[0.2, 4]).run("--set", "simulation.seeds={ from = 0 }", "--set", "train.learning_rate=1e-7")
+    errors = job.table("models").validation_error
+    assert errors[0] <= errors[1] == pytest.approx(errors[0], rel=1e-3)
+
+
 def test_a_model_that_diverges_leaves_the_sweep_and_the_others_go_on(job):
     paper = ["--set", "train.network=paper", "--set", "train.channels=16", "--set", "train.task=super-resolution"]
     assert "(diverged)" in sweep(job, learning_rate=[1.0, 0.001]).run(*paper).stdout
@@ -131,9 +137,9 @@ def test_a_model_trains_for_longer_in_its_own_folder_once(job):
     job.write(SEEDS, TRAIN, base=TINY, train={"network": "paper", "steps": 5}).run()
     first = job.weights()
     job.write(SEEDS, base=TINY, train={"start_from": "job", "steps": 150}, store={"restart_seconds": 0.02})
-    job.kill_once((job.out / "model/checkpoint.state").exists)
+    job.kill_once((job.out / "model/checkpoint.state").exists, "--set", "train.steps=5000")
     job.run()
     before = digests(job.out)
     job.run()
-    assert digests(job.out) == before and job.weights("model-1") == first and len(job.table("models")) == 2
+    assert digests(job.out) == before and job.weights("model-1") == first and len(job.table("models")) == 3
     assert card(job)["scaling"] == card(job, "model-1")["scaling"]

@@ -45,6 +45,9 @@ def test_a_copy_resumes_mends_and_takes_no_damage_along(job):
     copy(job, "--runs", ODD)
     assert digests(part.out) == before and part.shard("seed-0003").stat().st_mtime_ns == kept
     assert list(part.table("runs").sigma8) == list(job.table("runs").sigma8[1::2])
+    psistream("halos", job.out)
+    copy(job, "--runs", ODD)
+    assert part.table("snapshots").halos.notna().all()
     flip(job.shard("seed-0002"))
     assert "psistream verify" in copy(job, code=1).stderr and "seed-0002" not in set(part.table("runs").run_id)
 

@@ -55,7 +55,7 @@ def test_more_seeds_extend_the_design_and_each_part_of_the_split_covers_it(job):
     for part in (runs.split_key < 0.2, runs.split_key >= 0.3):
         counts = np.histogram2d(*shares[part].T, 3, [[0, 1], [0, 1]])[0]
         assert counts.sum() == part.sum() and np.abs(counts - counts.mean()).max() < 4
-    assert "sampled from 0.6 to 1.0" in job.run("--set", "sample.cosmology.sigma8={from=0.6,to=0.9}", code=2).stderr
+    assert "sampled from 0.6 to 1.0" in job.run("--set", "sample.cosmology.sigma8.to=0.9", code=2).stderr
     psistream("run", job.out / "pipeline.toml", "--out", job.out)
 
 
@@ -64,7 +64,7 @@ def test_more_seeds_extend_the_design_and_each_part_of_the_split_covers_it(job):
     [
         "axion_mass_ev,sigma8\n1e-22,0.7\n2e-22,0.9\n",
         '\ufeffMy points\r\n\r\n"Sigma8" ; cosmology.axion_mass_ev;\r\n0.7;1.00E-22;\r\n;;\r\n0.9; 2e-22;\r\n',
-        ",seed,axion_mass_ev,sigma8\n0,1.0,2e-22,0.9\n1,0.0,1e-22,0.7",
+        ",seed,Axion mass eV,sigma8,note\n0,1.0,2e-22,0.9,heavy\n1,0.0,1e-22,0.7,",
     ],
 )
 def test_a_file_gives_the_points_however_it_was_saved(job, text):
@@ -78,7 +78,8 @@ def test_rows_may_be_added_to_the_file_and_not_changed(job):
     with_points(job, "sigma8\n0.7\n0.8\n0.5\n").run()
     assert list(job.table("runs").sigma8) == [0.7, 0.8, 0.5] and job.shard().stat().st_mtime_ns == before
     assert "seed 1 is 0.8 there, and 0.9 here" in with_points(job, "sigma8\n0.7\n0.9\n").run(code=2).stderr
-    (job.folder / "points.csv").unlink()
+    (job.folder / "points.csv").rename(job.folder / "other.csv")
+    assert "seed 1 is 0.8" in job.run("--set", f"sample.file={job.folder}/other.csv", code=2).stderr
     psistream("run", job.out / "pipeline.toml", "--out", job.out)
 
 
@@ -168,3 +169,11 @@ def test_python_samples_carry_their_run_and_parameters(job):
     for sample in samples:
         assert all(float(sample[name]) == runs[name][sample["run_id"]] for name in ("axion_mass_ev", "sigma8", "h"))
     assert len(samples) == 10 and list(module.open_ensemble(job.out).sigma8) == list(runs.sigma8)
+
+
+def test_sampled_boxes_that_refine_to_different_grids_are_not_predicted_as_one_case(job):
+    sample = {"simulation.box_mpc_h": {"from": 0.7, "to": 1.5}}
+    train = {"task": "refine", "cells_per_mpc_h": 6, "channels": 2, "blocks": 1, "steps": 2}
+    job.write(base=TINY, sample=sample, train=train).run()
+    done = psistream("predict", job.out, job.out, "--out", job.folder / "predicted", "--extrapolate", code=2)
+    assert "different grids" in done.stderr

@@ -84,15 +84,33 @@ def test_runs_share_files_and_a_glob_counts_each_row_once_after_any_kill(job):
 
 
 def test_a_damaged_block_is_remade_and_the_others_are_left_alone(job):
-    job.write(base=TINY, simulation={"seeds": [0, 1, 2000]}).run()
+    job.write(MANY, base=TINY, simulation={"seeds": [0, 1, 2000]}).run()
     other = job.out / "catalog/spectra/seeds-1024-2047.parquet"
     before = other.stat().st_mtime_ns
     flip(job.out / "catalog/spectra" / BLOCK)
     assert "1 item damaged" in psistream("verify", job.out, code=1).stdout
     assert list(module.runs(job.out).seed) == [2000]
-    job.write(base=TINY, simulation={"seeds": [0, 1, 2, 2000]}).run()
-    (whole := job.beside("whole").write(base=TINY, simulation={"seeds": [0, 1, 2, 2000]})).run()
+    for _ in range(2):
+        job.run("--set", "simulation.seeds=[2]")
+    assert [run["seed"] for run in json.loads((job.out / "dataset.json").read_text())["cases"][0]["runs"]] == [
+        0,
+        1,
+        2,
+        2000,
+    ]
+    job.write(MANY, base=TINY, simulation={"seeds": [0, 1, 2, 2000]}).run()
+    (whole := job.beside("whole").write(MANY, base=TINY, simulation={"seeds": [0, 1, 2, 2000]})).run()
     assert job.contents() == whole.contents() and other.stat().st_mtime_ns == before
+
+
+def test_a_block_that_was_restored_is_not_remade(job):
+    job.write(base=TINY).run()
+    before = job.table("runs")
+    flip(job.out / "catalog/runs" / BLOCK)
+    psistream("verify", job.out, code=1)
+    flip(job.out / "catalog/runs" / BLOCK)
+    job.run()
+    assert job.table("runs").equals(before) and not list(job.out.glob("damaged/*"))
 
 
 def test_a_remade_manifest_keeps_the_blocks_that_the_folder_began_with(job):

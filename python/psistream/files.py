@@ -81,7 +81,8 @@ def block(case: dict[str, Any], run: dict[str, Any]) -> str:
 
 def table(folder: Folder, name: str) -> pd.DataFrame:
     """The rows of the runs that the manifest lists, apart from those that `verify` found damaged."""
-    root, parts, sound = data_folder(folder), [], set()
+    root, parts = data_folder(folder), []
+    sound: set[str] = set()
     notes = {path.stem for path in (root / "damaged").glob("*.json")}
     for entry in manifest(root)["cases"]:
         blocks = {run["id"]: block(entry["case"], run) for run in entry["runs"] if run["id"] not in notes}

@@ -225,19 +225,28 @@ fn quote_line(path: &Path, text: &str, offset: usize) -> String {
 }
 
 fn set(table: &mut Table, key: &str, value: Value) {
-    match key.split_once('.') {
-        None => drop(table.insert(key.into(), value)),
-        // The keys of these tables are dotted themselves.
-        Some((name @ ("sweep" | "sample"), rest)) if !rest.contains('"') => {
-            set(table, &format!("{name}.\"{rest}\""), value)
-        }
-        Some(_) if key.starts_with('"') => drop(table.insert(key.trim_matches('"').into(), value)),
-        Some((first, rest)) => {
-            let mut inner = table.remove(first).and_then(|inner| inner.try_into().ok()).unwrap_or_default();
-            set(&mut inner, rest, value);
-            table.insert(first.into(), Value::Table(inner));
-        }
+    let mut names = key.split('.').map(|name| name.trim_matches('"').to_string()).collect_vec();
+    // The keys of these tables are dotted themselves. Those of a sample have two parts, which a range's own may follow.
+    let dotted = match &*names[0] {
+        "sweep" => names.len() - 1,
+        "sample" => (names.len() - 1).min(2),
+        _ => 0,
+    };
+    if dotted > 1 {
+        let joined = names.drain(1..=dotted).join(".");
+        names.insert(1, joined);
     }
+    set_nested(table, &names, value);
+}
+
+fn set_nested(table: &mut Table, names: &[String], value: Value) {
+    let [first, rest @ ..] = names else { return };
+    if rest.is_empty() {
+        return drop(table.insert(first.clone(), value));
+    }
+    let mut inner = table.remove(first).and_then(|inner| inner.try_into().ok()).unwrap_or_default();
+    set_nested(&mut inner, rest, value);
+    table.insert(first.clone(), Value::Table(inner));
 }
 
 /// Resolves `path` against `folder`, into an absolute path.

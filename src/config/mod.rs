@@ -161,6 +161,11 @@ impl Plan {
         if let Some(first) = endless_from {
             training::draw_endless_seeds(&mut entries, first, &trainings)?;
         }
+        let swept_training = sweep::swept(&document, true)?;
+        for setting in variant.settings.iter().chain(&swept_training).filter(|setting| document.overrides(&setting.key))
+        {
+            tracing::warn!("--set {} has no effect where `{}` gives that setting", setting.key, setting.origin);
+        }
         let manifest = Manifest { publication: pipeline.publish.clone(), ..Manifest::new(entries) };
         manifest.check()?;
         let runs = manifest.runs();
@@ -173,7 +178,7 @@ impl Plan {
         pipeline.train = trainings.first().cloned();
         let mut record = pipeline.record(&document, &variant, &manifest)?;
         if !cases.is_empty() {
-            let of_models = sweep::swept(&document, true)?.into_iter().map(|setting| (setting.key, setting.value));
+            let of_models = swept_training.into_iter().map(|setting| (setting.key, setting.value));
             record.insert("sweep".into(), toml::Value::Table(of_models.collect()));
             record.retain(|key, value| key != "sweep" || value.as_table().is_some_and(|table| !table.is_empty()));
             record.insert("case".into(), variants.iter().map(Variant::to_case).collect::<Vec<_>>().into());

@@ -82,19 +82,18 @@ fn range(key: &str, value: &Value) -> Result<Range> {
 enum Column {
     Seed,
     Value(Parameter),
-    /// It has no name, as with the index that pandas writes.
-    Unnamed,
+    /// Remarks, or the unnamed index that pandas writes.
+    Other,
 }
 
 impl Column {
-    fn named(name: &str) -> Option<Self> {
-        let name = name.trim_start_matches('#').trim().to_lowercase();
-        let parameter =
-            Parameter::ALL.into_iter().find(|parameter| [parameter.key(), parameter.name()].contains(&&*name));
-        match &*name {
-            "seed" => Some(Self::Seed),
-            "" => Some(Self::Unnamed),
-            _ => parameter.map(Self::Value),
+    fn named(name: &str) -> Self {
+        let name = name.trim_start_matches('#').trim().to_lowercase().replace(' ', "_");
+        let is_named = |parameter: &Parameter| [parameter.key(), parameter.name()].contains(&&*name);
+        if name == "seed" {
+            Self::Seed
+        } else {
+            Parameter::ALL.into_iter().find(is_named).map_or(Self::Other, Self::Value)
         }
     }
 }
@@ -102,7 +101,7 @@ impl Column {
 /// Whether `line` names a setting, and so is the header. Any lines above it are titles.
 fn is_header(line: &str) -> bool {
     let cells = line.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches('"'));
-    cells.filter_map(Column::named).any(|column| matches!(column, Column::Value(_)))
+    cells.map(Column::named).any(|column| matches!(column, Column::Value(_)))
 }
 
 fn read_points(path: &Path) -> Result<Design> {
@@ -125,10 +124,8 @@ fn read_points(path: &Path) -> Result<Design> {
         .flexible(true)
         .trim(csv::Trim::All)
         .from_reader(body.as_bytes());
-    let names = reader.headers().map_err(Error::failed)?;
-    let columns: Vec<_> =
-        names.iter().map(|name| Column::named(name).ok_or_else(|| unknown_setting(FILE_KEY, name))).try_collect()?;
-    if !columns.iter().filter(|&&column| column != Column::Unnamed).all_unique() {
+    let names = reader.headers().map_err(Error::failed)?.clone();
+    if !names.iter().map(Column::named).filter(|&column| column != Column::Other).all_unique() {
         return Err(Error::setting(FILE_KEY, "two columns have the same name", "give each setting once"));
     }
     let mut points = BTreeMap::new();
@@ -141,7 +138,7 @@ fn read_points(path: &Path) -> Result<Design> {
         let line = first as u64 + record.position().map_or(0, csv::Position::line);
         let at_line =
             |(problem, fix)| Error::setting(FILE_KEY, format!("line {line} of {}: {problem}", path.display()), fix);
-        let (seed, point) = read_row(&columns, &record).map_err(at_line)?;
+        let (seed, point) = read_row(&names, &record).map_err(at_line)?;
         let seed = seed.unwrap_or(points.len() as u64);
         parameters = point.keys().copied().collect();
         if points.insert(seed, point.into_values().collect()).is_some() {
@@ -157,21 +154,23 @@ fn read_points(path: &Path) -> Result<Design> {
 type Row = (Option<u64>, BTreeMap<Parameter, f64>);
 
 /// Reads a row's seed, if it has one, and its values. An error is a problem and its remedy.
-fn read_row(columns: &[Column], record: &csv::StringRecord) -> Result<Row, (String, &'static str)> {
+fn read_row(names: &csv::StringRecord, record: &csv::StringRecord) -> Result<Row, (String, &'static str)> {
     const NUMBERS: &str = "give a number in each cell, with a decimal point, such as 0.8 or 2.5e-22";
-    // An unnamed first column is an index. A value under any other has lost its place, as after a decimal comma.
-    let is_stray = |(index, cell): (usize, &str)| {
-        index > 0 && !cell.is_empty() && columns.get(index).is_none_or(|&column| column == Column::Unnamed)
-    };
-    if record.iter().enumerate().any(is_stray) {
-        return Err(("it has more cells than the header has names".into(), NUMBERS));
-    }
     let mut row = Row::default();
-    for (index, &column) in columns.iter().enumerate() {
-        let cell = record.get(index).unwrap_or_default();
+    for index in 0..names.len().max(record.len()) {
+        let [name, cell] = [names, record].map(|cells| cells.get(index).unwrap_or_default());
         let number = cell.parse::<f64>().ok().filter(|value| value.is_finite());
-        match column {
-            Column::Unnamed => {}
+        match Column::named(name) {
+            Column::Other if number.is_none() || (index == 0 && name.is_empty()) => {}
+            // A decimal comma does this.
+            Column::Other if name.is_empty() => {
+                return Err(("it has more cells than the header has names".into(), NUMBERS));
+            }
+            // The name may be a setting's that is misspelt.
+            Column::Other => {
+                let fix = "remove that column, or name it as [cosmology] does, or `box_mpc_h`, `redshift` or `seed`";
+                return Err((format!("{name:?} is no setting that can be sampled"), fix));
+            }
             Column::Seed => {
                 // NumPy writes whole numbers as floats too.
                 let whole = number.filter(|seed| seed.fract() == 0.0 && (0.0..1e15).contains(seed));

@@ -146,7 +146,7 @@ impl Dataset {
     }
 
     /// Takes the claim on the files of a shared block. No process holds it for longer than one commit.
-    fn claim_block(&self, block: &Block) -> Result<Option<Box<dyn Claim>>> {
+    pub(super) fn claim_block(&self, block: &Block) -> Result<Option<Box<dyn Claim>>> {
         self.check_not_moved()?;
         let claim = || self.wait_for_claim(ClaimTarget::Block(&block.name), ClaimKind::Exclusive, &|| false);
         block.is_shared.then(claim).transpose()
@@ -157,8 +157,13 @@ impl Dataset {
         for (index, file) in self.block_files(block).into_iter().enumerate() {
             let fields = &FIELDS[index];
             let stored = match block.is_shared.then(|| BlockRows::read(&file, fields)).transpose() {
-                // Halos whose rows are lost are found again.
-                Err(_) if [HaloRow::TABLE, ProfileRow::TABLE].contains(&file.table) => None,
+                // Halos whose rows are damaged are found again. An I/O error does not show damage.
+                Err(error)
+                    if [HaloRow::TABLE, ProfileRow::TABLE].contains(&file.table) && file.location.read().is_ok() =>
+                {
+                    tracing::warn!("{error}, and is replaced; `psistream halos` finds the halos that it held again");
+                    None
+                }
                 read => read.map_err(|error| self.damaged(error))?,
             };
             let mut rows: BTreeMap<_, _> =
@@ -177,19 +182,5 @@ impl Dataset {
             }
         }
         Ok(())
-    }
-
-    /// Removes the files of `block` if `verify` could not read one of them, so that all its runs are made again.
-    pub(super) fn clear_if_damaged(&self, block: &Block) -> Result<()> {
-        let note = self.block_damage_note(block);
-        if !note.exists() {
-            return Ok(());
-        }
-        let _claim = self.claim_block(block)?;
-        // Another process may have cleared it first.
-        if note.exists() {
-            self.block_files(block).iter().rev().try_for_each(|file| file.location.remove())?;
-        }
-        note.remove()
     }
 }

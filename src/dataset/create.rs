@@ -144,6 +144,7 @@ impl Dataset {
         let block = Block::of(run);
         self.block_files(&block).iter().any(|file| file.location.exists()) && (!block.is_shared || has_rows())
             || self.restart_file(run).exists()
+            || self.damage_note(run).exists()
             || self.group(run).has_first_shard()
     }
 

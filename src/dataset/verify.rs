@@ -9,7 +9,7 @@ use super::block::Block;
 use super::claims::ClaimTarget;
 use super::halos::HaloTables;
 use super::manifest::Manifest;
-use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow};
+use crate::catalog::{Row, RunRow, SnapshotRow, SpectrumRow, TableFile};
 use crate::error::{At, Error, Result};
 use crate::memory;
 use crate::simulation::{Case, Run};
@@ -61,7 +61,11 @@ pub(crate) fn verify(dataset: &Dataset, manifest: &Manifest) -> Result<Verificat
     for (block, positions) in Block::all(&runs) {
         match verify_block(dataset, &block) {
             Ok(()) => readable.extend(positions),
-            Err(error) => verification.findings.push(format!("{}, catalog: {error}", block.name)),
+            Err(error) => verification.findings.push(format!(
+                "{}, catalog: {error}; all {} of its runs must be remade",
+                block.name,
+                positions.len()
+            )),
         }
     }
     let of_position = |&position: &usize| verify_run(dataset, &runs.get(position));
@@ -80,8 +84,7 @@ fn verify_block(dataset: &Dataset, block: &Block) -> Result<()> {
     if !block.is_shared {
         return Ok(());
     }
-    let tables = [RunRow::TABLE, SnapshotRow::TABLE, SpectrumRow::TABLE];
-    let checked = tables.into_iter().try_for_each(|table| dataset.block_file(block, table).check());
+    let checked = dataset.essential_files(block).iter().try_for_each(TableFile::check);
     let note = dataset.block_damage_note(block);
     warn_if_unrecorded(match checked {
         Ok(()) if note.exists() => note.remove(),
@@ -89,6 +92,38 @@ fn verify_block(dataset: &Dataset, block: &Block) -> Result<()> {
         Err(_) => note.write(b"{}"),
     });
     checked
+}
+
+impl Dataset {
+    /// The files of `block` without which its runs must be made again.
+    fn essential_files(&self, block: &Block) -> [TableFile; 3] {
+        [RunRow::TABLE, SnapshotRow::TABLE, SpectrumRow::TABLE].map(|table| self.block_file(block, table))
+    }
+
+    /// Removes the files of `block` if `verify` found one damaged, and it still is. Each of its runs gets a note of its
+    /// own instead, and so stays listed until some command remakes it.
+    pub(super) fn clear_if_damaged(&self, block: &Block) -> Result<()> {
+        let note = self.block_damage_note(block);
+        if !note.exists() {
+            return Ok(());
+        }
+        let _claim = self.claim_block(block)?;
+        let files = self.essential_files(block);
+        // An I/O error does not show that a file is damaged.
+        files.iter().try_for_each(|file| file.location.read().map(drop))?;
+        if let Err(error) = files.iter().try_for_each(TableFile::check) {
+            let runs = self.manifest()?.into_runs().filter(|case, key| Block::new(case, key.seed, &key.id) == *block);
+            tracing::warn!(
+                "{error}; its {} runs are unfinished until a command that lists them remakes them",
+                runs.len()
+            );
+            runs.iter().try_for_each(|run| Damage { catalog: true, ..Damage::default() }.save(self, &run))?;
+            // A damaged file goes last, so that a crash leaves the block to be cleared again.
+            let by_damage = self.block_files(block).into_iter().sorted_by_cached_key(|file| file.check().is_err());
+            by_damage.into_iter().try_for_each(|file| file.location.remove())?;
+        }
+        note.remove()
+    }
 }
 
 fn warn_if_unrecorded(recorded: Result<()>) {

@@ -30,9 +30,12 @@ fn result_columns() -> [ResultColumn; 12] {
         ("validation_loss", Float64, "The data loss of its weights on the validation snapshots.", |model| {
             json!(model.validation_loss())
         }),
-        ("validation_error", Float64, "The density error there. Only a sweep over networks takes it.", |model| {
-            json!(model.card.validation_error)
-        }),
+        (
+            "validation_error",
+            Float64,
+            "The density error there, if a sweep had losses that cannot be compared.",
+            |model| json!(model.card.validation_error),
+        ),
         ("density_error", Float64, "The mean of that column of `evaluation`, for its own held-out runs.", |model| {
             json!(model.scores.of_model("density"))
         }),

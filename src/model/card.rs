@@ -58,7 +58,7 @@ pub(crate) struct ModelCard {
     /// The step at which its training diverged, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diverged_at: Option<usize>,
-    /// The mean density error on the validation snapshots, if a sweep needed that to compare different networks.
+    /// The mean density error on the validation snapshots, if the losses of its sweep could not be compared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validation_error: Option<f64>,
     training_seeds: Vec<u64>,

@@ -28,6 +28,10 @@ impl Conditions {
         Self { ranges, side: case.grid().side }
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.ranges.keys().map(|parameter| parameter.name())
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ranges.len()
     }

@@ -86,10 +86,11 @@ impl ModelFolder {
             |new| stored.iter().find(|(card, _)| card.is_same_model(new, runs)).map(|(_, folder)| folder.clone());
         let mut folders = new.iter().map(find).collect_vec();
         if !folders.iter().flatten().any(Self::is_current) {
-            let aside = match folders[0].replace(current.clone()) {
+            let aside = match folders[0].take() {
                 Some(earlier) => earlier.swap_with_current()?,
                 None => current.move_aside(current_card.as_ref())?,
             };
+            folders[0] = Some(current);
             if let Some(Self { location, .. }) = aside {
                 tracing::warn!("the settings or the runs have changed, so the earlier model is now in {location}");
             }

@@ -24,18 +24,16 @@ pub(crate) struct ParentModel {
 impl ParentModel {
     /// Reads the model at `path`.
     ///
-    /// That may be the output folder itself, to train its model for longer. If one of the pipeline's own `trainings`
-    /// has already taken its place there, the parent is the earlier model that it started from.
+    /// That may be the output folder itself, to train its model for longer. If the model there is such a continuation,
+    /// and is unfinished or one of the pipeline's own `trainings`, the parent is the earlier model that it started from.
     pub(crate) fn find(path: &Path, trainings: &[TrainSettings]) -> Result<Self> {
         let mut folder = ModelFolder::find(path);
         let card = begun_card(&folder)?;
         let names_itself =
             |start: &Path| paths::resolved(folder.output.root.join(start).path()) == paths::resolved(path);
-        let is_own = card.train.start_from.as_deref().is_some_and(names_itself)
-            && trainings
-                .iter()
-                .any(|train| settings_affecting_weights(train) == settings_affecting_weights(&card.train));
-        if is_own {
+        let is_own = |train| settings_affecting_weights(train) == settings_affecting_weights(&card.train);
+        let is_continuation = card.train.start_from.as_deref().is_some_and(names_itself);
+        if is_continuation && (!folder.is_trained(&card) || trainings.iter().any(is_own)) {
             let is_parent = |other: &ModelFolder| {
                 other.read_trained().is_ok_and(|parent| parent.card.weights_sha256.as_deref() == card.parent_sha256())
             };
@@ -43,6 +41,7 @@ impl ParentModel {
             let lost = Error::setting(KEY, problem, "restore it, or give another model");
             folder = ModelFolder::all(&folder.output).into_iter().find(is_parent).ok_or(lost)?;
         }
+        tracing::debug!(parent = %folder.location, "found the first weights");
         folder.read_trained().map_err(|error| error.in_setting(KEY))
     }
 }
@@ -57,7 +56,7 @@ impl ModelFolder {
 }
 
 fn begun_card(folder: &ModelFolder) -> Result<ModelCard> {
-    let fix = "give the output folder of a pipeline with [train], or a model's own folder";
+    let fix = "give the output folder of a pipeline with [train], or a model's own folder, such as its model-1";
     folder.try_card()?.ok_or_else(|| Error::setting(KEY, format!("there is no model in {}", folder.location), fix))
 }
 

@@ -45,7 +45,7 @@ pub(super) fn select_runs(dataset: &Dataset, runs: &RunList, sql: &str) -> Resul
 
 /// Does the work of `psistream copy`, and resumes from whatever `output` holds already.
 pub(crate) fn copy(source: &Dataset, sql: Option<&str>, output: &Dataset, monitor: &Monitor) -> Result<Summary> {
-    if paths::resolved(source.root.path()) == paths::resolved(output.root.path()) {
+    if paths::resolved(output.root.path()).starts_with(paths::resolved(source.root.path())) {
         return Err(Error::input(format!("{} cannot be copied into itself", source.root), "give another `--out`"));
     }
     let all = source.manifest_with_runs()?.into_runs();
@@ -54,7 +54,13 @@ pub(crate) fn copy(source: &Dataset, sql: Option<&str>, output: &Dataset, monito
     let (manifest, inputs) = source.manifest_of_copy(&originals)?;
     // A folder that cannot take these runs is refused before anything is written.
     let planned = output.manifest_with(&manifest)?.runs_of(&manifest);
-    let to_do = output.outcomes(&planned)?.iter().positions(Option::is_none).collect_vec();
+    let searches = |dataset: &Dataset, runs: &RunList, run: usize| {
+        dataset.snapshots(&runs.get(run)).ok().map(|rows| rows.iter().map(|row| row.halo_overdensity).collect_vec())
+    };
+    // A run is copied again if its halos have been searched for since.
+    let is_current = |run: usize| searches(source, &originals, run) == searches(output, &planned, run);
+    let copied = output.outcomes(&planned)?;
+    let to_do = (0..planned.len()).filter(|&run| copied[run].is_none() || !is_current(run)).collect_vec();
     check_disk(&planned.select(to_do.iter().copied()), output)?;
     let additions = Additions { manifest: &manifest, inputs: &inputs, record: None };
     let copies = output.create_or_extend(&additions, &|| monitor.is_stopping())?.runs_of(&manifest);

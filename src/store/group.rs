@@ -36,6 +36,7 @@ impl ZarrGroup<'_> {
     /// Writes a [prepared](StoreSettings::prepare) snapshot durably, and returns its checksum.
     pub(crate) fn write(&self, index: usize, snapshot: &Snapshot) -> Result<String> {
         assert!(self.settings.arrays().eq(snapshot.arrays.iter().map(|array| array.spec)), "it has the stored fields");
+        assert_eq!(snapshot.grid.side, self.grid.side, "it is on the stored grid");
         let mut transaction = self.location.begin();
         let checksums = std::thread::scope(|scope| {
             let mut writers = Vec::new();

@@ -68,8 +68,13 @@ pub(super) fn predicted_cases(
             other => other,
         };
         // Each sampled run has values of its own to check.
-        let mut checked = members.iter().take(if source.design.is_some() { usize::MAX } else { 1 });
-        let grid = checked.try_fold(source.grid(), |_, run| predictor.grid_for(&run.case, options)).map_err(in_case)?;
+        let checked = members.iter().take(if source.design.is_some() { usize::MAX } else { 1 });
+        let grids: Vec<_> = checked.map(|run| predictor.grid_for(&run.case, options)).try_collect().map_err(in_case)?;
+        if !grids.iter().map(|grid| grid.side).all_equal() {
+            let problem = "the runs' boxes give their predictions different grids, and a case has one";
+            return Err(in_case(Error::input(problem, "predict each with `--run`, into a folder of its own")));
+        }
+        let grid = grids[0];
         let mut times = source.times[Split::new(&model.card.train).first_target(source)..].to_vec();
         if !options.extrapolate {
             times.retain(|&a| model.check_scale_factor(a).map_err(|error| refusal = in_case(error)).is_ok());

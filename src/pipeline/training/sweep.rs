@@ -7,7 +7,7 @@ use super::evaluation::Evaluator;
 use crate::error::{Error, Result};
 use crate::evaluate::{ComparedModel, ModelRecord, compare};
 use crate::field::Device;
-use crate::model::ModelFolder;
+use crate::model::TrainSettings;
 
 /// Sorts `models` from the best to the worst, and describes them.
 pub(super) fn rank(
@@ -15,8 +15,11 @@ pub(super) fn rank(
     evaluator: &Evaluator,
     device: Device,
 ) -> Result<Vec<ComparedModel>> {
-    let loss_of = |PlannedModel { card, .. }: &PlannedModel| {
-        (card.train.network, card.train.factor, card.train.crop, card.train.cells_per_mpc_h, card.scaling)
+    // All that the validation loss depends on, apart from the weights.
+    let loss_of = |PlannedModel { card, schedule, .. }: &PlannedModel| {
+        let TrainSettings { network, factor, downsample, crop, cells_per_mpc_h, .. } = card.train;
+        let samples = (schedule.validation.clone(), card.train.has_physics());
+        (network, factor, downsample, crop, cells_per_mpc_h, card.scaling, samples)
     };
     let has_one_loss = models.iter().map(loss_of).all_equal();
     if !has_one_loss {
@@ -27,30 +30,23 @@ pub(super) fn rank(
             model.card = model.folder.update_card(|card| card.validation_error = error)?;
         }
     }
-    let with_record = |model: PlannedModel| Ok((ModelRecord::read(&model.folder)?.ok_or_else(Error::bug)?, model));
-    let mut ranked = std::mem::take(models).into_iter().map(with_record).collect::<Result<Vec<_>>>()?;
-    let order = |(record, model): &(ModelRecord, PlannedModel)| {
-        let error = if has_one_loss { record.validation_loss() } else { model.card.validation_error };
-        (!model.is_trained(), error.unwrap_or(f64::INFINITY))
+    let record = |model: &PlannedModel| ModelRecord::read(&model.folder)?.ok_or_else(Error::bug);
+    let with_error = |model: PlannedModel| {
+        let error = if has_one_loss { record(&model)?.validation_loss() } else { model.card.validation_error };
+        Ok((error.unwrap_or(f64::INFINITY), model))
     };
-    ranked.sort_by(|a, b| order(a).partial_cmp(&order(b)).unwrap_or(std::cmp::Ordering::Equal));
-    let best = &ranked[0].1;
+    let mut ranked = std::mem::take(models).into_iter().map(with_error).collect::<Result<Vec<_>>>()?;
+    ranked.sort_by(|a, b| b.1.is_trained().cmp(&a.1.is_trained()).then(a.0.total_cmp(&b.0)));
+    models.extend(ranked.into_iter().map(|(_, model)| model));
+
+    let (best, others) = models.split_first_mut().expect("a sweep has models");
     if !best.is_trained() {
-        return Err(Error::failed(
-            "every model of the sweep diverged\n  fix: lower `train.learning_rate`, or `train.clip`",
-        ));
+        let fix = "lower `train.learning_rate`, or `train.clip`";
+        return Err(Error::Failed(format!("every model of the sweep diverged\n  fix: {fix}")));
     }
-    if !best.folder.is_current() {
-        let (old_folder, current) = (best.folder.clone(), ModelFolder::current(&best.folder.output));
-        old_folder.clone().swap_with_current()?;
-        for (index, (record, model)) in ranked.iter_mut().enumerate() {
-            if index == 0 || model.folder.is_current() {
-                model.folder = if index == 0 { current.clone() } else { old_folder.clone() };
-                record.folder = model.folder.clone();
-            }
-        }
+    if let Some(current) = others.iter_mut().find(|model| model.folder.is_current()) {
+        best.folder.clone().swap_with_current()?;
+        std::mem::swap(&mut best.folder, &mut current.folder);
     }
-    let (records, sorted): (Vec<_>, _) = ranked.into_iter().unzip();
-    *models = sorted;
-    Ok(compare(&records))
+    Ok(compare(&models.iter().map(record).collect::<Result<Vec<_>>>()?))
 }

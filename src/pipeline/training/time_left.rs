@@ -53,3 +53,19 @@ impl TimeLeft {
         (done > first).then(|| pace * self.work(done, paced_until) + later)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::PhysicsLoss;
+
+    #[test]
+    fn the_dear_steps_count_before_the_physics_loss_has_begun() {
+        let train = TrainSettings { steps: 100, physics: PhysicsLoss::Sp, physics_start: 60, ..Default::default() };
+        let mut time_left = TimeLeft::new(&train, 3, 10.0);
+        assert_eq!(time_left.after_step(1, 1.0), None);
+        // One step waits for runs, and takes no time here. Then come 57 plain steps, and 40 that cost ten times as much.
+        let seconds = time_left.after_step(2, 1.0).unwrap() / TYPICAL_OVER_QUICKEST;
+        assert!((457.0..470.0).contains(&seconds), "{seconds}");
+    }
+}
