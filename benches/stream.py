@@ -1,6 +1,6 @@
 """Training off the solver: endless seeds, two cores against one, 100,000 runs, sampled parameters, and a sweep.
 
-python benches/stream.py [endless] [fresh] [cores] [catalog] [parameters] [sweep]
+python benches/stream.py [endless] [fresh] [cores] [catalog] [parameters] [sweep] [super-resolution | evolution]
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from harness import BINARY, ROOT, Finished, measured, scratch, timed
 STREAM = ROOT / "pipelines/stream.toml"
 # No model is trained on these.
 TEST_SEEDS = "simulation.seeds={ from = 10000000, count = 16 }"
+ALL_TASKS = ["super-resolution", "evolution"]
+TASKS = [task for task in ALL_TASKS if task in sys.argv] or ALL_TASKS
 
 
 def command(file: Path, out: Path, *settings: str) -> list[str]:
@@ -69,24 +72,32 @@ def endless(folder: str) -> None:
 
 
 def fresh(folder: str) -> None:
-    test = run(without(folder, "sample", "train"), "test", TEST_SEEDS)
     stored = ["simulation.seeds={ from = 0, count = 40 }", "store.keep_snapshots=true"]
     file = without(folder, "sample")
     file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("reuse")))
-    for task in ("evolution", "super-resolution"):
+    for task in TASKS:
+        steps, count = {"super-resolution": (8000, 48), "evolution": (3000, 16)}[task]
+        test = run(without(folder, "sample", "train"), "test", TEST_SEEDS, f"simulation.seeds.count={count}")
         for name, settings in {"endless": [], "stored": stored}.items():
-            model = run(file, name, f"train.task={task}", "train.steps=3000", *settings)
+            model = run(file, name, f"train.task={task}", f"train.steps={steps}", *settings)
             errors = errors_on(model, test)
             print(f"{task}, {name}: {errors['model']:.3e}, prior {errors['prior']:.3e}, {model.seconds:.0f} s")
 
 
 def cores(folder: str) -> None:
+    file = without(folder, "sample")
     settings = ["train.task=super-resolution", "train.steps=300", "train.reuse=1", "train.holdout=0"]
     for _ in range(3):
-        one, two = (run(without(folder, "sample"), f"on-{cores}", *settings, cores=cores) for cores in ("0", "0,1"))
+        one, two = (run(file, f"on-{cores}", *settings, cores=cores) for cores in ("0", "0,1"))
         solver, trainer = one.table("runs").solver_seconds.sum(), one.table("training").seconds.sum()
-        print(f"one core {one.seconds:.1f} s (solver {solver:.1f}, trainer {trainer:.1f}); ", end="")
-        print(f"two {two.seconds:.1f} s; ratio {two.seconds / one.seconds:.2f}")
+        # Two processes that share nothing show how far this machine's cores slow each other.
+        with ThreadPoolExecutor() as pool:
+            apart = list(pool.map(lambda core: run(file, f"on-{core}", *settings, cores=core).seconds, "01"))
+        print(
+            f"one core {one.seconds:.1f} s (solver {solver:.1f}, trainer {trainer:.1f}); two {two.seconds:.1f} s; ",
+            end="",
+        )
+        print(f"ratio {two.seconds / one.seconds:.2f}, and {np.mean(apart) / 2 / one.seconds:.2f} for two processes")
 
 
 def catalog(folder: str) -> None:
@@ -105,14 +116,15 @@ def catalog(folder: str) -> None:
 
 
 def parameters(folder: str) -> None:
-    across = run(without(folder), "across")
-    for index, (mass, sigma8) in enumerate([(1.1e-22, 0.87), (1.6e-22, 0.75), (2.3e-22, 0.63), (2.3e-22, 0.87)]):
-        point = [f"cosmology.axion_mass_ev={mass}", f"cosmology.sigma8={sigma8}"]
-        test = run(without(folder, "sample", "train"), f"test-{index}", TEST_SEEDS, *point)
-        alone = errors_on(run(without(folder, "sample"), "alone", *point), test)
-        error = errors_on(across, test)["model"]
-        print(f"m = {mass}, σ8 = {sigma8}: across {error:.2e}, alone {alone['model']:.2e}, ", end="")
-        print(f"ratio {error / alone['model']:.2f}; prior {alone['prior']:.2e}", flush=True)
+    for task in TASKS:
+        across = run(without(folder), "across", f"train.task={task}")
+        for index, (mass, sigma8) in enumerate([(1.1e-22, 0.87), (1.6e-22, 0.75), (2.3e-22, 0.63), (2.3e-22, 0.87)]):
+            point = [f"cosmology.axion_mass_ev={mass}", f"cosmology.sigma8={sigma8}"]
+            test = run(without(folder, "sample", "train"), f"test-{index}", TEST_SEEDS, *point)
+            alone = errors_on(run(without(folder, "sample"), "alone", f"train.task={task}", *point), test)
+            error = errors_on(across, test)["model"]
+            print(f"{task}, m = {mass}, σ8 = {sigma8}: across {error:.2e}, alone {alone['model']:.2e}, ", end="")
+            print(f"ratio {error / alone['model']:.2f}; prior {alone['prior']:.2e}", flush=True)
 
 
 def sweep(folder: str) -> None:

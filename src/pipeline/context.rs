@@ -19,6 +19,13 @@ impl<'a> Context<'a> {
         Self { plan, output, monitor: monitor.child(), first_failure: Mutex::default() }
     }
 
+    /// How many threads may wait for the disk. The allocator keeps memory for each one that has rewritten a block of the
+    /// catalog, so there are many only where snapshots are written.
+    pub(crate) fn disk_threads(&self) -> usize {
+        let keeps_snapshots = self.plan.runs.cases().any(|case| case.settings.store.keep_snapshots);
+        rayon::current_num_threads() + if keeps_snapshots { 8 } else { 1 }
+    }
+
     /// Runs a stage to its end. If it fails the others are asked to stop, but are not dropped, so
     /// each can commit what it has.
     pub(crate) async fn guard<T>(&self, stage: impl Future<Output = Result<T>>) -> Option<T> {

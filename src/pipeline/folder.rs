@@ -113,5 +113,5 @@ pub(crate) fn report(dataset: &Dataset, out: Option<&Path>, monitor: &Monitor) -
     if dataset.root.is_writable() {
         crate::report::write_dataset_card(&dataset)?;
     }
-    block_on(async || monitor.unless_stopped(compute(move || crate::report::write(&dataset, &out))).await?)
+    block_on(1, async || monitor.unless_stopped(compute(move || crate::report::write(&dataset, &out))).await?)
 }

@@ -39,6 +39,8 @@ pub(crate) struct Job {
     /// False if the output folder holds only a model.
     pub output_has_runs: bool,
     shard: Option<JobShard>,
+    /// Whether the output folder has a `[publish]` table, from this pipeline or an earlier one.
+    is_published: bool,
 }
 
 /// This shard's share of the planned runs. They are taken from `manifest`, since its cases may be older than the
@@ -73,14 +75,14 @@ impl Job {
 
     fn new(dataset: Dataset, runs: RunList, output_has_runs: bool) -> Result<Self> {
         let outcomes = dataset.outcomes(&runs)?;
-        Ok(Self { dataset, runs, outcomes, output_has_runs, shard: None })
+        Ok(Self { dataset, runs, outcomes, output_has_runs, shard: None, is_published: false })
     }
 
     /// Sums up the job, whose runs have ended with these `outcomes`, and writes what follows from all of them.
     pub(crate) fn finish(&self, context: &Context, outcomes: &[RunOutcome]) -> Result<Summary> {
         let Context { plan, output, monitor, .. } = context;
         let halos = self.finish_halos(context)?;
-        if self.shard.is_none() && !plan.runs.is_empty() {
+        if self.shard.is_none() && self.is_published {
             report::write_dataset_card(output)?;
         }
         Ok(Summary {
@@ -109,6 +111,7 @@ impl Job {
         let additions = Additions { manifest: &plan.manifest, inputs: &plan.inputs, record: record.as_deref() };
         let manifest = output.create_or_extend(&additions, &|| context.monitor.is_stopping())?;
         if simulates {
+            self.is_published = manifest.publication.is_some();
             self.runs = share_of_runs(manifest, plan, self.shard);
             let finished = self.runs.select(self.outcomes.iter().positions(Option::is_some));
             output.remove_restarts(&finished)?;

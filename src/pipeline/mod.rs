@@ -75,8 +75,9 @@ pub(crate) fn run(plan: &Plan, output: Dataset, shard: Option<JobShard>, monitor
 
 fn simulate_only(context: &Context, shard: Option<JobShard>) -> Result<Summary> {
     let job = Job::of_planned_runs(context, shard)?.create_folder(context)?;
-    let outcomes =
-        threads::block_on(async || context.result(context.guard(simulate::finish_runs(context, &job, None)).await))?;
+    let outcomes = threads::block_on(context.disk_threads(), async || {
+        context.result(context.guard(simulate::finish_runs(context, &job, None)).await)
+    })?;
     job.finish(context, &outcomes)
 }
 

@@ -10,7 +10,8 @@ use tracing::Span;
 use crate::error::{Error, Result};
 
 /// Runs the stages to their end. They get a thread of their own, since the caller's may belong to another runtime.
-pub(crate) fn block_on<T: Send>(stages: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
+/// At most `disk_threads` pieces of work are [on the disk](on_disk) at once.
+pub(crate) fn block_on<T: Send>(disk_threads: usize, stages: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
     // A pool whose threads all waited here would have none left for the stages' work.
     if rayon::current_thread_index().is_some() {
         return Err(Error::input(
@@ -19,7 +20,11 @@ pub(crate) fn block_on<T: Send>(stages: impl AsyncFnOnce() -> Result<T> + Send) 
         ));
     }
     let run = in_current_span(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::failed)?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(disk_threads)
+            .enable_time()
+            .build()
+            .map_err(Error::failed)?;
         runtime.block_on(stages())
     });
     std::thread::scope(|scope| scope.spawn(run).join().map_err(|_| Error::bug())?)

@@ -99,7 +99,7 @@ fn finish_models(
     let devices = context.plan.devices;
     let reader =
         SnapshotReader { dataset: job.dataset.clone(), device: devices.solver, stop: context.monitor.stop.clone() };
-    let outcomes = block_on(async || {
+    let outcomes = block_on(context.disk_threads(), async || {
         let (to_loader, updates) = mpsc::channel(1);
         let runs = async {
             match train.dataset {
