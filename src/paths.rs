@@ -1,8 +1,13 @@
-//! Checks the paths that users give, and converts them to the form that output folders record.
+//! The paths that users give: checks them, reads their text files, and converts them to the form that output folders
+//! record.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+
+/// The largest text file that is read. A million sampled points fit, and a spectrum table is well under a megabyte.
+const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// Refuses a URL, which would otherwise name a local folder such as `s3:`.
 pub(crate) fn check_local(path: impl AsRef<Path>) -> Result<()> {
@@ -16,6 +21,19 @@ pub(crate) fn check_local(path: impl AsRef<Path>) -> Result<()> {
             "give a local path, and copy the files with that store's own tool",
         )),
     }
+}
+
+/// Reads a user's text file. `fix` says what kind of file is wanted.
+pub(crate) fn read_text(path: &Path, fix: &str) -> Result<String> {
+    check_local(path)?;
+    let mut bytes = Vec::new();
+    let name = path.display();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes));
+    read.map_err(|cause| Error::input(format!("cannot read {name}: {cause}"), fix))?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(Error::input(format!("{name} is over the limit of {} MiB", MAX_TEXT_BYTES >> 20), fix));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// Makes `path` absolute, and resolves the links in the part of it that exists.

@@ -143,3 +143,11 @@ def test_a_model_trains_for_longer_in_its_own_folder_once(job):
     job.run()
     assert digests(job.out) == before and job.weights("model-1") == first and len(job.table("models")) == 3
     assert card(job)["scaling"] == card(job, "model-1")["scaling"]
+
+
+def test_a_warm_start_says_when_its_parent_cannot_see_a_sampled_setting(job):
+    job.write(SEEDS, TRAIN, base=TINY, train={"steps": 2}).run()
+    sample = {'"cosmology.sigma8"': {"from": 0.6, "to": 1.0}}
+    child = job.beside("child").write(SEEDS, base=TINY, sample=sample, train={"start_from": "job", "steps": 2})
+    assert "lacks an input for some sampled setting" in child.run().stderr
+    assert "conditions" not in card(child)

@@ -65,6 +65,11 @@ def test_huge_and_binary_tables_and_pipelines(job):
         assert name in refusal(job.folder, "import", name, "--out", "imported")
 
 
+def test_an_array_in_place_of_a_manifest(job):
+    np.savez(job.folder / "psi.npz", psi=np.ones((8, 8, 8), complex))
+    assert "takes a manifest" in refusal(job.folder, "import", "psi.npz", "--out", "imported")
+
+
 @pytest.mark.parametrize("shape", [(4096,) * 3, (10**6,) * 3, (2**62,) * 3, (10**12,), (0, 0, 0)])
 def test_headers_that_lie(job, shape):
     (job.folder / "lie.npy").write_bytes(header(shape))

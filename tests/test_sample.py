@@ -122,8 +122,8 @@ def test_a_fixed_table_cannot_follow_a_sampled_mass(job):
 def test_a_model_sees_the_parameters_and_takes_any_inside_their_ranges(job, network):
     train = {**TRAIN, "task": "evolution", "network": network}
     job.write(base=TINY, simulation=seeds(30), sample=RANGES, train=train, report={}).run()
-    name, inputs = {"envelope": "stem.weight", "paper": "stem.hidden.weight"}[network], 16 + len(RANGES)
-    assert load_file(job.out / "model/weights.safetensors")[name].shape[1] == inputs
+    name, inputs = {"envelope": ("stem.weight", 17), "paper": ("stem.hidden.weight", 16)}[network]
+    assert load_file(job.out / "model/weights.safetensors")[name].shape[1] == inputs + len(RANGES)
 
     def other(name, **cosmology):
         simulation = {"seeds": [99], "scale_factors": [1 / 128, 0.011]}

@@ -61,6 +61,11 @@ def test_with_a_reuse_training_does_not_wait_for_every_listed_seed(job):
     assert log.index("train: 200/200") < log.index("simulate: 2100/2100") and "waits for all" not in log
 
 
+def test_without_a_reuse_training_says_that_it_waits_for_runs_that_it_hardly_uses(job):
+    job.write(ENDLESS, base=TINY, simulation={"seeds": {"from": 0, "count": 400}}, train={"steps": 20})
+    assert "training waits for all" in job.run().stderr
+
+
 def test_endless_seeds_need_training_to_end_them(job):
     assert "add a `count`" in job.write(base=TINY, simulation=ENDLESS["simulation"]).refusal()
     assert "raise it" in job.write(ENDLESS, base=TINY, train={"steps": 10_000_000}).refusal()

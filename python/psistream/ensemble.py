@@ -39,9 +39,10 @@ def open_ensemble(
     first = members[0]
     if not all(member.coords.equals(first.coords) and set(member) == set(first) for member in members):
         cases = sorted(set(chosen.case_name))
-        if len(cases) == 1:
+        if len(cases) == 1 and chosen.box_mpc_h.nunique() > 1:
             raise ValueError("each run has sampled its own box; `psistream.torch.Snapshots` gives them one by one")
-        raise ValueError(f"the runs differ in grid, box, times or fields; give one `case` of {cases}")
+        remedy = f"give one `case` of {cases}" if len(cases) > 1 else "`psistream.torch.Snapshots` gives them one by one"
+        raise ValueError(f"the runs differ in grid, box, times or fields; {remedy}")
     # One task for each snapshot, and not for each of its small chunks.
     members = [member.chunk(time=1) for member in members]
     ensemble = xr.concat(members, "run", coords="minimal", compat="override", combine_attrs="drop_conflicts")

@@ -1,7 +1,7 @@
 //! Presents a table's files to DataFusion as one table.
 //!
 //! Each file is read whole and checked, so a query never sees half of a file that a live run is replacing. A
-//! filter on `run_id` skips the files of other runs without opening them.
+//! filter on `run_id` skips the files that hold none of its runs, without opening them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use super::TablePart;
 /// Small files are joined into batches of at least this many rows.
 const BATCH_ROWS: usize = 1024;
 /// Up to this many files are read by one thread, so a plain `SELECT` lists a small dataset in the order of its runs.
-const FILES_PER_THREAD: usize = 16;
+const FILES_PER_THREAD: usize = 64;
 
 /// A whole table, or one partition of a scan: the files that one thread reads, and the columns that it selects.
 #[derive(Debug)]

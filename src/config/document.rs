@@ -1,6 +1,5 @@
 //! Reads a TOML file with its overrides, and says where each setting came from.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -15,7 +14,6 @@ use crate::error::{At, Error, Result};
 use crate::storage::checksum::Checksum;
 use crate::storage::{Location, checksum};
 
-const MAX_BYTES: u64 = 64 << 20;
 /// A table, a key in it, and the other key that `--set` of the first takes the place of.
 const ALTERNATIVES: [[&str; 3]; 2] =
     [["simulation", "redshifts", "scale_factors"], ["simulation", "scale_factors", "redshifts"]];
@@ -44,7 +42,7 @@ impl Document {
 
     pub(crate) fn read<T: JsonSchema>(path: &Path, overrides: &[String]) -> Result<Self> {
         let name = path.display();
-        let text = read_text(path, "give a TOML file's path; `psistream init` lists examples")?;
+        let text = crate::paths::read_text(path, "give a TOML file's path; `psistream init` lists examples")?;
         let is_record =
             path.ends_with(PIPELINE_RECORD) && Dataset::new(Location::new(path.with_file_name(""))).has_manifest();
         if checksum::check(text.as_bytes()) == Checksum::Invalid && is_record {
@@ -170,19 +168,6 @@ impl Document {
         };
         Error::input(format!("{key}{}{problem}\n  at {place}", if key.is_empty() { "" } else { ": " }), fix)
     }
-}
-
-/// Reads a user's text file. `fix` says what kind of file is wanted.
-pub(super) fn read_text(path: &Path, fix: &str) -> Result<String> {
-    crate::paths::check_local(path)?;
-    let mut bytes = Vec::new();
-    let name = path.display();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    read.map_err(|cause| Error::input(format!("cannot read {name}: {cause}"), fix))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::input(format!("{name} is over the limit of {} MiB", MAX_BYTES >> 20), fix));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// Rewrites a serde error, which names Rust's types, in the words of a TOML file.

@@ -161,7 +161,7 @@ impl Plan {
         if let Some(first) = endless_from {
             training::draw_endless_seeds(&mut entries, first, &trainings)?;
         }
-        let swept_training = sweep::swept(&document, true)?;
+        let swept_training = sweep::swept(&document)?.training;
         for setting in variant.settings.iter().chain(&swept_training).filter(|setting| document.overrides(&setting.key))
         {
             tracing::warn!("--set {} has no effect where `{}` gives that setting", setting.key, setting.origin);
@@ -267,7 +267,7 @@ impl PipelineFile {
                 record.get_mut(table).and_then(toml::Value::as_table_mut).and_then(|table| table.remove(name));
             }
         }
-        if !sweep::swept(document, true)?.is_empty() {
+        if !sweep::swept(document)?.training.is_empty() {
             // Each model takes the defaults of its own network.
             record.insert("train".into(), document.table.get("train").cloned().unwrap_or(toml::Table::new().into()));
         }
@@ -292,7 +292,7 @@ impl PipelineFile {
     /// Checks that the runs come from exactly one of `[simulation]` and `train.dataset`.
     fn check_source_of_runs(&self, document: &Document) -> Result<()> {
         let from_disk = self.train.as_ref().is_some_and(|train| train.dataset.is_some());
-        let sweeps_runs = !sweep::swept(document, false)?.is_empty();
+        let sweeps_runs = !sweep::swept(document)?.runs.is_empty();
         let unused = ["simulation", "cosmology", "initial", "zoom", "halos", "sample", "case", "publish"]
             .into_iter()
             .find(|table| document.has(table))
@@ -321,6 +321,11 @@ pub(crate) fn without_training() -> Error {
 
 /// Reads and checks the manifest of `psistream import`.
 pub(crate) fn load_import(path: &Path) -> Result<(ImportSettings, Manifest)> {
+    if path.extension().is_some_and(|extension| extension == "npy" || extension == "npz") {
+        let problem = format!("{} is an array, and `import` takes a manifest that lists such files", path.display());
+        let fix = "write a TOML file with `box_mpc_h`, [cosmology], and a [[snapshot]] with each `file`, `run` and `a`";
+        return Err(Error::input(problem, fix));
+    }
     let document = Document::read::<ImportSettings>(path, &[])?;
     let load = || {
         let import: ImportSettings = document.parse(&[])?;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use toml::{Table, Value};
 
-use super::document::{Document, read_text};
+use super::document::Document;
 use crate::error::{Error, Result};
+use crate::paths::read_text;
 use crate::simulation::{Design, Parameter, Range, Ranges, Scale};
 
 const FILE_KEY: &str = "sample.file";

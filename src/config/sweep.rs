@@ -79,17 +79,24 @@ pub(crate) fn select(mut variants: Vec<Variant>, names: &[String], document: &Do
     Ok(variants)
 }
 
-/// The keys of `[sweep]` and their lists of values: those under `train`, or else all the others.
-pub(crate) fn swept(document: &Document, of_training: bool) -> Result<Vec<Setting>> {
+/// The keys of `[sweep]`, each with its list of values.
+pub(crate) struct Swept {
+    /// Those under `train`, which make several models.
+    pub training: Vec<Setting>,
+    /// The others, which make several cases.
+    pub runs: Vec<Setting>,
+}
+
+pub(crate) fn swept(document: &Document) -> Result<Swept> {
     let sweep = document.table.get("sweep").and_then(Value::as_table);
-    let mut settings = sweep.map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))?;
-    settings.retain(|setting| setting.key.starts_with("train.") == of_training);
-    Ok(settings)
+    let settings = sweep.map_or(Ok(Vec::new()), |sweep| leaves(sweep, "sweep"))?;
+    let (training, runs) = settings.into_iter().partition(|setting| setting.key.starts_with("train."));
+    Ok(Swept { training, runs })
 }
 
 /// Every combination of one value of each swept `train` key.
 pub(crate) fn training_variants(document: &Document) -> Result<Vec<Variant>> {
-    let swept = swept(document, true)?;
+    let swept = swept(document)?.training;
     if let Some(setting) = swept.iter().find(|setting| SHARED_BY_MODELS.contains(&&setting.key["train.".len()..])) {
         let problem = "the models of a sweep are compared on the same task and runs";
         return Err(Error::setting(&setting.origin, problem, "give it one value, under [train]"));
@@ -112,7 +119,7 @@ pub(crate) fn variants(document: &Document) -> Result<Vec<Variant>> {
     if let Some(cases) = document.table.get("case").and_then(Value::as_array).filter(|cases| !cases.is_empty()) {
         axes.push(cases.iter().enumerate().map(|(index, case)| listed_case(index, case)).try_collect()?);
     }
-    for setting in swept(document, false)? {
+    for setting in swept(document)?.runs {
         axes.push(swept_values(&setting)?);
     }
     let variants = combinations(&axes, MAX_VARIANTS)?;

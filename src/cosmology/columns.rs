@@ -1,14 +1,11 @@
 //! Parses columns of numbers from a text file, as Boltzmann codes, editors and spreadsheets save them.
 
-use std::io::Read;
 use std::path::Path;
 
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
 
-/// The largest table that is read. Boltzmann codes write well under a megabyte.
-const MAX_BYTES: u64 = 32 << 20;
 /// The setting that is named in errors about the table's file.
 pub(crate) const FILE_KEY: &str = "initial.spectrum.file";
 
@@ -29,17 +26,8 @@ pub(crate) struct Row {
 
 impl Columns {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if let Err(cause) = read {
-            let problem = format!("cannot read {}: {cause}", path.display());
-            return Err(Error::setting(FILE_KEY, problem, "give the table's path, relative to the pipeline file"));
-        }
-        if bytes.len() as u64 > MAX_BYTES {
-            let problem = format!("{} is over the limit of {} MiB", path.display(), MAX_BYTES >> 20);
-            return Err(Error::setting(FILE_KEY, problem, "give a text table of a few thousand rows"));
-        }
-        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
+        let text = crate::paths::read_text(path, "give a text table's path, relative to the pipeline file");
+        Self::parse(&text.map_err(|error| error.in_setting(FILE_KEY))?)
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self> {

@@ -98,10 +98,7 @@ impl Parent {
             let problem = format!("{folder} has a grid of {side}, and these runs have a coarser one");
             return Err(Error::input(problem, format!("give a `simulation.grid` of {side} or more")));
         }
-        self.dataset.outcome_if_undamaged(&earlier)?.map(drop).ok_or_else(|| {
-            let problem = format!("{} in {folder} is unfinished or damaged", run.id);
-            Error::input(problem, "finish that dataset with its `run` command")
-        })
+        self.dataset.outcome_if_undamaged(&earlier)?.map(drop).ok_or_else(|| self.dataset.unfinished_error(&run.id))
     }
 
     fn run(&self, run: &Run) -> Result<Run> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Deserialize;
 
@@ -27,6 +28,12 @@ impl RunOutcome {
     /// scored.
     pub(crate) fn resolved_snapshots(&self, case: &Case) -> usize {
         case.times.partition_point(|&a| a <= self.resolved_until).min(self.snapshots)
+    }
+
+    /// The size of the stored snapshots of `runs` with these `outcomes`, before any compression.
+    pub(crate) fn stored_bytes(runs: &RunList, outcomes: &[Self]) -> usize {
+        let kept = outcomes.iter().enumerate().filter(|&(run, _)| runs.case(run).settings.store.keep_snapshots);
+        kept.map(|(run, outcome)| outcome.snapshots * runs.case(run).snapshot_bytes()).sum()
     }
 
     /// Whether a run of `case` has no work left.
@@ -114,13 +121,20 @@ impl Dataset {
         positions.iter().map(outcome).collect()
     }
 
+    /// Those of `runs` that have finished, and their outcomes.
+    pub(crate) fn finished_runs(&self, runs: &RunList) -> Result<(RunList, Vec<RunOutcome>)> {
+        let outcomes = self.outcomes(runs)?;
+        Ok((runs.select(outcomes.iter().positions(Option::is_some)), outcomes.into_iter().flatten().collect()))
+    }
+
     /// The outcomes of `runs`, which is an error unless they have all finished.
     pub(crate) fn finished_outcomes(&self, runs: &RunList) -> Result<Vec<RunOutcome>> {
-        let unfinished = |id: &str| {
-            let problem = format!("{id} in {} is unfinished or damaged", self.root);
-            Error::input(problem, "finish the dataset with its `run` command")
-        };
         let outcomes = self.outcomes(runs)?.into_iter().zip(runs.keys());
-        outcomes.map(|(outcome, key)| outcome.ok_or_else(|| unfinished(&key.id))).collect()
+        outcomes.map(|(outcome, key)| outcome.ok_or_else(|| self.unfinished_error(&key.id))).collect()
+    }
+
+    pub(super) fn unfinished_error(&self, run_id: &str) -> Error {
+        let problem = format!("{run_id} in {} is unfinished or damaged", self.root);
+        Error::input(problem, "finish that dataset with its `run` command")
     }
 }

@@ -136,13 +136,11 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
     let mut verification = Verification::default();
     let mut damage = Damage::default();
     let group = dataset.group(run);
-    let block = Block::of(run);
-    let mut report = |what: &str, error: Error| {
-        let owner = if what == "halos" { &block.name } else { &run.id };
+    let mut report = |owner: &str, what: &str, error: Error| {
         verification.findings.push(format!("{owner}, {what}: {error}"));
     };
     let (is_finished, rows) = consistent_rows(dataset, run).unwrap_or_else(|error| {
-        report("catalog", error);
+        report(&run.id, "catalog", error);
         damage.catalog = true;
         (true, Vec::new())
     });
@@ -151,25 +149,25 @@ fn verify_run(dataset: &Dataset, run: &Run) -> Verification {
         let has_rows = |times: &Vec<f64>| times.starts_with(&run.case.times[..rows.len()]);
         let created_times = run.created_times(&attributes).filter(has_rows).unwrap_or_else(|| run.case.times.clone());
         if let Err(error) = group.check_metadata(run.expected_attributes(&attributes), &created_times) {
-            report("metadata", error);
+            report(&run.id, "metadata", error);
             damage.metadata = true;
         }
         for (index, row) in rows.iter().enumerate() {
             match group.read(index, row.checksum.as_deref().unwrap_or_default()) {
                 Ok(_) => verification.valid_snapshots += 1,
                 Err(error) => {
-                    report(&format!("snapshot {index}"), error);
+                    report(&run.id, &format!("snapshot {index}"), error);
                     damage.snapshots.push(index);
                 }
             }
         }
     }
     if let Some(Err(error)) = (!damage.catalog).then(|| HaloTables::read(dataset, run, &rows)) {
-        report("halos", error);
+        report(&Block::of(run).name, "halos", error);
     }
     let last_resolved = dataset.rows::<RunRow>(run).ok().and_then(|mut rows| rows.pop()?.last_resolved);
     if let Some(Err(error)) = last_resolved.map(|time| dataset.last_resolved(run, time)) {
-        report("last resolved state", error);
+        report(&run.id, "last resolved state", error);
         damage.last_resolved = true;
     }
     if !is_finished {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::means::MeanScores;
+use super::means::{MeanScores, table_cell};
 use crate::catalog::TrainingRow;
 use crate::dataset::Dataset;
 use crate::error::Result;
@@ -85,7 +85,7 @@ pub struct ComparedModel {
 impl ComparedModel {
     /// Its validation loss and its density error, each with three digits or as a dash.
     pub fn cells(&self) -> [String; 2] {
-        [self.validation_loss, self.density_error].map(|value| value.map_or("-".into(), |value| format!("{value:.2e}")))
+        [self.validation_loss, self.density_error].map(table_cell)
     }
 }
 

@@ -109,8 +109,12 @@ impl MethodMeans {
 
     /// Each mean with three digits, or a dash where there is none.
     pub fn cells(&self) -> impl Iterator<Item = String> {
-        self.means.iter().map(|mean| mean.map_or("-".into(), |mean| format!("{mean:.2e}")))
+        self.means.iter().copied().map(table_cell)
     }
+}
+
+pub(super) fn table_cell(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| format!("{value:.2e}"))
 }
 
 impl MeanScores {
@@ -137,9 +141,8 @@ impl MeanScores {
     pub(crate) fn of_saved(card: &ModelCard, output: &Location, rows: &[EvaluationRow]) -> Result<Self> {
         let Some(first) = rows.first() else { return Ok(Self::new(card, &RunList::default(), &[], rows)) };
         let (dataset, runs) = scored_runs(card, output, &first.dataset)?;
-        let outcomes = dataset.outcomes(&runs)?;
-        let finished = runs.select(outcomes.iter().positions(Option::is_some));
-        Ok(Self::new(card, &finished, &outcomes.into_iter().flatten().collect_vec(), rows))
+        let (finished, outcomes) = dataset.finished_runs(&runs)?;
+        Ok(Self::new(card, &finished, &outcomes, rows))
     }
 
     pub(crate) fn new(card: &ModelCard, runs: &RunList, outcomes: &[RunOutcome], rows: &[EvaluationRow]) -> Self {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::card::ModelCard;
-use super::conditions::Conditions;
+use super::encoding::Encoding;
 use super::envelope::EnvelopeNetwork;
 use super::network::{Network, WaveNetwork};
 use super::paper::PaperNetwork;
 use super::refine::RefineNetwork;
-use super::scaling::Scaling;
 use super::settings::{Architecture, TrainSettings};
 
 /// A network of either kind. It dereferences to what the two have in common.
@@ -19,20 +18,10 @@ pub(crate) enum AnyNetwork {
 }
 
 impl AnyNetwork {
-    /// The arguments after `train` are those of a [`ModelCard`], and only the paper's networks use the last three.
-    pub(crate) fn new(
-        train: &TrainSettings,
-        conditions: &Conditions,
-        scaling: Option<Scaling>,
-        condition_range: [f64; 2],
-        output_gain: f32,
-    ) -> Self {
+    pub(crate) fn new(train: &TrainSettings, encoding: &Encoding) -> Self {
         match train.network {
-            Architecture::Envelope => Self::Wave(Arc::new(EnvelopeNetwork::new(train, conditions))),
-            Architecture::Paper => {
-                let scaling = scaling.expect("it is fitted before the first step");
-                Self::Wave(Arc::new(PaperNetwork::new(train, conditions, scaling, condition_range, output_gain)))
-            }
+            Architecture::Envelope => Self::Wave(Arc::new(EnvelopeNetwork::new(train, encoding))),
+            Architecture::Paper => Self::Wave(Arc::new(PaperNetwork::new(train, encoding))),
             Architecture::Deterministic | Architecture::Generative => Self::Refine(Arc::new(RefineNetwork::new(train))),
         }
     }
@@ -62,6 +51,6 @@ impl std::ops::Deref for AnyNetwork {
 
 impl ModelCard {
     pub(crate) fn network(&self) -> AnyNetwork {
-        AnyNetwork::new(&self.train, &self.conditions, self.scaling, self.condition_range, self.output_gain)
+        AnyNetwork::new(&self.train, &self.encoding)
     }
 }

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Conditions;
+use super::encoding::Encoding;
 use super::input_range::InputRange;
-use super::scaling::Scaling;
 use super::settings::{Architecture, SplitBy, Task, TrainSettings};
 use super::split::{Split, SplitPart};
 use crate::dataset::RunOutcome;
@@ -20,6 +20,9 @@ use crate::storage::Location;
 
 /// The version of `model.json`, the weights and the checkpoint.
 pub(crate) const MODEL_FORMAT: u32 = 2;
+/// Some of thousands of seeds are always too hard for the grid. A model is trusted up to the time that all but this
+/// share of its runs reached.
+pub(crate) const MAX_STOPPED_SHARE: f64 = 0.05;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ModelCard {
@@ -38,14 +41,8 @@ pub(crate) struct ModelCard {
     /// For refine, the range of the cheap runs that were trained on, once the runs have ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_range: Option<InputRange>,
-    /// For the paper's networks, the scaling of the fields, which is fitted to the first training run.
-    pub scaling: Option<Scaling>,
-    /// For the paper's networks, the scale factors at which the condition s is −1 and 1.
-    pub condition_range: [f64; 2],
-    /// What the paper's networks multiply their output by.
-    pub output_gain: f32,
-    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
-    pub conditions: Conditions,
+    #[serde(flatten)]
+    pub encoding: Encoding,
     /// The range of each sampled setting that was trained on, once the runs have ended.
     #[serde(default, skip_serializing_if = "Ranges::is_empty")]
     sampled_ranges: Ranges,
@@ -190,10 +187,13 @@ impl ModelCard {
             scale_factors: [first, last],
             reached: None,
             input_range: None,
-            condition_range: [first / margin, last * margin],
-            scaling: None,
-            output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
-            conditions: Conditions::new(train.task, &cases[0]),
+            encoding: Encoding {
+                scaling: None,
+                condition_range: [first / margin, last * margin],
+                output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
+                conditions: Conditions::new(train.task, &cases[0]),
+                normalises_amplitude: true,
+            },
             sampled_ranges: Ranges::new(),
             ancestors: Vec::new(),
             run_ids: train.runs.as_ref().map(|_| runs.keys().map(|key| key.id.clone()).collect()),
@@ -225,14 +225,11 @@ impl ModelCard {
         let card = Self {
             ancestors: [ancestor].into_iter().chain(parent.ancestors.iter().cloned()).collect(),
             fingerprint,
-            scaling: parent.scaling,
-            condition_range: parent.condition_range,
-            output_gain: parent.output_gain,
-            conditions: parent.conditions.clone(),
+            encoding: parent.encoding.clone(),
             ..self
         };
         let refusal = |problem: &str, fix| Err(Error::setting("train.start_from", problem, fix));
-        let [first, last] = card.condition_range;
+        let [first, last] = card.encoding.condition_range;
         if card.train.network == Architecture::Paper && card.scale_factors.iter().any(|a| !(first..last).contains(a)) {
             let problem = format!("its network can only tell scale factors from {first:.4} to {last:.4} apart");
             return refusal(&problem, "take snapshots in that range, or train from the start");
@@ -246,7 +243,7 @@ impl ModelCard {
             let fix = "add seeds that it has not seen, or set `holdout = 0` to train without scores";
             return refusal("it, or a model that it started from, has seen every held-out seed", fix);
         }
-        runs.cases().try_for_each(|case| card.conditions.check(&case.cosmology())).map(|()| card)
+        runs.cases().try_for_each(|case| card.encoding.conditions.check(&case.cosmology())).map(|()| card)
     }
 
     /// The hash of the weights that it started from, unless those were random.
@@ -343,7 +340,7 @@ impl ModelCard {
     /// unresolved first have the most power, so later the model has seen a biased sample. For refine that is no fault,
     /// since it checks the power of its input cell by cell.
     pub(crate) fn min_share_reached(&self) -> f64 {
-        if self.train.needs_whole_runs() { 0.95 } else { 0.1 }
+        if self.train.needs_whole_runs() { 1.0 - MAX_STOPPED_SHARE } else { 0.1 }
     }
 
     /// Records which cases and sampled values had a snapshot to train on, and the last scale factor that enough of the

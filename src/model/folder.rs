@@ -212,7 +212,7 @@ impl ModelFolder {
     /// Reads the card, and fails unless training has ended.
     pub(crate) fn card(&self) -> Result<ModelCard> {
         let is_complete = |card: &ModelCard| {
-            let is_scaled = card.scaling.is_some() || card.train.network != Architecture::Paper;
+            let is_scaled = card.encoding.scaling.is_some() || card.train.network != Architecture::Paper;
             let has_range = card.reached.is_some() && (card.input_range.is_some() || card.train.task != Task::Refine);
             self.is_trained(card) && has_range && is_scaled && !card.cases.is_empty()
         };

@@ -1,4 +1,4 @@
-//! Warm starts: finds the model that `train.start_from` names, and records what it and its ancestors have seen.
+//! Warm starts: finds the model that `train.start_from` names, and takes its architecture.
 
 use std::path::Path;
 

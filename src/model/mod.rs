@@ -12,6 +12,7 @@ mod card;
 mod conditions;
 #[cfg(feature = "train")]
 mod consistency;
+mod encoding;
 #[cfg(feature = "train")]
 mod envelope;
 mod folder;
@@ -43,8 +44,8 @@ mod trained;
 
 #[cfg(feature = "train")]
 pub(crate) use architecture::AnyNetwork;
-pub(crate) use card::{MODEL_FORMAT, ModelCard};
-pub(crate) use conditions::Conditions;
+pub(crate) use card::{MAX_STOPPED_SHARE, MODEL_FORMAT, ModelCard};
+pub(crate) use encoding::Encoding;
 pub(crate) use folder::ModelFolder;
 #[cfg(feature = "train")]
 pub use input::PredictOptions;

@@ -135,7 +135,7 @@ impl Predictor {
         self.train.check_prediction_fits(grid.side, Device::Cpu)?;
         let Some(model) = &self.model else { return Ok(()) };
         model.check_fits_device(grid.side)?;
-        model.card.conditions.check(cosmology)?;
+        model.card.encoding.conditions.check(cosmology)?;
         if !options.extrapolate {
             model.check_within_training_range(grid, cosmology, start)?;
         }

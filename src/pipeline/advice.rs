@@ -1,5 +1,7 @@
 //! Advises what to run in place of the runs that became unresolved.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -65,11 +67,10 @@ pub(crate) fn advise(
     train: Option<&TrainSettings>,
 ) -> (Vec<UnresolvedRun>, Vec<RerunAdvice>) {
     // The runs that stopped first need the finest grids.
-    let mut ends = unresolved.iter().map(|(_, outcome)| outcome.resolved_until).sorted_by(f64::total_cmp);
-    let last_forecast_end = ends.nth(MAX_FORECASTS).unwrap_or(f64::INFINITY);
+    let by_end = unresolved.iter().sorted_by(|a, b| a.1.resolved_until.total_cmp(&b.1.resolved_until));
+    let to_forecast: HashSet<_> = by_end.take(MAX_FORECASTS).map(|(run, _)| run.id.clone()).collect();
     let describe = |(run, outcome): &(Run, &RunOutcome)| {
-        let is_forecast = outcome.resolved_until < last_forecast_end;
-        let initial = is_forecast.then(|| dataset.initial_conditions(&run.case).ok()).flatten();
+        let initial = to_forecast.contains(&run.id).then(|| dataset.initial_conditions(&run.case).ok()).flatten();
         let resolved_until = outcome.resolved_until;
         let grid =
             run.side_needed(initial.as_ref(), if resolved_until > 0.0 { resolved_until } else { run.case.start() });

@@ -11,7 +11,7 @@ use crate::catalog::Status;
 use crate::config::Plan;
 use crate::dataset::{Dataset, RunOutcome};
 use crate::evaluate::{ComparedModel, MeanScores};
-use crate::model::TrainSettings;
+use crate::model::{MAX_STOPPED_SHARE, TrainSettings};
 use crate::simulation::RunList;
 
 /// What a pipeline or an import made, including the parts that earlier commands had made.
@@ -59,10 +59,6 @@ pub struct ResolvedCount {
     pub total: usize,
 }
 
-/// Some of thousands of seeds are always too hard for the grid. A model is trusted up to the time that all but this
-/// share of its runs reached.
-const MAX_STOPPED_SHARE: f64 = 0.05;
-
 impl Summary {
     pub(crate) fn new(runs: &RunList, outcomes: &[RunOutcome], dataset: &Dataset, plan: Option<&Plan>) -> Self {
         let train = plan.and_then(Plan::train);
@@ -92,15 +88,11 @@ impl Summary {
                 });
             }
         }
-        let bytes = |(run, outcome): (usize, &RunOutcome)| {
-            let case = runs.case(run);
-            usize::from(case.settings.store.keep_snapshots) * outcome.snapshots * case.snapshot_bytes()
-        };
         Self {
             folder: dataset.root.path().into(),
             runs: runs.len(),
             snapshots: outcomes.iter().map(|outcome| outcome.snapshots).sum(),
-            bytes: outcomes.iter().enumerate().map(bytes).sum(),
+            bytes: RunOutcome::stored_bytes(runs, outcomes),
             resolved_counts,
             advice,
             unresolved: unresolved_runs,

@@ -52,10 +52,7 @@ pub(crate) fn write_dataset_card(dataset: &Dataset) -> Result<()> {
         tracing::warn!("{file} is not as psistream wrote it, and is left alone; remove it to get a new dataset card");
         return Ok(());
     }
-    let runs = manifest.into_runs();
-    let outcomes = dataset.outcomes(&runs)?;
-    let runs = runs.select(outcomes.iter().positions(Option::is_some));
-    let outcomes = outcomes.into_iter().flatten().collect_vec();
+    let (runs, outcomes) = dataset.finished_runs(&manifest.into_runs())?;
     let is_kept = runs.cases().any(|case| case.settings.store.keep_snapshots);
     let mut parts = vec![heading(&publication), contents(&runs, &outcomes), settings(&runs)];
     parts.extend(is_kept.then(|| fields(&runs)));
@@ -105,11 +102,7 @@ fn heading(Publication { title, description, authors, licence, doi, part_of }: &
 
 fn contents(runs: &RunList, outcomes: &[RunOutcome]) -> String {
     let snapshots: usize = outcomes.iter().map(|outcome| outcome.snapshots).sum();
-    let bytes = |(run, outcome): (usize, &RunOutcome)| {
-        let case = runs.case(run);
-        (usize::from(case.settings.store.keep_snapshots) * outcome.snapshots * case.snapshot_bytes()) as u64
-    };
-    let size = DecimalBytes(outcomes.iter().enumerate().map(bytes).sum());
+    let size = DecimalBytes(RunOutcome::stored_bytes(runs, outcomes) as u64);
     let mut text =
         format!("## Contents\n\nRuns: {}. Snapshots: {snapshots}. Fields, before any compression: {size}.", runs.len());
     if let unresolved @ 1.. = outcomes.iter().filter(|outcome| outcome.status == Status::Unresolved).count() {

@@ -70,6 +70,15 @@ impl RunList {
         self.order.iter().map(|&(case, _)| case).dedup().unique().map(|case| &*self.cases[case as usize].0)
     }
 
+    /// The cases with the values that their runs have: one for each sampled run, and one for each case that is not
+    /// sampled.
+    pub(crate) fn distinct_cases(&self) -> impl Iterator<Item = Arc<Case>> {
+        self.by_case().into_iter().flat_map(move |(case, positions)| {
+            let count = if case.design.is_some() { positions.len() } else { 1 };
+            positions.into_iter().take(count).map(move |position| self.get(position).case)
+        })
+    }
+
     /// The runs at these ascending `positions`.
     pub(crate) fn select(&self, positions: impl IntoIterator<Item = usize>) -> Self {
         Self { cases: self.cases.clone(), order: positions.into_iter().map(|position| self.order[position]).collect() }

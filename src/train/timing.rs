@@ -11,7 +11,7 @@ use super::samples::{SampleBuilder, SampleSource};
 use crate::augment::Augmentation;
 use crate::cosmology::Cosmology;
 use crate::field::{Complex, Field, Grid, Snapshot, Values};
-use crate::model::{AnyNetwork, Architecture, Conditions, Scaling, Task, TrainSettings};
+use crate::model::{AnyNetwork, Architecture, Encoding, Task, TrainSettings};
 
 /// The truth and the input of a sample from a uniform box of this `side`.
 fn uniform_fields(network: &AnyNetwork, task: Task, side: usize) -> (Snapshot, Option<Snapshot>) {
@@ -36,7 +36,7 @@ pub(crate) fn step_seconds(train: &TrainSettings, grid_side: usize) -> f64 {
     let side = if train.task == Task::Refine { grid_side } else { grid_side.min(largest_timed) };
     let small =
         TrainSettings { channels: train.channels.min(32), batch: train.batch.min(2), crop: None, ..train.clone() };
-    let network = AnyNetwork::new(&small, &Conditions::default(), Some(Scaling::fit([])), [0.1, 0.2], 1.0);
+    let network = AnyNetwork::new(&small, &Encoding::arbitrary());
     let weights = network.parameters().draw(0, &Device::flex());
     let (truth, input) = uniform_fields(&network, train.task, side);
     let physics_a = train.has_physics().then_some(0.1);

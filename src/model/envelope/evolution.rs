@@ -3,11 +3,14 @@
 //! The prior has linear theory's phase, and the exponential of its δ as the density. The network
 //! sees the terms of second-order perturbation theory, and corrects the logarithm of the density
 //! and the phase. Part of the phase passes through ∇⁻², since it is as smooth as V.
+//!
+//! Those corrections grow as δ², and the δ of one dataset may span orders of magnitude. So the network sees δ/A, and
+//! its output is multiplied by A², for an amplitude A that follows the RMS of δ. It is told A too, for the third order.
 
 use burn::prelude::*;
 use itertools::izip;
 
-use super::{EnvelopeTask, Prior, batch_scalar, interleave};
+use super::{EnvelopeTask, Prior, batch_scalar, interleave, rms};
 use crate::analysis::linear::LinearModes;
 use crate::augment::subsample;
 use crate::cosmology::Clock;
@@ -17,16 +20,32 @@ use crate::nn::{Filter, mean};
 
 pub(crate) struct Evolution {
     pub factor: usize,
+    /// Otherwise A is 1, and is not among the inputs.
+    pub normalises_amplitude: bool,
 }
 
-const INPUT_CHANNELS: usize = 16;
+/// The RMS of the linear δ at which A levels off towards 1, since perturbation theory fails there.
+const NONLINEAR_RMS: f32 = 0.5;
+/// This keeps the inputs finite for a flow with next to no δ.
+const MIN_AMPLITUDE: f32 = 1e-4;
+
+impl Evolution {
+    fn input_channels(&self) -> usize {
+        16 + usize::from(self.normalises_amplitude)
+    }
+
+    fn amplitude(&self, linear_contrast: &[f32]) -> f32 {
+        let rms = rms(linear_contrast);
+        if self.normalises_amplitude { (rms / rms.hypot(NONLINEAR_RMS)).max(MIN_AMPLITUDE) } else { 1.0 }
+    }
+}
 
 impl EnvelopeTask for Evolution {
     fn widths(&self) -> [usize; 2] {
-        [INPUT_CHANNELS, 3]
+        [self.input_channels(), 3]
     }
 
-    /// The first channel is the linear δ. The one scalar is the phase that a unit δ has in the longest mode.
+    /// The first channel is the linear δ over A. The scalars are the phase that a unit δ has in the longest mode, and A.
     fn prepare(
         &self,
         PredictionRequest { source, a, grid: fine, cosmology }: PredictionRequest,
@@ -40,11 +59,13 @@ impl EnvelopeTask for Evolution {
         let jeans = cosmology.jeans_wavenumber(a);
         let rate = cosmology.dlna_dtau(a) / cosmology.hbar_over_m();
         let flow_potential = phase.clone().scaled(|_| 1.0 / rate);
+        let mut delta = fft.inverse_real(contrast.clone());
+        let amplitude = self.amplitude(&delta);
+        delta.iter_mut().for_each(|delta| *delta /= amplitude);
         let mut derivative = |modes: &Modes<f32>, axes: &[usize], unit: f64| {
             let modes = axes.iter().fold(modes.clone(), |modes, &axis| modes.derivative(grid, axis));
-            fft.inverse_real(modes.scaled(|_| unit))
+            fft.inverse_real(modes.scaled(|_| unit / f64::from(amplitude)))
         };
-        let delta = derivative(&contrast, &[], 1.0);
         let displacement = [0, 1, 2].map(|axis| derivative(&flow_potential, &[axis], 0.2 * jeans));
         let delta_gradient = [0, 1, 2].map(|axis| derivative(&contrast, &[axis], 5.0 / jeans));
         let tidal_tensor =
@@ -66,9 +87,10 @@ impl EnvelopeTask for Evolution {
             dot(&displacement, &displacement, 0.5),
         ];
         let fields = [&scalar_fields[..], &displacement, &tidal_tensor].concat();
-        let channels =
-            interleave(&fields, &[4.0 * (jeans / grid.nyquist()).ln() as f32, (a / source.time / 10.0).ln() as f32]);
-        let scalars = vec![(rate / grid.fundamental().powi(2)) as f32];
+        let mut constants = vec![4.0 * (jeans / grid.nyquist()).ln() as f32, (a / source.time / 10.0).ln() as f32];
+        constants.extend(self.normalises_amplitude.then_some(3.0 * amplitude));
+        let channels = interleave(&fields, &constants);
+        let scalars = vec![(rate / grid.fundamental().powi(2)) as f32, amplitude];
         let input =
             NetworkInput { grid: fine, a, cosmology: *cosmology, channels, side: grid.side, scalars, base: Vec::new() };
         let phase = Fft3::new(prior_side).inverse_real(phase.resized(prior_side, Nyquist::Drop));
@@ -78,10 +100,12 @@ impl EnvelopeTask for Evolution {
     fn corrections(&self, output: Tensor<5>, batch: &[&NetworkInput]) -> [Tensor<4>; 2] {
         let side = output.dims()[1];
         let device = &output.device();
-        let [log_density, local, smooth] = [0, 1, 2].map(|part| output.clone().narrow(4, part, 1).squeeze_dim::<4>(4));
+        let amplitude = batch_scalar(batch, 1, device);
+        let [log_density, local, smooth] =
+            [0, 1, 2].map(|part| output.clone().narrow(4, part, 1).squeeze_dim::<4>(4) * amplitude.clone().square());
         let linear: Vec<Vec<f32>> =
-            batch.iter().map(|input| input.channels.iter().step_by(INPUT_CHANNELS).copied().collect()).collect();
-        let linear = stack(linear.iter().map(Vec::as_slice), side, device).squeeze_dim::<4>(4);
+            batch.iter().map(|input| input.channels.iter().step_by(self.input_channels()).copied().collect()).collect();
+        let linear = stack(linear.iter().map(Vec::as_slice), side, device).squeeze_dim::<4>(4) * amplitude;
         let density = Filter::to(2 * side).apply(linear + log_density * 0.3).clamp_max(12.0).exp();
         let phase =
             (local * 0.005 + Filter::to(side).laplacian(-1, -0.1).apply(smooth)) * batch_scalar(batch, 0, device);

@@ -11,6 +11,7 @@ use burn::prelude::*;
 use itertools::{Itertools, izip};
 
 use super::conditions::Conditions;
+use super::encoding::Encoding;
 use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, interleave, stack};
 use super::physics_loss::potential;
 use super::settings::{Task, TrainSettings};
@@ -45,9 +46,10 @@ pub(crate) struct EnvelopeNetwork {
 }
 
 impl EnvelopeNetwork {
-    pub(crate) fn new(train: &TrainSettings, conditions: &Conditions) -> Self {
+    pub(crate) fn new(train: &TrainSettings, encoding: &Encoding) -> Self {
+        let &Encoding { ref conditions, normalises_amplitude, .. } = encoding;
         let task: Box<dyn EnvelopeTask> = if train.task == Task::Evolution {
-            Box::new(evolution::Evolution { factor: train.factor })
+            Box::new(evolution::Evolution { factor: train.factor, normalises_amplitude })
         } else {
             Box::new(super_resolution::SuperResolution(train.downsample))
         };

@@ -7,6 +7,7 @@ mod stem;
 use burn::prelude::*;
 
 use super::conditions::Conditions;
+use super::encoding::Encoding;
 use super::memory::MAX_LAYER_VALUES;
 use super::network::{Example, Network, NetworkInput, PredictionRequest, WaveNetwork, WaveTensors, stack};
 use super::scaling::Scaling;
@@ -33,13 +34,8 @@ pub(crate) struct PaperNetwork {
 }
 
 impl PaperNetwork {
-    pub(crate) fn new(
-        train: &TrainSettings,
-        conditions: &Conditions,
-        scaling: Scaling,
-        condition_range: [f64; 2],
-        output_gain: f32,
-    ) -> Self {
+    pub(crate) fn new(train: &TrainSettings, encoding: &Encoding) -> Self {
+        let &Encoding { scaling, condition_range, output_gain, ref conditions, .. } = encoding;
         let builder = &mut LayerBuilder::new(Padding::Zeros);
         let channels = train.channels;
         let (stem, body) = if train.task == Task::Evolution {
@@ -56,7 +52,7 @@ impl PaperNetwork {
             body,
             channels,
             conditions: conditions.clone(),
-            scaling,
+            scaling: scaling.expect("it is fitted before the first step"),
             condition_range,
             output_gain,
         }
@@ -175,7 +171,7 @@ mod tests {
     use crate::nn::values;
 
     fn network(train: TrainSettings) -> PaperNetwork {
-        PaperNetwork::new(&train, &Conditions::default(), Scaling::fit([]), [0.1, 0.2], 1.0)
+        PaperNetwork::new(&train, &Encoding::arbitrary())
     }
 
     fn input(side: usize, factor: usize, a: f64) -> NetworkInput {

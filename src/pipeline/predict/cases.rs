@@ -67,9 +67,8 @@ pub(super) fn predicted_cases(
             }
             other => other,
         };
-        // Each sampled run has values of its own to check.
-        let checked = members.iter().take(if source.design.is_some() { usize::MAX } else { 1 });
-        let grids: Vec<_> = checked.map(|run| predictor.grid_for(&run.case, options)).try_collect().map_err(in_case)?;
+        let grids = members.distinct_cases().map(|case| predictor.grid_for(&case, options));
+        let grids: Vec<_> = grids.try_collect().map_err(in_case)?;
         if !grids.iter().map(|grid| grid.side).all_equal() {
             let problem = "the runs' boxes give their predictions different grids, and a case has one";
             return Err(in_case(Error::input(problem, "predict each with `--run`, into a folder of its own")));

@@ -64,10 +64,7 @@ pub(crate) fn score_dataset(folder: &ModelFolder, options: &EvaluateOptions, sav
     // The model's own held-out cases were planned as a test of extrapolation, so they are always allowed.
     let extrapolate = extrapolate || name.is_empty();
     let mut held_out = held_out_runs(&model.card, &runs, &outcomes);
-    // Each sampled run has values of its own to check.
-    let sampled =
-        held_out.iter().filter(|(run, _)| runs.case(*run).design.is_some()).map(|(run, _)| runs.get(*run).case);
-    for case in runs.cases().filter(|case| case.design.is_none()).map(|case| Arc::new(case.clone())).chain(sampled) {
+    for case in runs.select(held_out.iter().map(|&(run, _)| run)).distinct_cases() {
         check_case(&model, &case, extrapolate)?;
         case.check_device(devices.solver)?;
     }
@@ -124,7 +121,7 @@ fn check_case(model: &Model, case: &Case, extrapolate: bool) -> Result<()> {
         return if extrapolate { Ok(()) } else { model.check_refines(case) };
     }
     train.check_grid(case.grid().side)?;
-    model.card.conditions.check(&case.cosmology())?;
+    model.card.encoding.conditions.check(&case.cosmology())?;
     model.check_fits_device(case.grid().side)?;
     if extrapolate { Ok(()) } else { model.check_within_training_range(case.grid(), &case.cosmology(), case.start()) }
 }
@@ -230,18 +227,12 @@ impl Evaluator<'_> {
             on_pool(|| {
                 let is_evolution = models[0].0.card.train.task == Task::Evolution;
                 let start = is_evolution.then(|| self.reader.dataset.initial_wave(&run).map(Arc::new)).transpose()?;
-                for ((&index, users), stored) in
-                    wanted.iter().zip(self.reader.snapshots(&run, wanted.keys().copied().collect())?)
-                {
+                let snapshots = self.reader.snapshots(&run, wanted.keys().copied().collect())?;
+                for ((&index, users), stored) in wanted.iter().zip(snapshots) {
                     for (&user, stored) in users.iter().zip(std::iter::repeat_n(stored?, users.len())) {
-                        let scored = ScoredSnapshot::new(&models[user].0.card, dataset_name, &run, index);
-                        rows[user].extend(self.score_snapshot(
-                            models[user].0,
-                            position,
-                            &scored,
-                            stored,
-                            start.clone(),
-                        )?);
+                        let model = models[user].0;
+                        let scored = ScoredSnapshot::new(&model.card, dataset_name, &run, index);
+                        rows[user].extend(self.score_snapshot(model, position, &scored, stored, start.clone())?);
                     }
                     stage.advance();
                     self.monitor.check_not_stopping()?;

@@ -71,7 +71,7 @@ fn plan_model(
     let parent = train.start_from.as_ref().map(|path| ParentModel::find(path, &context.plan.trainings)).transpose()?;
     let mut card = ModelCard::new(train, runs, context.output.root.path());
     if let Some(parent) = &parent {
-        if card.conditions.names().any(|name| !parent.card.conditions.names().contains(&name)) {
+        if card.encoding.conditions.names().any(|name| !parent.card.encoding.conditions.names().contains(&name)) {
             tracing::warn!(
                 "the model of `train.start_from` lacks an input for some sampled setting, and so will this one"
             );

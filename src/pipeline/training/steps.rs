@@ -94,9 +94,10 @@ async fn start_trainer(
     source: &mut SnapshotSource<'_>,
 ) -> Result<Movable<Trainer>> {
     let mut folder = Movable::new(model.folder.clone());
-    if model.card.train.network == Architecture::Paper && model.card.scaling.is_none() {
+    if model.card.train.network == Architecture::Paper && model.card.encoding.scaling.is_none() {
         let scaling = source.fit_scaling(&model.schedule.training).await?;
-        model.card = folder.on_disk(move |folder| folder.update_card(|card| card.scaling = Some(scaling))).await?;
+        model.card =
+            folder.on_disk(move |folder| folder.update_card(|card| card.encoding.scaling = Some(scaling))).await?;
     }
     let device = context.plan.devices.trainer;
     let card = model.card.clone();

@@ -19,7 +19,7 @@ pub(super) fn rank(
     let loss_of = |PlannedModel { card, schedule, .. }: &PlannedModel| {
         let TrainSettings { network, factor, downsample, crop, cells_per_mpc_h, .. } = card.train;
         let samples = (schedule.validation.clone(), card.train.has_physics());
-        (network, factor, downsample, crop, cells_per_mpc_h, card.scaling, samples)
+        (network, factor, downsample, crop, cells_per_mpc_h, card.encoding.scaling, samples)
     };
     let has_one_loss = models.iter().map(loss_of).all_equal();
     if !has_one_loss {
