@@ -9,7 +9,7 @@ from product import ROOT
 
 SOURCE = ROOT / "src"
 # Users' own files are local. Everything in an output folder goes through `storage`.
-READERS_OF_LOCAL_FILES = {"hash", "cosmology/columns", "exchange/numpy", "config/document", "dataset/inputs"}
+READERS_OF_LOCAL_FILES = {"hash", "paths", "exchange/numpy", "dataset/inputs"}
 
 
 def module_of(path):
