@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -72,16 +73,18 @@ def endless(folder: str) -> None:
 
 
 def fresh(folder: str) -> None:
-    stored = ["simulation.seeds={ from = 0, count = 40 }", "store.keep_snapshots=true"]
-    file = without(folder, "sample")
-    file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("reuse")))
-    for task in TASKS:
-        steps, count = {"super-resolution": (8000, 48), "evolution": (3000, 16)}[task]
-        test = run(without(folder, "sample", "train"), "test", TEST_SEEDS, f"simulation.seeds.count={count}")
-        for name, settings in {"endless": [], "stored": stored}.items():
-            model = run(file, name, f"train.task={task}", f"train.steps={steps}", *settings)
+    keep = "store.keep_snapshots=true"
+    stored = ["simulation.seeds={ from = 0, count = 40 }", keep]
+    # The task, the tables that are left out, the steps, and how many training seeds are tried.
+    cases = [("evolution", [], 2000, 3), ("evolution", ["sample"], 2000, 3), ("super-resolution", ["sample"], 8000, 1)]
+    for task, tables, steps, trainings in (case for case in cases if case[0] in TASKS):
+        file = without(folder, *tables)
+        file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("reuse")))
+        test = run(without(folder, *tables, "train"), "test", TEST_SEEDS, "simulation.seeds.count=48", keep)
+        for seed, (name, settings) in product(range(trainings), {"endless": [], "stored": stored}.items()):
+            model = run(file, name, f"train.task={task}", f"train.steps={steps}", f"train.seed={seed}", *settings)
             errors = errors_on(model, test)
-            print(f"{task}, {name}: {errors['model']:.3e}, prior {errors['prior']:.3e}, {model.seconds:.0f} s")
+            print(f"{task} without {tables}, {name}: {errors['model']:.3e}, prior {errors['prior']:.3e}", flush=True)
 
 
 def cores(folder: str) -> None:

@@ -27,6 +27,7 @@ mod summary;
 mod threads;
 #[cfg(feature = "train")]
 mod training;
+mod work_queue;
 
 use crate::config::Plan;
 use crate::dataset::Dataset;

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tokio::sync::oneshot;
 use tracing::Span;
 
+use super::work_queue;
 use crate::error::{Error, Result};
 
 /// Runs the stages to their end. They get a thread of their own, since the caller's may belong to another runtime.
@@ -40,7 +41,7 @@ pub(crate) fn on_pool<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Resul
 pub(crate) async fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
     let work = AssertUnwindSafe(in_current_span(work));
-    rayon::spawn(move || drop(sender.send(catch_unwind(work))));
+    work_queue::spawn(move || drop(sender.send(catch_unwind(work))));
     receiver.await.map_err(|_| Error::bug())?.map_err(|_| Error::bug())?
 }
 
