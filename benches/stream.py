@@ -76,7 +76,7 @@ def fresh(folder: str) -> None:
     keep = "store.keep_snapshots=true"
     stored = ["simulation.seeds={ from = 0, count = 40 }", keep]
     # The task, the tables that are left out, the steps, and how many training seeds are tried.
-    cases = [("evolution", [], 2000, 3), ("evolution", ["sample"], 2000, 3), ("super-resolution", ["sample"], 8000, 1)]
+    cases = [("evolution", [], 2000, 3), ("evolution", ["sample"], 2000, 1), ("super-resolution", ["sample"], 8000, 1)]
     for task, tables, steps, trainings in (case for case in cases if case[0] in TASKS):
         file = without(folder, *tables)
         file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("reuse")))

@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import signal
 import subprocess
+import termios
 
 import numpy as np
 import pytest
@@ -103,18 +105,30 @@ def test_unresolved_runs_are_trained_around_and_bias_no_mean(job):
     assert float(line.split()[1]) == pytest.approx(scores.query("a == 0.04").density_error.mean(), rel=0.01)
 
 
-def test_a_terminal_gets_a_bar_for_each_stage(job):
+def on_a_terminal(job, steps, interrupt_at=None):
+    """What a run draws on a terminal of 80 columns. It gets a SIGINT once it has drawn the bytes `interrupt_at`."""
     ours, theirs = pty.openpty()
-    command = [BINARY, "run", job.write(TRAINING, train={"steps": 300}).file, "--out", job.out]
-    with subprocess.Popen(command, stderr=theirs, stdout=theirs, env={**os.environ, "TERM": "xterm"}):
+    termios.tcsetwinsize(theirs, (24, 80))
+    command = [BINARY, "run", job.write(TRAINING, train={"steps": steps}).file, "--out", job.out]
+    with subprocess.Popen(command, stderr=theirs, stdout=theirs, env={**os.environ, "TERM": "xterm"}) as process:
         shown = b""
-        while b"Finished" not in shown and b"error:" not in shown:
+        while b"Finished" not in shown and b"the same command" not in shown and b"error:" not in shown:
             shown += os.read(ours, 1 << 16)
+            if interrupt_at and interrupt_at in shown:
+                process.send_signal(signal.SIGINT)
+                interrupt_at = None
     os.close(ours)
     os.close(theirs)
-    assert all(
-        word in shown.decode(errors="ignore") for word in ("simulate", "store", "train", "evaluate", "█", "left")
-    )
+    return shown.decode(errors="ignore")
+
+
+def test_a_terminal_gets_a_bar_for_each_stage(job):
+    shown = on_a_terminal(job, 300)
+    assert all(word in shown for word in ("simulate", "store", "train", "evaluate", "█", "left, loss"))
+
+
+def test_a_terminal_is_told_where_training_was_stopped(job):
+    assert "train: stopped at" in on_a_terminal(job, 20_000, interrupt_at=b"loss")
 
 
 def test_evolution_beats_linear_theory_and_needs_only_the_datasets_folder(job):

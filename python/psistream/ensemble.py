@@ -41,7 +41,9 @@ def open_ensemble(
         cases = sorted(set(chosen.case_name))
         if len(cases) == 1 and chosen.box_mpc_h.nunique() > 1:
             raise ValueError("each run has sampled its own box; `psistream.torch.Snapshots` gives them one by one")
-        remedy = f"give one `case` of {cases}" if len(cases) > 1 else "`psistream.torch.Snapshots` gives them one by one"
+        remedy = (
+            f"give one `case` of {cases}" if len(cases) > 1 else "`psistream.torch.Snapshots` gives them one by one"
+        )
         raise ValueError(f"the runs differ in grid, box, times or fields; {remedy}")
     # One task for each snapshot, and not for each of its small chunks.
     members = [member.chunk(time=1) for member in members]

@@ -67,7 +67,7 @@ impl ProgressDisplay {
                 advice.draw(self, monitor);
             }
             advice.bar.iter().for_each(ProgressBar::finish_and_clear);
-            views.iter().filter_map(|view| view.bar.as_ref()).for_each(ProgressBar::abandon);
+            views.iter().zip(monitor.stages()).for_each(|(view, stage)| view.close(&stage));
         };
         std::thread::scope(|scope| {
             scope.spawn(draw);
@@ -77,7 +77,7 @@ impl ProgressDisplay {
     }
 
     fn new_view(&self) -> StageView {
-        let style = ProgressStyle::with_template("{prefix:>9.bold} {bar:12.cyan/blue} {wide_msg}")
+        let style = ProgressStyle::with_template("{prefix:>9.bold} {bar:8.cyan/blue} {wide_msg}")
             .expect("the template is valid");
         let bar = self.draws_bars.then(|| self.bars.add(ProgressBar::new(BAR_LENGTH).with_style(style)));
         StageView { bar, last_line: Instant::now(), has_ended: false }
@@ -102,16 +102,30 @@ impl StageView {
             let [busy, starved, blocked] = times.shares().map(|share| 100.0 * share);
             format!("; busy {busy:.0}%, starved {starved:.0}%, blocked {blocked:.0}%")
         });
-        let line = format!("{}/{total} {}, {time}{shares}  {}", done.floor(), stage.unit, stage.note());
+        // A narrow terminal cuts off the end of the line, so the note comes before the shares.
+        let note = Some(stage.note()).filter(|note| !note.is_empty()).map_or(String::new(), |note| format!(", {note}"));
+        let line = format!("{}, {time}{note}{shares}", count(stage));
         if let Some(bar) = &self.bar {
             bar.set_prefix(stage.name);
             bar.set_position(if self.has_ended { BAR_LENGTH } else { (BAR_LENGTH as f64 * done / total) as u64 });
             if self.has_ended { bar.finish_with_message(line) } else { bar.set_message(line) }
         } else if self.has_ended || self.last_line.elapsed() > LINE_INTERVAL {
-            tracing::info!("{}: {}", stage.name, line.trim_end());
+            tracing::info!("{}: {line}", stage.name);
             self.last_line = Instant::now();
         }
     }
+
+    /// The error that follows would wipe the bar of a stage that was stopped, so a line takes its place.
+    fn close(&self, stage: &StageProgress) {
+        if let Some(bar) = self.bar.as_ref().filter(|_| !self.has_ended) {
+            bar.finish_and_clear();
+            tracing::info!("{}: stopped at {}", stage.name, count(stage));
+        }
+    }
+}
+
+fn count(stage: &StageProgress) -> String {
+    format!("{}/{} {}", stage.done().floor(), stage.total(), stage.unit)
 }
 
 impl AdviceView {

@@ -110,7 +110,7 @@ fn sweep(models: &[ComparedModel]) -> Vec<String> {
         let status = if model.status == "trained" { String::new() } else { format!(" ({})", model.status) };
         row(&model.name, model.cells().each_ref().map(String::as_str), &format!("{}{status}", model.settings))
     };
-    let title = "\nThe sweep's models, best first: the loss on validation, and the held-out density error".into();
+    let title = "\nThe sweep's models, best first, with validation loss and held-out density error".into();
     let header = [title, row("folder", ["loss", "density"], "settings")];
     header.into_iter().chain(abridged(models.iter().map(of_model), ", which the models table lists")).collect()
 }
@@ -122,8 +122,7 @@ fn stage_times(stages: &[StageTimes]) -> Vec<String> {
     let of_stage = |stage: &StageTimes| {
         row(stage.name, [stage.busy, stage.starved, stage.blocked].map(|seconds| format!("{seconds:.1}")))
     };
-    let title =
-        "\nSeconds of each stage; a starved one waited for the stage before it, and a blocked one for the next".into();
+    let title = "\nSeconds of each stage: starved by the stage before it, or blocked by the next".into();
     let header = [title, row("stage", ["busy", "starved", "blocked"].map(String::from))];
     header.into_iter().chain(stages.iter().map(of_stage)).chain([advice]).collect()
 }

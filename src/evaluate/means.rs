@@ -125,7 +125,8 @@ impl MeanScores {
         let model = self.methods.iter().find(|means| means.method == "model")?;
         (best.density_error() < model.density_error()).then(|| {
             format!(
-                "The model is worse than the `{}` baseline, which needs no training: its density error is {:.2e}, against {:.2e}.",
+                "The model is worse than the baseline \"{}\", which needs no training: its density error is {:.2e}, against {:.2e}. \
+                 More steps or a lower factor in [train] may help.",
                 best.method, model.density_error(), best.density_error()
             )
         })

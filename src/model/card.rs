@@ -192,7 +192,7 @@ impl ModelCard {
                 condition_range: [first / margin, last * margin],
                 output_gain: if train.task == Task::Evolution && training_seeds.len() == 1 { 0.1 } else { 1.0 },
                 conditions: Conditions::new(train.task, &cases[0]),
-                normalises_amplitude: true,
+                normalises_amplitude: (train.network, train.task) == (Architecture::Envelope, Task::Evolution),
             },
             sampled_ranges: Ranges::new(),
             ancestors: Vec::new(),

@@ -14,7 +14,7 @@ use crate::error::{At, Error, Result};
 use crate::exchange::Labels;
 use crate::field::{Device, Grid, Precision, Snapshot};
 use crate::nn::{self, Weights};
-use crate::simulation::Case;
+use crate::simulation::{Case, to_eight_digits};
 
 pub(crate) struct Model {
     pub card: ModelCard,
@@ -81,9 +81,11 @@ impl Model {
     pub(crate) fn check_within_training_range(&self, grid: Grid, cosmology: &Cosmology, start: f64) -> Result<()> {
         let difference = |(name, value): (&str, f64)| {
             let &(low, high) = self.ranges.get(name)?;
+            let is_outside = !is_close(value, value.clamp(low, high));
+            // Values that were worked out carry rounding errors in their last digits.
+            let [value, low, high] = [value, low, high].map(to_eight_digits);
             let range = if low == high { format!("{low:?}") } else { format!("{low:?} to {high:?}") };
-            (!is_close(value, value.clamp(low, high)))
-                .then(|| format!("{name} is {value:?}, where training had {range}"))
+            is_outside.then(|| format!("{name} is {value:?}, where training had {range}"))
         };
         match range_checked_values(&self.card, grid, cosmology, start).into_iter().filter_map(difference).join("; ") {
             problem if problem.is_empty() => Ok(()),

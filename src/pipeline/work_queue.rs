@@ -3,7 +3,8 @@
 //! Rayon alone does two things that cost a tenth of the time on small grids. A free thread helps with a running job
 //! before it starts a new one, which moves that job's data between the cores' caches. And a job that waits for such
 //! help starts the next one on top of itself, so that it cannot go on until that has ended. Here a thread that ends a
-//! job takes the next at once, and a thread that is inside one takes none.
+//! job takes the next at once, and a thread that has begun one takes no other. A thread that only helps with a job
+//! may still start another while it waits, since rayon does not tell that it is helping.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -21,16 +22,20 @@ fn queue() -> MutexGuard<'static, Queue> {
 /// Runs `job`, which must not panic, after those that are waiting already.
 pub(super) fn spawn(job: impl FnOnce() + Send + 'static) {
     queue().push_back(Box::new(job));
-    rayon::spawn(run_waiting_jobs);
+    rayon::spawn(run_next);
 }
 
-fn run_waiting_jobs() {
-    // The loop below is then further up this thread's stack, and will come to the new job if no other thread does.
-    if IS_IN_JOB.replace(true) {
-        return;
+fn run_next() {
+    if !IS_IN_JOB.replace(true) {
+        let job = queue().pop_front();
+        job.into_iter().for_each(|job| job());
+        IS_IN_JOB.set(false);
     }
-    std::iter::from_fn(|| queue().pop_front()).for_each(|job| job());
-    IS_IN_JOB.set(false);
+    // This goes into the thread's own deque, which it looks at before it helps anyone, and which idle threads take
+    // from. A loop in its place would hold up any job that this thread is helping with until the queue was empty.
+    if !queue().is_empty() {
+        rayon::spawn(run_next);
+    }
 }
 
 #[cfg(test)]
@@ -43,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_job_runs_and_none_inside_another() {
+    fn every_job_runs_and_a_thread_begins_one_at_a_time() {
         const JOBS: usize = 100;
         thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
         let (sender, depths) = mpsc::channel();

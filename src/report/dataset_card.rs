@@ -9,7 +9,7 @@ use crate::dataset::{Dataset, Publication, RunOutcome};
 use crate::error::Result;
 use crate::field::{ArraySpec, Precision};
 use crate::model::{ModelFolder, Split, SplitBy, SplitPart};
-use crate::simulation::{Case, Parameter, RunList, Scale};
+use crate::simulation::{Case, Parameter, RunList, Scale, to_eight_digits};
 use crate::storage::checksum::{self, Checksum};
 
 const FILE: &str = "README.md";
@@ -130,9 +130,7 @@ fn settings(runs: &RunList) -> String {
     let design = runs.cases().find_map(|case| case.design.as_ref());
     let value = |parameter: Parameter, case: &Case| match parameter {
         Parameter::Redshift => case.settings.initial.as_ref().map(|initial| initial.redshift),
-        _ => parameter
-            .value(&case.cosmology(), case.grid().box_size)
-            .map(|value| format!("{value:.7e}").parse().unwrap_or(value)),
+        _ => parameter.value(&case.cosmology(), case.grid().box_size).map(to_eight_digits),
     };
     let row = |parameter: Parameter| {
         let values = summarised(runs.iter().filter_map(|run| value(parameter, &run.case)));

@@ -53,6 +53,12 @@ impl Axis {
         Self { label, is_log: true }
     }
 
+    /// A logarithmic axis spans whole decades, so it is taken only if the `curves` span more than one.
+    pub(crate) fn suiting(label: &'static str, curves: &[Curve]) -> Self {
+        let heights = curves.iter().flat_map(|curve| &curve.points).map(|point| point[1]);
+        Self { label, is_log: heights.minmax().into_option().is_some_and(|(least, greatest)| greatest > 10.0 * least) }
+    }
+
     fn can_show(self, value: f64) -> bool {
         value.is_finite() && (value > 0.0 || !self.is_log)
     }

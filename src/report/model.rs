@@ -83,12 +83,16 @@ fn training_section(rows: &[TrainingRow]) -> Option<Section> {
             Curve::new("training", 0, training.chunks(steps_per_point).map(mean)),
             Curve::new("validation", 1, points(rows, columns[1])),
         ];
-        let chart = Chart { x: Axis::linear("optimiser step"), y: Axis::log("loss"), curves, ..Chart::default() };
+        let chart =
+            Chart { x: Axis::linear("optimiser step"), y: Axis::suiting("loss", &curves), curves, ..Chart::default() };
         (!training.is_empty()).then(|| Figure::chart(format!("{name}-loss"), format!("The {name} loss"), chart))
     };
     let data = figure("data", [|row| Some(row.data_loss), |row| row.validation_loss])?;
     let physics = figure("physics", [|row| row.physics_loss, |row| row.validation_physics_loss]);
-    let text = format!("{} steps. Each point of a training curve is the mean of {steps_per_point}.", rows.len());
+    let mut text = format!("{} steps.", rows.len());
+    if steps_per_point > 1 {
+        text += &format!(" Each point of a training curve is the mean of {steps_per_point} of them.");
+    }
     Some(Section::new("Training", text, [data].into_iter().chain(physics).collect()))
 }
 

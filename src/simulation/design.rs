@@ -61,6 +61,11 @@ impl Parameter {
     }
 }
 
+/// Rounds a setting's value to as many digits as can be typed, so that it names the same universe in another pipeline.
+pub(crate) fn to_eight_digits(value: f64) -> f64 {
+    format!("{value:.7e}").parse().expect("it is a number")
+}
+
 /// A value for each of some parameters.
 pub(crate) type Point = Vec<(Parameter, f64)>;
 pub(crate) type Ranges = BTreeMap<Parameter, Range>;
@@ -162,9 +167,7 @@ impl Design {
             return self.ranges.keys().copied().zip(points[&seed].iter().copied()).collect();
         }
         let draw = |((&parameter, range), step): ((&Parameter, &Range), u64)| {
-            // Eight digits can be typed, and so name the same universe in another pipeline.
-            let value: f64 = format!("{:.7e}", range.at(kronecker(seed, step))).parse().expect("it is a number");
-            (parameter, value.clamp(range.from, range.to))
+            (parameter, to_eight_digits(range.at(kronecker(seed, step))).clamp(range.from, range.to))
         };
         self.ranges.iter().zip(STEPS).map(draw).collect()
     }

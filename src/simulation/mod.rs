@@ -21,7 +21,7 @@ use crate::field::{Device, Snapshot};
 use crate::initial::InitialConditions;
 use crate::solver::{Limit, SavedSolver, Solver, SolverStatus};
 pub(crate) use case::{Case, CaseSettings, Prediction, Run, RunKey, SPECTRUM_REVISION, split_key};
-pub(crate) use design::{Design, Parameter, Point, Range, Ranges, Scale, corners};
+pub(crate) use design::{Design, Parameter, Point, Range, Ranges, Scale, corners, to_eight_digits};
 pub(crate) use run_list::RunList;
 use start::RunStart;
 pub(crate) use stored::{Inherited, StoredState};

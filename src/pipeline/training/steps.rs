@@ -157,7 +157,7 @@ impl TrainStage<'_> {
             let physics = row.physics_loss.map_or(String::new(), |loss| format!(", physics {loss:.2e}"));
             progress.set_note(match self.seconds_left.len() {
                 1 => format!("loss {loss:.2e}{physics}"),
-                models => format!("{models} models"),
+                models => format!("over {models} models"),
             });
             progress.advance();
             if let Some(seconds) = time_left.after_step(trainer.steps_done(), row.seconds) {
