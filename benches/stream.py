@@ -74,17 +74,20 @@ def endless(folder: str) -> None:
 
 def fresh(folder: str) -> None:
     keep = "store.keep_snapshots=true"
-    stored = ["simulation.seeds={ from = 0, count = 40 }", keep]
-    # The task, the tables that are left out, the steps, and how many training seeds are tried.
-    cases = [("evolution", [], 2000, 3), ("evolution", ["sample"], 2000, 1), ("super-resolution", ["sample"], 8000, 1)]
-    for task, tables, steps, trainings in (case for case in cases if case[0] in TASKS):
+    sources = {"endless": [], "stored": ["simulation.seeds={ from = 0, count = 40 }", keep]}
+    # The task, the tables that are left out, the settings, and the numbers of test seeds and of trainings.
+    cases = [
+        ("super-resolution", ["sample"], ["train.factor=8", "train.channels=32", "train.steps=4000"], 16, 1),
+        ("super-resolution", ["sample"], ["train.steps=8000"], 48, 1),
+        ("evolution", [], [], 48, 3),
+    ]
+    for task, tables, network, count, trainings in (case for case in cases if case[0] in TASKS):
         file = without(folder, *tables)
         file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("reuse")))
-        test = run(without(folder, *tables, "train"), "test", TEST_SEEDS, "simulation.seeds.count=48", keep)
-        for seed, (name, settings) in product(range(trainings), {"endless": [], "stored": stored}.items()):
-            model = run(file, name, f"train.task={task}", f"train.steps={steps}", f"train.seed={seed}", *settings)
-            errors = errors_on(model, test)
-            print(f"{task} without {tables}, {name}: {errors['model']:.3e}, prior {errors['prior']:.3e}", flush=True)
+        test = run(without(folder, *tables, "train"), "test", TEST_SEEDS, f"simulation.seeds.count={count}", keep)
+        for seed, (name, source) in product(range(trainings), sources.items()):
+            errors = errors_on(run(file, name, f"train.task={task}", f"train.seed={seed}", *network, *source), test)
+            print(f"{task}, {name}: {errors['model']:.3e}, prior {errors['prior']:.3e}", flush=True)
 
 
 def cores(folder: str) -> None:
